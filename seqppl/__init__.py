@@ -1,0 +1,1 @@
+"""Bayesian sequence models on NumPyro and JAX."""

@@ -1,0 +1,45 @@
+"""Access to the hard cases and to the published reference data."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parent.parent
+REFERENCE_DATA = Path(os.environ.get("SEQPPL_REFERENCE_DATA", ROOT.parent / "shared" / "data"))
+
+
+def case_names(prefix):
+    return sorted(path.stem for path in (ROOT / "tests" / "cases").glob(f"{prefix}*.json"))
+
+
+def run_length_decode(pairs):
+    values, counts = zip(*pairs, strict=True)
+    return np.repeat(values, counts)
+
+
+def load_case(name):
+    """A hard case, with its observations as a float array in which NaN is missing."""
+    case = json.loads((ROOT / "tests" / "cases" / f"{name}.json").read_text())
+    if "observations_rle" in case:
+        case["observations"] = run_length_decode(case["observations_rle"])
+    case["observations"] = np.array(case["observations"], dtype=float)
+    return case
+
+
+def _reference_file(name):
+    if not REFERENCE_DATA.is_dir():
+        pytest.skip("reference data not found: set SEQPPL_REFERENCE_DATA to the folder that holds it")
+    return REFERENCE_DATA / name
+
+
+def reference_table(name):
+    return pd.read_csv(_reference_file(name))
+
+
+def published(case_id):
+    cases = json.loads(_reference_file("expected.json").read_text())["cases"]
+    return next(case for case in cases if case["id"] == case_id)
