@@ -1,0 +1,115 @@
+"""From whatever the user has to checked `Sequences`."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from seqppl.data.labels import describe, labelled
+from seqppl.data.rows import Rows, as_rows
+from seqppl.data.sequences import Sequences
+from seqppl.data.spacing import fill_skipped, find_spacing, has_frequency
+from seqppl.data.times import parse_times
+from seqppl.data.values import encode
+
+_IGNORE_TIMES = "To treat rows as consecutive steps, drop the time column or index (reset_index(drop=True))."
+
+
+def as_sequences(
+    data: Any, *, column: Any = None, id: Hashable = None, time: Hashable = None, symbols: Any = False
+) -> Sequences:
+    """Check `data` and lay it out as sequences in time order, with skipped periods as missing values.
+
+    Args:
+        data: an array, a list of values, a list or dict of sequences, a Series, or a pandas or polars
+            DataFrame. `Sequences` are returned as they are.
+        column: the name or names of the columns to model; by default all but the id and the time.
+        id: the column that says which sequence a row belongs to.
+        time: the column that orders the rows; by default, the index or column that plainly does.
+        symbols: False for numbers, True for labels, the alphabet itself, or None to tell from the values.
+
+    Raises:
+        ValueError: with the cause, the row and the fix, for data that no model could use.
+    """
+    if isinstance(data, Sequences):
+        return data
+    if isinstance(data, str) and data and symbols is False:
+        raise ValueError(
+            f"The data is the text {data[:40]!r}, but numbers are needed. Read a file with "
+            "seqppl.data.read_table, and a built-in data set with seqppl.datasets.load."
+        )
+    if symbols is None and any(isinstance(part, str) for part in _parts(data)):
+        symbols = True
+    rows = as_rows(data, column, id, time)
+    if rows.cells.size == 0:
+        raise ValueError("The data is empty. Pass at least one observation.")
+    if rows.timed:
+        rows = rows._replace(times=parse_times(rows.times))
+    if symbols is True and rows.categories is not None:
+        symbols = rows.categories
+
+    def place(position: int) -> str:
+        row, entry = divmod(position, len(rows.columns))
+        return f"in column {rows.columns[entry]!r} at {_label(rows, row)}"
+
+    values, alphabet = encode(rows.cells, symbols, place)
+    _require_observed_columns(values, rows.columns)
+    return Sequences(*_arrange(rows, values), rows.columns, alphabet)
+
+
+def _parts(data: Any) -> Any:
+    return data.values() if isinstance(data, Mapping) else [data]
+
+
+def _label(rows: Rows, row: int) -> str:
+    ids = None if rows.ids is None or rows.sequence is None else rows.ids[rows.sequence[[row]]]
+    return describe(labelled(ids, rows.times[[row]]), 0)
+
+
+def _require_observed_columns(values: np.ndarray, columns: tuple[str, ...]) -> None:
+    unobserved = np.isnan(values).reshape(len(values), -1).all(axis=0)
+    if unobserved.all():
+        raise ValueError("All values are missing. Check how the data was read, and the choice of column.")
+    if unobserved.any():
+        name = columns[unobserved.argmax()]
+        raise ValueError(f"All values of column {name!r} are missing. Leave it out, with column= say.")
+
+
+def _arrange(rows: Rows, values: np.ndarray) -> tuple[np.ndarray, pd.Index, tuple[int, ...]]:
+    """Values, index and lengths, with rows sorted by sequence and time, and skipped periods filled."""
+    times = rows.times
+    if rows.sequence is None and (not rows.timed or has_frequency(times)):
+        return values, times, (len(values),)
+    sequence = np.zeros(len(values), dtype=int) if rows.sequence is None else rows.sequence
+    order = times.argsort() if rows.timed else np.arange(len(values))
+    order = order[np.argsort(sequence[order], kind="stable")]
+    values, times = values[order], times[order]
+    starts = np.diff(sequence[order], prepend=-1) != 0
+    first_rows = np.flatnonzero(starts)
+
+    if rows.timed:
+        repeated = np.append(False, times[1:] == times[:-1]) & ~starts
+        fix = "Keep one row for each time or, if the rows belong to several sequences, pass id=."
+        _refuse_pairs(rows, order, repeated, "Duplicate times", fix)
+        spacing = find_spacing(times, starts)
+        fix = "Times must be a whole number of steps apart: round or resample them, with to_period say."
+        _refuse_pairs(rows, order, spacing.steps == 0, "Irregular times", fix)
+        times, places = fill_skipped(times, spacing)
+        observed, values = values, np.full((len(times), *values.shape[1:]), np.nan)
+        values[places], first_rows = observed, places[first_rows]
+
+    lengths = np.diff(first_rows, append=len(values))
+    ids = None if rows.ids is None else rows.ids.repeat(lengths)
+    return values, labelled(ids, times), tuple(lengths.tolist())
+
+
+def _refuse_pairs(rows: Rows, order: np.ndarray, at_fault: np.ndarray, problem: str, fix: str) -> None:
+    """Name the first few rows at fault, each with the one that precedes it in time."""
+    faults = np.flatnonzero(at_fault)
+    if len(faults):
+        pairs = (sorted(order[fault - 1 : fault + 1]) for fault in faults[:3])
+        shown = "; ".join(f"rows {a} and {b} ({_label(rows, a)} and {_label(rows, b)})" for a, b in pairs)
+        more = f"; and {len(faults) - 3:,} more" if len(faults) > 3 else ""
+        source = "the index" if rows.times.name is None else repr(rows.times.name)
+        raise ValueError(f"{problem} in {source}, counting rows from 0: {shown}{more}. {fix} {_IGNORE_TIMES}")

@@ -1,0 +1,41 @@
+"""Labels of rows: building them, and quoting them in messages."""
+
+import datetime
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def positions(lengths: Any) -> np.ndarray:
+    """Each row's place in its own sequence: lengths (2, 3) give 0, 1, 0, 1, 2."""
+    lengths = np.asarray(lengths)
+    return np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+
+
+def labelled(ids: pd.Index | None, times: pd.Index) -> pd.Index:
+    if ids is None:
+        return times
+    names = [ids.name or "sequence", times.name or "time"]
+    return pd.MultiIndex.from_arrays([ids, times], names=names)
+
+
+def describe(index: pd.Index, row: int) -> str:
+    """A row's label as a message shows it: "1951Q2", or "sequence 2, time 7"."""
+    labels = index[row] if isinstance(index, pd.MultiIndex) else (index[row],)
+    return ", ".join(_describe_level(name, label) for name, label in zip(index.names, labels, strict=True))
+
+
+def _describe_level(name: Any, label: Any) -> str:
+    if isinstance(label, pd.Timestamp) and label.time() == datetime.time.min:
+        return str(label.date())
+    if isinstance(label, pd.Timestamp | pd.Period):
+        return str(label)
+    return f"{name or 'row'} {label}"
+
+
+def listing(items: Iterable[Any], limit: int = 20) -> str:
+    shown = [repr(item) for item in islice(items, limit + 1)]
+    return ", ".join(shown[:limit]) + (", ..." if len(shown) > limit else "")

@@ -1,0 +1,239 @@
+"""Arrays, tables and collections of them as rows in the order given, each with its time and sequence."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from seqppl.data.labels import listing, positions
+from seqppl.data.limits import require_within_row_limit
+from seqppl.data.times import holds_dates, is_plainly_time, join_calendar_columns, plain_name, repeats
+
+
+class Rows(NamedTuple):
+    cells: np.ndarray  # of any dtype, with rows on the first axis
+    columns: tuple[str, ...]
+    times: pd.Index
+    timed: bool = False  # whether the times order and space the rows, or only label them
+    sequence: np.ndarray | None = None  # each row's position in `ids`
+    ids: pd.Index | None = None
+    categories: pd.Index | None = None
+
+
+def as_rows(data: Any, column: Any, id: Hashable, time: Hashable) -> Rows:
+    if _is_table(data):
+        return _from_table(_as_frame(data), column, id, time)
+    if isinstance(data, Iterator):
+        raise ValueError("The data is an iterator, which can be read only once. Pass list(data).")
+    if isinstance(data, Mapping):
+        return _from_parts(list(data.values()), pd.Index(list(data), tupleize_cols=False), column, id, time)
+    if isinstance(data, Sequence) and not isinstance(data, str):
+        require_within_row_limit(len(data))
+        if len(data) and _is_nested(data[0]):
+            return _from_parts(list(data), pd.RangeIndex(len(data)), column, id, time)
+    _refuse_column_names(column, id, time)
+    cells = _as_array(data)
+    return Rows(cells, _default_names(cells), pd.RangeIndex(len(cells), name="time"))
+
+
+def _is_table(data: Any) -> bool:
+    return isinstance(data, pd.Series | pd.DataFrame) or type(data).__module__.startswith("polars.")
+
+
+def _is_nested(item: Any) -> bool:
+    return isinstance(item, list | tuple | range) or len(getattr(item, "shape", ())) > 0
+
+
+def _refuse_column_names(*names: Any) -> None:
+    if any(name is not None for name in names):
+        raise ValueError("column=, id= and time= name columns, but the data has none. Pass a DataFrame.")
+
+
+def _default_names(cells: np.ndarray) -> tuple[str, ...]:
+    return ("y",) if cells.ndim == 1 else tuple(f"y{i}" for i in range(int(np.prod(cells.shape[1:]))))
+
+
+def _as_array(data: Any) -> np.ndarray:
+    if isinstance(data, Sequence):
+        require_within_row_limit(len(data))
+        # As objects, so that NumPy turns no number into text and takes ragged rows for later report.
+        items = [item.tolist() if hasattr(item, "tolist") else item for item in data]
+        return np.array(items, dtype=object)
+    cells = np.asarray(data)
+    if cells.ndim == 0:
+        raise ValueError(
+            f"The data must be an array, a list, a Series or a DataFrame; got {type(data).__name__}."
+        )
+    if cells.dtype.names:
+        raise ValueError("The data is a structured array. Pass pandas.DataFrame(data).")
+    require_within_row_limit(len(cells))
+    if np.ma.is_masked(data):
+        cells = cells.astype(float if cells.dtype.kind in "iuf" else object)
+        cells[data.mask] = np.nan
+    return cells
+
+
+def _as_frame(data: Any) -> pd.DataFrame:
+    if not hasattr(data, "shape"):
+        raise ValueError(f"The data is a {type(data).__name__}. Pass a DataFrame, from .collect() say.")
+    require_within_row_limit(len(data))
+    if not isinstance(data, pd.Series | pd.DataFrame):
+        data = data.to_pandas()
+    return data.to_frame("y" if data.name in (None, "") else data.name) if data.ndim == 1 else data
+
+
+def _from_parts(parts: list[Any], ids: pd.Index, column: Any, id: Hashable, time: Hashable) -> Rows:
+    if id is not None:
+        raise ValueError("id= splits one DataFrame, but the data is already several sequences. Leave it out.")
+    if not parts:
+        raise ValueError("The data is empty. Pass at least one observation.")
+    for key, part in zip(ids, parts, strict=True):
+        if not (_is_nested(part) or (isinstance(part, str) and not isinstance(ids, pd.RangeIndex))):
+            raise ValueError(
+                f"The data is ragged: sequence {key} is the single value {part!r}. Make it a list."
+            )
+        if len(part) == 0:
+            raise ValueError(f"Sequence {key} is empty. Leave it out.")
+    lengths = [len(part) for part in parts]
+    require_within_row_limit(sum(lengths))
+    sequence = np.repeat(np.arange(len(parts)), lengths)
+
+    if all(_is_table(part) for part in parts):
+        return _from_table(_stack_tables(parts, ids), column, None, time, sequence, ids)
+    _refuse_column_names(column, time)
+    for key, part in zip(ids, parts, strict=True):
+        if _is_table(part) and holds_dates(_as_frame(part).index):
+            raise ValueError(f"Sequence {key} has dates and others do not. Give dates to all or to none.")
+    arrays = [_as_array(part) for part in parts]
+    for key, array in zip(ids, arrays, strict=True):
+        if array.shape[1:] != arrays[0].shape[1:]:
+            raise ValueError(
+                f"Sequence {key} has shape {array.shape} but sequence {ids[0]} has {arrays[0].shape}. "
+                "Sequences may differ only in length, the first axis."
+            )
+    one_kind = len({array.dtype.kind for array in arrays}) == 1
+    cells = np.concatenate(arrays, dtype=None if one_kind else object)
+    return Rows(cells, _default_names(cells), pd.Index(positions(lengths), name="time"), False, sequence, ids)
+
+
+def _stack_tables(parts: list[Any], ids: pd.Index) -> pd.DataFrame:
+    if all(isinstance(part, pd.Series) for part in parts):
+        stacked = _as_frame(pd.concat(parts))
+    else:
+        parts = [_as_frame(part) for part in parts]
+        for key, part in zip(ids, parts, strict=True):
+            if set(part.columns) != set(parts[0].columns):
+                raise ValueError(
+                    f"Sequence {key} has the columns {listing(part.columns)} but sequence {ids[0]} has "
+                    f"{listing(parts[0].columns)}. Give them the same columns."
+                )
+        stacked = pd.concat(parts)
+    if stacked.index.nlevels > 1:
+        raise ValueError("A sequence in a list cannot have a MultiIndex. Pass one long DataFrame with id=.")
+    for key, part in zip(ids, parts, strict=True):
+        if stacked.index.dtype == object and part.index.dtype != parts[0].index.dtype:
+            raise ValueError(
+                f"Sequence {key} is indexed by {part.index.dtype} but sequence {ids[0]} by "
+                f"{parts[0].index.dtype}. Index them alike, or drop the indexes with reset_index(drop=True)."
+            )
+    return stacked
+
+
+def _from_table(
+    frame: pd.DataFrame,
+    column: Any,
+    id: Hashable,
+    time: Hashable,
+    sequence: np.ndarray | None = None,
+    ids: pd.Index | None = None,
+) -> Rows:
+    if frame.empty:
+        raise ValueError("The data is empty. Pass at least one observation.")
+    if frame.columns.has_duplicates:
+        raise ValueError(
+            f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one."
+        )
+    levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
+
+    def take(name: Hashable) -> pd.Index:
+        """Remove a column or an index level from the table."""
+        nonlocal frame
+        level_names = [level.name for level in levels]
+        found = _find([*frame.columns, *(name for name in level_names if name is not None)], name)
+        labels = levels.pop(level_names.index(found)) if found in level_names else None
+        if found in frame.columns:
+            labels, frame = pd.Index(frame[found]), frame.drop(columns=[found])
+        return labels
+
+    id_labels = None if id is None else take(id)
+    times = None if time is None else take(time)
+    if id is None and frame.index.nlevels > 1 and len(levels) == (2 if time is None else 1):
+        time_first = time is None and is_plainly_time(levels[0]) and not holds_dates(levels[1])
+        id_labels = levels.pop(1 if time_first and not is_plainly_time(levels[1]) else 0)
+    if len(levels) > 1:
+        if id is None or time is None:
+            raise ValueError(
+                f"The index has levels {listing(frame.index.names)}. Name two with id= and time=."
+            )
+        levels = []
+    if id_labels is not None:
+        if id_labels.hasnans:
+            raise ValueError(
+                f"The id is missing in row {id_labels.isna().argmax()} (counting from 0). "
+                "Fill it in or remove the row."
+            )
+        sequence, ids = id_labels.factorize(sort=id is not None)
+        ids = ids.rename(id_labels.name)
+
+    wanted = [] if column is None else list(column) if pd.api.types.is_list_like(column) else [column]
+    chosen = list(dict.fromkeys(_find(list(frame.columns), name) for name in wanted))
+    if times is None:
+        # A lone column is the values, whatever its name.
+        others = frame.drop(columns=chosen) if frame.shape[1] > 1 else frame[[]]
+        times, spent = _detect_time(others, levels, sequence)
+        frame = frame.drop(columns=spent)
+    if column is not None:
+        frame = frame[chosen]
+    if frame.columns.empty:
+        raise ValueError("No column is left to model beside the id and the time. Choose one with column=.")
+
+    timed = times is not None
+    if times is None and levels and (id is None or levels[0].name is not None):
+        times = levels[0]
+    elif times is None:
+        times = pd.Index(frame.groupby(sequence).cumcount().to_numpy(), name="time")
+    dtype = frame.dtypes.iloc[0]
+    shares_categories = isinstance(dtype, pd.CategoricalDtype) and all(
+        other == dtype for other in frame.dtypes
+    )
+    cells = frame.iloc[:, 0].to_numpy() if frame.shape[1] == 1 else frame.to_numpy()
+    columns = tuple(str(name) for name in frame.columns)
+    return Rows(cells, columns, times, timed, sequence, ids, dtype.categories if shares_categories else None)
+
+
+def _find(names: list[Hashable], wanted: Any) -> Hashable:
+    if wanted in names:
+        return wanted
+    alike = list(dict.fromkeys(name for name in names if plain_name(name) == plain_name(wanted)))
+    if len(alike) > 1:
+        raise ValueError(f"The column {wanted!r} could be any of {listing(alike)}. Give its exact name.")
+    if not alike:
+        raise ValueError(f"There is no column {wanted!r} to use. The columns are {listing(names, 50)}.")
+    return alike[0]
+
+
+def _detect_time(
+    frame: pd.DataFrame, levels: list[pd.Index], sequence: np.ndarray | None
+) -> tuple[pd.Index | None, list[Hashable]]:
+    """The times, if the index or a column plainly holds them, and the columns that are times."""
+    columns = [labels for name in frame if is_plainly_time(labels := pd.Index(frame[name]), sequence)]
+    spent = [labels.name for labels in columns]
+    candidates = [level for level in levels if level.dtype.kind == "m" or is_plainly_time(level, sequence)]
+    candidates += columns
+    if joined := join_calendar_columns(frame):
+        candidates.append(joined[0])
+        spent = list(dict.fromkeys(spent + joined[1]))
+    if len(candidates) > 1:
+        candidates.sort(key=lambda labels: (repeats(labels, sequence), not holds_dates(labels)))
+    return (candidates[0] if candidates else None), spent

@@ -1,0 +1,87 @@
+"""The one form in which models receive data."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from seqppl.data.labels import describe, labelled, positions
+from seqppl.data.limits import require_within_row_limit
+from seqppl.data.spacing import following_times
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences:
+    """One or more sequences laid end to end, without padding.
+
+    Attributes:
+        values: float64, with time on the first axis. NaN is missing; symbols are codes 0..K-1.
+        index: one label a row; a MultiIndex of (id, time) if the data came as several sequences.
+        lengths: the number of rows of each sequence.
+        columns: the names of the value columns.
+        symbols: the label of each code, or None for numeric data.
+    """
+
+    values: np.ndarray
+    index: pd.Index
+    lengths: tuple[int, ...]
+    columns: tuple[str, ...]
+    symbols: tuple[Any, ...] | None
+
+    @property
+    def starts(self) -> np.ndarray:
+        """True at the first row of each sequence."""
+        return positions(self.lengths) == 0
+
+    def extended(self, steps: int) -> tuple["Sequences", np.ndarray]:
+        """Each sequence followed by `steps` missing rows, and a mask of those rows.
+
+        The new labels continue the times, or read "+1", "+2", ... where there is no pattern to continue.
+        """
+        _require_whole("steps", steps, minimum=0)
+        added = int(steps) * len(self.lengths)
+        require_within_row_limit(len(self.values) + added, "The extended data has", "Ask for fewer steps.")
+        if steps == 0:
+            return self, np.zeros(len(self.values), dtype=bool)
+        lengths = np.add(self.lengths, steps)
+        is_new = positions(lengths) >= np.repeat(self.lengths, lengths)
+        values = np.full((len(is_new), *self.values.shape[1:]), np.nan)
+        values[~is_new] = self.values
+
+        times = self.index.get_level_values(-1)
+        times = times.append(following_times(times, self.starts, steps)).rename(times.name)
+        if len(self.lengths) > 1:
+            times = times.take(np.where(is_new, len(self.values) + is_new.cumsum(), (~is_new).cumsum()) - 1)
+        ids = self.index.get_level_values(0)[self.starts].repeat(lengths) if self.index.nlevels > 1 else None
+        return replace(
+            self, values=values, index=labelled(ids, times), lengths=tuple(lengths.tolist())
+        ), is_new
+
+    def head(self, n: int) -> "Sequences":
+        """The first `n` rows of each sequence."""
+        _require_whole("n", n, minimum=1)
+        kept = positions(self.lengths) < n
+        lengths = tuple(min(length, int(n)) for length in self.lengths)
+        # A slice, unlike a mask, is sure to keep the frequency of dates.
+        index = self.index[:n] if len(lengths) == 1 else self.index[kept]
+        return replace(self, values=self.values[kept], index=index, lengths=lengths)
+
+    def to_pandas(self, values: Any = None) -> pd.Series | pd.DataFrame:
+        """The data, or `values` of the same shape in its place, labelled and with symbols decoded."""
+        cells = np.array(self.values if values is None else values)
+        if self.symbols is not None:
+            codes = np.where(np.isnan(cells), -1, cells).astype(int)
+            cells = np.array([*self.symbols, np.nan], dtype=object)[codes]
+        if cells.ndim == 1:
+            return pd.Series(cells, self.index, name=self.columns[0]).infer_objects()
+        return pd.DataFrame(cells.reshape(len(cells), -1), self.index, list(self.columns)).infer_objects()
+
+    def label(self, row: int) -> str:
+        """A row's label for a message, such as "1951Q2" or "sequence 2, time 7"."""
+        return describe(self.index, int(row))
+
+
+def _require_whole(name: str, value: Any, minimum: int) -> None:
+    if not isinstance(value, int | np.integer) or value < minimum:
+        raise ValueError(f"{name} must be a whole number, at least {minimum}; got {value!r}.")
