@@ -1,0 +1,56 @@
+"""The loop that every expectation-maximisation algorithm shares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from . import _checks
+
+
+class HasLikelihood(Protocol):
+    @property
+    def log_likelihood(self) -> float: ...
+
+
+Model = TypeVar("Model")
+Posterior = TypeVar("Posterior", bound=HasLikelihood)
+
+
+@dataclass(frozen=True)
+class EMResult(Generic[Model]):
+    model: Model
+    trace: np.ndarray  # entry i is the log-likelihood after i updates; the last is that of `model`
+    converged: bool
+
+    @property
+    def log_likelihood(self) -> float:
+        return float(self.trace[-1])
+
+
+def expectation_maximisation(
+    model: Model,
+    e_step: Callable[[Model], Posterior],
+    m_step: Callable[[Model, Posterior], Model],
+    iterations: int,
+    tolerance: float,
+) -> EMResult[Model]:
+    """Alternate two steps, which together never lower the likelihood.
+
+        E:  q(z)  = p(z | y, theta)
+        M:  theta = argmax E_q[log p(z, y | theta)]
+
+    Stops once the log-likelihood changes by less than `tolerance`. The change is a log ratio, so it does not
+    depend on the units of y.
+    """
+    _checks.require_at_least("iterations", iterations, 0)
+    posterior = e_step(model)
+    trace = [posterior.log_likelihood]
+    for _ in range(iterations):
+        model = m_step(model, posterior)
+        posterior = e_step(model)
+        trace.append(posterior.log_likelihood)
+        if abs(trace[-1] - trace[-2]) < tolerance:
+            return EMResult(model, np.array(trace), converged=True)
+    return EMResult(model, np.array(trace), converged=False)
