@@ -42,15 +42,20 @@ def expectation_maximisation(
         M:  theta = argmax E_q[log p(z, y | theta)]
 
     Stops once the log-likelihood changes by less than `tolerance`. The change is a log ratio, so it does not
-    depend on the units of y.
+    depend on the units of y. A real fall means that rounding has taken over, and raises ValueError.
     """
     _checks.require_at_least("iterations", iterations, 0)
     posterior = e_step(model)
     trace = [posterior.log_likelihood]
-    for _ in range(iterations):
+    for update in range(1, iterations + 1):
         model = m_step(model, posterior)
         posterior = e_step(model)
         trace.append(posterior.log_likelihood)
+        if trace[-2] - trace[-1] > _checks.ROUNDING * (1 + abs(trace[-2])):
+            raise ValueError(
+                f"the log-likelihood fell from {trace[-2]:.8g} to {trace[-1]:.8g} at update {update}: "
+                "the model is numerically degenerate, usually because a variance is heading to zero"
+            )
         if abs(trace[-1] - trace[-2]) < tolerance:
             return EMResult(model, np.array(trace), converged=True)
     return EMResult(model, np.array(trace), converged=False)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _checks
-from ._linalg import regression_matrix, symmetrise
+from ._linalg import covariance_difference, regression_matrix
 from .em import EMResult, expectation_maximisation
 from .kalman import LinearGaussianModel, SmoothedStates, rts_smoother
 
@@ -81,9 +81,10 @@ class _Regression(NamedTuple):
         """The mean over t of E[(v - B u) (v - B u)'], with residuals taken before squaring to keep digits."""
         residuals = self.output_mean - self.input_mean @ slope.T
         shared = slope @ self.cross_cov.T
-        uncertainty = self.output_cov - shared - shared.T + slope @ self.input_cov @ slope.T
-        total = symmetrise(residuals.T @ residuals + uncertainty)
-        return total / len(residuals)
+        uncertainty = covariance_difference(
+            self.output_cov + slope @ self.input_cov @ slope.T, shared + shared.T
+        )
+        return (residuals.T @ residuals + uncertainty) / len(residuals)
 
 
 def _transition_moments(states: SmoothedStates) -> _Regression:

@@ -125,6 +125,14 @@ def test_em_raises_the_likelihood_at_every_step(seed):
     assert_allclose(fit.log_likelihood, dense_gaussian(**vars(fit.model), y=y).log_likelihood, rtol=1e-9)
 
 
+@pytest.mark.parametrize("size", [1, 2])
+def test_em_keeps_a_noiseless_transition_noiseless(size):
+    model, y = random_problem(0, size, steps=40)
+    start = replace(model, transition=np.eye(size), transition_cov=np.zeros((size, size)))
+    fit = lds_em(start, y, iterations=10)
+    assert_allclose(fit.model.transition_cov, 0, atol=1e-12)
+
+
 @pytest.mark.parametrize(
     ("name", "terms"), [("initial_cov", 1), ("transition_cov", 11), ("observation_cov", 12)]
 )
