@@ -17,7 +17,7 @@ def load(name: str) -> pd.DataFrame:
     if name not in NAMES:
         raise ValueError(f"Unknown data set {name!r}. The built-in ones are {', '.join(NAMES)}.")
     with (files("seqppl.data") / "builtin" / f"{name}.csv").open("rb") as file:
-        frame = pd.read_csv(file, index_col=0, float_precision="round_trip")
+        frame = pd.read_csv(file, index_col=0)
     if frame.index.name == "quarter":
         frame.index = pd.PeriodIndex(frame.index, freq="Q")
     return frame

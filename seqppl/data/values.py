@@ -65,8 +65,9 @@ def _encode_distinct(
         if symbols is False or numbers.count(None) < len(numbers):
             code = numbers.index(None)
             raise ValueError(
-                f"Found the text {distinct[code]!r} {first(code)}, where a number belongs. Correct it or mark it "
-                "as missing; choose other values with column=; or, for labels, use a model of symbols."
+                f"Found the text {distinct[code]!r} {first(code)}, where a number belongs. "
+                "Correct it or mark it as missing; choose other values with column=; "
+                "or, for labels, use a model of symbols."
             )
         symbols = True
 
