@@ -1,0 +1,148 @@
+"""Reading and writing the table files that the command works with."""
+
+import csv
+import io
+import re
+import zipfile
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from seqppl.data import limits
+from seqppl.data.layout import PREAMBLE_ROWS, table_from_cells
+
+_EXCEL = {".xlsx", ".xlsm"}
+_PARQUET = {".parquet", ".pq"}
+_UNSUPPORTED = {".xls", ".xlsb", ".ods", ".json", ".jsonl", ".npy", ".npz", ".pkl", ".gz", ".zip"}
+
+
+def read_table(path: str | Path) -> pd.DataFrame:
+    """Read a CSV, TSV, Excel or Parquet file. What could be read in two ways raises a ValueError."""
+    path = Path(path)
+    suffix = path.suffix.lower()
+    try:
+        _require_small(path.stat().st_size)
+        if suffix in _UNSUPPORTED:
+            raise ValueError(f"{suffix} files are not supported. Save it as CSV, TSV, .xlsx or Parquet.")
+        return (_read_excel if suffix in _EXCEL else _read_parquet if suffix in _PARQUET else _read_text)(
+            path
+        )
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f'Cannot read {path}: line {line} is not UTF-8 text. Save it as "CSV UTF-8".'
+        ) from None
+    except (OSError, ValueError, csv.Error) as error:
+        raise ValueError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def write_table(frame: pd.DataFrame | pd.Series, path: str | Path) -> None:
+    """Write a CSV, index included, in which no label can run as a formula in a spreadsheet."""
+    frame = pd.DataFrame(frame)
+    safe = frame.set_axis(_safe_index(frame.index)).set_axis(_safe_index(frame.columns), axis=1)
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype.kind in "OU":
+            safe.isetitem(position, _safe_index(pd.Index(frame.iloc[:, position])).to_numpy())
+    # With this line ending, a lone carriage return in a label is quoted too and so cannot start a row.
+    safe.to_csv(path, encoding="utf-8", lineterminator="\r\n")
+
+
+def _safe_index(index: pd.Index) -> pd.Index:
+    if isinstance(index, pd.MultiIndex):
+        return pd.MultiIndex.from_arrays(
+            [_safe_index(index.get_level_values(i)) for i in range(index.nlevels)]
+        )
+    if index.dtype.kind in "OU":
+        index = pd.Index(
+            [_as_text(label) for label in index], dtype=object, name=index.name, tupleize_cols=False
+        )
+    return index.rename(_as_text(index.name))
+
+
+def _as_text(label: Any) -> Any:
+    """An apostrophe marks a cell as text. Spreadsheets in many countries also split at ; and tab."""
+    if not isinstance(label, str):
+        return label
+    return re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[-+=@])", r"\1'", label)
+
+
+def _require_small(size: int) -> None:
+    if size > limits.MAX_FILE_BYTES:
+        raise ValueError(
+            f"it holds {size / 1e6:,.0f} MB, past the limit of {limits.MAX_FILE_BYTES / 1e6:,.0f} MB. "
+            "Keep only the rows and columns that you need."
+        )
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    from pyarrow.parquet import read_metadata
+
+    limits.require_within_row_limit(read_metadata(path).num_rows, "it has")
+    return pd.read_parquet(path)
+
+
+def _read_excel(path: Path) -> pd.DataFrame:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _require_small(sum(member.file_size for member in archive.infolist()))
+        with pd.ExcelFile(path, engine="openpyxl") as book:
+            sheets = (
+                pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
+                for name in book.sheet_names
+            )
+            cells = next((sheet for sheet in sheets if not sheet.empty), pd.DataFrame())
+    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
+        raise ValueError("it is not an Excel workbook, or is damaged. Save it again as .xlsx.") from error
+    return table_from_cells(cells.fillna("").map(str))
+
+
+def _read_text(path: Path) -> pd.DataFrame:
+    text = path.read_text(encoding="utf-8-sig")
+    if "\0" in text:
+        raise ValueError('it is not UTF-8 text. Save it as "CSV UTF-8".')
+    if not text.strip():
+        raise ValueError("it is empty.")
+    limits.require_within_row_limit(text.count("\n") - PREAMBLE_ROWS, "it has over")
+    separator, width = _find_separator(text)
+    if width == 1:
+        text = re.sub(r'(?m)^""$', "NA", text)  # how pandas writes a missing value in a lone column
+    try:
+        cells = pd.read_csv(
+            io.StringIO(text),
+            sep=separator,
+            names=range(width),
+            dtype=str,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pd.errors.ParserError as error:
+        cause = str(error).rpartition("error: ")[2].strip()
+        raise ValueError(f"{cause}. Check the separators and quotes there.") from None
+    # Among several columns an empty line is only spacing, but ",," may be a row of missing values.
+    only_spacing = width > 1 and not re.search(rf'(?m)^ *[{separator}"][{separator}" ]*$', text)
+    return table_from_cells(cells.fillna(""), separator, only_spacing)
+
+
+def _find_separator(text: str) -> tuple[str, int]:
+    """The separator that splits most of the first lines alike, and the most fields that one of them has."""
+    lines = [line for line in islice(io.StringIO(text), 4 * PREAMBLE_ROWS) if line.strip()] or [""]
+    widths = {
+        mark: [len(row) for row in csv.reader(lines, delimiter=mark, skipinitialspace=True)]
+        for mark in "\t;|,"
+    }
+
+    def lines_split_alike(mark: str) -> int:
+        return max(Counter(width for width in widths[mark] if width > 1).values(), default=0)
+
+    # Decimal commas split lines too, so commas come last and must do strictly better.
+    separator = max(widths, key=lines_split_alike)
+    split = [line for line in lines if separator in line]
+    if separator == "," and all(
+        re.fullmatch(r"\s*[-+]?[\d.]+,[\d.]+([eE][-+]?\d+)?\s*", line) for line in split
+    ):
+        separator = "\t"  # one column: no header has a comma
+    return separator, max(widths[separator])
