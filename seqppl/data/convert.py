@@ -13,7 +13,10 @@ from seqppl.data.spacing import fill_skipped, find_spacing, has_frequency
 from seqppl.data.times import parse_times
 from seqppl.data.values import encode
 
-_IGNORE_TIMES = "To treat rows as consecutive steps, drop the time column or index (reset_index(drop=True))."
+_IGNORE_TIMES = (
+    "To treat rows as consecutive steps, drop the time column or index (reset_index(drop=True)); "
+    "to model that column, name it in column=."
+)
 
 
 def as_sequences(

@@ -12,8 +12,10 @@ from typing import Any
 import pandas as pd
 
 from seqppl.data import limits
+from seqppl.data.labels import listing
 from seqppl.data.layout import PREAMBLE_ROWS, table_from_cells
 
+_NOTES_ROWS = 10  # a sheet this short, beside a longer one, is taken for notes
 _EXCEL = {".xlsx", ".xlsm"}
 _PARQUET = {".parquet", ".pq"}
 _UNSUPPORTED = {".xls", ".xlsb", ".ods", ".json", ".jsonl", ".npy", ".npz", ".pkl", ".gz", ".zip"}
@@ -88,15 +90,16 @@ def _read_excel(path: Path) -> pd.DataFrame:
     try:
         with zipfile.ZipFile(path) as archive:
             _require_small(sum(member.file_size for member in archive.infolist()))
-        with pd.ExcelFile(path, engine="openpyxl") as book:
-            sheets = (
-                pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
-                for name in book.sheet_names
-            )
-            cells = next((sheet for sheet in sheets if not sheet.empty), pd.DataFrame())
+        sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise ValueError("it is not an Excel workbook, or is damaged. Save it again as .xlsx.") from error
-    return table_from_cells(cells.fillna("").map(str))
+    used = [name for name, sheet in sheets.items() if not sheet.empty]
+    tables = [name for name in used if len(sheets[name]) > _NOTES_ROWS] or used
+    if len(tables) > 1:
+        raise ValueError(f"the sheets {listing(tables)} could each hold the data. Save one on its own.")
+    if not tables:
+        raise ValueError("it is empty.")
+    return table_from_cells(sheets[tables[0]].fillna("").map(str))
 
 
 def _read_text(path: Path) -> pd.DataFrame:
@@ -123,13 +126,13 @@ def _read_text(path: Path) -> pd.DataFrame:
         cause = str(error).rpartition("error: ")[2].strip()
         raise ValueError(f"{cause}. Check the separators and quotes there.") from None
     # Among several columns an empty line is only spacing, but ",," may be a row of missing values.
-    only_spacing = width > 1 and not re.search(rf'(?m)^ *[{separator}"][{separator}" ]*$', text)
+    only_spacing = not re.search(rf'(?m)^ *[{separator}"][{separator}" ]*$', text)
     return table_from_cells(cells.fillna(""), separator, only_spacing)
 
 
 def _find_separator(text: str) -> tuple[str, int]:
     """The separator that splits most of the first lines alike, and the most fields that one of them has."""
-    lines = [line for line in islice(io.StringIO(text), 4 * PREAMBLE_ROWS) if line.strip()] or [""]
+    lines = [line for line in islice(io.StringIO(text), 4 * PREAMBLE_ROWS) if line.strip("\n ")] or [""]
     widths = {
         mark: [len(row) for row in csv.reader(lines, delimiter=mark, skipinitialspace=True)]
         for mark in "\t;|,"
@@ -140,9 +143,9 @@ def _find_separator(text: str) -> tuple[str, int]:
 
     # Decimal commas split lines too, so commas come last and must do strictly better.
     separator = max(widths, key=lines_split_alike)
-    split = [line for line in lines if separator in line]
-    if separator == "," and all(
-        re.fullmatch(r"\s*[-+]?[\d.]+,[\d.]+([eE][-+]?\d+)?\s*", line) for line in split
-    ):
-        separator = "\t"  # one column: no header has a comma
+    numerals = (
+        re.fullmatch(r"\s*[-+]?[\d.]+,[\d.]+([eE][-+]?\d+)?\s*", line) for line in lines if "," in line
+    )
+    if separator == "," and "," not in lines[0] and all(numerals):
+        separator = "\t"  # one column, whose commas are decimal
     return separator, max(widths[separator])

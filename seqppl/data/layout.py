@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from seqppl.data.labels import listing
-from seqppl.data.numerals import NUMBER, typed_columns
-from seqppl.data.times import DATE, is_plainly_time
+from seqppl.data.numerals import MISSING, NUMBER, typed_columns
+from seqppl.data.times import DATE, TIME_NAMES, is_plainly_time, plain_name
 
 PREAMBLE_ROWS = 50
 _SUMMARY = r"(grand |sub-?)?(totals?|sum|mean|average)\b.*"
@@ -16,7 +16,7 @@ _SUMMARY = r"(grand |sub-?)?(totals?|sum|mean|average)\b.*"
 def table_from_cells(cells: pd.DataFrame, separator: str = "", only_spacing: bool = False) -> pd.DataFrame:
     """The table with named, typed columns. `only_spacing` says that no blank row can be a time step."""
     cells = cells.set_axis(pd.RangeIndex(1, len(cells) + 1))  # line numbers, for messages
-    cells = cells.apply(lambda column: column.str.strip())
+    cells = cells.apply(_tidy)
     filled = cells != ""
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
     if cells.empty:
@@ -35,13 +35,19 @@ def table_from_cells(cells: pd.DataFrame, separator: str = "", only_spacing: boo
         has_times = True
     else:
         frame = frame.reset_index(drop=True)
-        has_times = len(names) > 1 and any(is_plainly_time(pd.Index(frame[name])) for name in frame)
-    if not (has_times or only_spacing) and (skips := np.diff(body.index) > 1).any():
+        has_times = any(is_plainly_time(pd.Index(frame[name])) for name in frame)
+    can_skip = len(names) > 1 and (has_times or only_spacing)
+    if not can_skip and (skips := np.diff(body.index) > 1).any():
         raise ValueError(
             f"line {body.index[skips.argmax()] + 1} is blank, and with no time column that is ambiguous. "
             "Write NA there if it is a missing value, and otherwise remove the line."
         )
     return frame
+
+
+def _tidy(column: pd.Series) -> pd.Series:
+    # An accent can be stored in two ways that look alike, and would make two symbols of one.
+    return column.str.strip().str.normalize("NFC")
 
 
 def _is_datum(cell: str) -> bool:
@@ -51,27 +57,30 @@ def _is_datum(cell: str) -> bool:
 def _split_header(cells: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
     top = cells.head(2 * PREAMBLE_ROWS)
     filled, data = top != "", top.map(_is_datum)
-    # The header names every column that the last of these rows use, except perhaps the saved row labels.
-    in_use = filled.iloc[len(top) // 2 :].mean() >= 0.5
-    needed = in_use & ((np.arange(len(in_use)) > 0) | (in_use.sum() == 1))
-    full = filled.loc[:, needed].all(axis=1) & filled.loc[:, in_use].any(axis=1)
-    for_data = full & data.any(axis=1)
-    # Data starts at a run of rows with numbers; a lone one may be "Exported, 2024-01-31" in the title.
-    runs = for_data & for_data.reindex(top.index + 1, fill_value=False).to_numpy()
-    above = top.index[full & ~for_data & (top.index < (runs.idxmax() if runs.any() else np.inf))]
-    if len(above):
-        set_apart = [line for line in above if line - 1 not in top.index and data.any(axis=None)]
-        line = set_apart[-1] if set_apart else above[0]
-        if for_data.loc[:line].sum() < 3 and not _repeats_below(cells, line):
+    has_data = (data | top.isin(MISSING[1:])).any(axis=1)
+    # A header names every column that the later rows use, except perhaps that of saved row labels.
+    later = filled.iloc[len(top) // 2 :]
+    needed = (later.mean() >= 0.5) | (later.any() & filled[~has_data].any())
+    needed.iloc[0] &= needed.sum() == 1
+    full = filled.loc[:, needed].all(axis=1) | (~filled.iloc[:, 0] & filled.iloc[:, 1:].all(axis=1))
+    # Three rows with numbers start the data; fewer may be "Exported, 2024-01-31" in a title.
+    in_data = has_data.rolling(3).sum().eq(3).cummax()
+    above = top.index[full & ~has_data & ~in_data].tolist()
+    if above:
+        # A title can be as wide as the header, which then shows by naming a time or by following a gap.
+        timed = [line for line in above if top.loc[line].map(plain_name).isin(TIME_NAMES).any()]
+        apart = [line for line in above if line - 1 not in top.index or (top.loc[line - 1] == "NA").all()]
+        line = (timed or apart[::-1] or above)[0] if data[in_data].any(axis=None) else above[0]
+        if not _repeats_below(cells, line):
             return cells.loc[line], cells.loc[line + 1 :]
 
     line = full.idxmax()
-    first = cells.loc[line]
-    if in_use.sum() > 1 and not data.loc[line].iloc[0] and _counts_up(first[data.loc[line]].tolist()):
+    first, is_datum = cells.loc[line], data.loc[line]
+    if not is_datum.iloc[0] and _counts_up(first[is_datum].tolist()):
         return first, cells.loc[line + 1 :]
-    # "0" above fractions is more likely the name that pandas gives an unnamed column.
+    # "0" above fractions may be the name that pandas gives an unnamed column.
     maybe_name = first.iloc[0] == "0" and not top.iloc[:, 0].str.fullmatch(r"-?\d+|NA").all()
-    if cells.shape[1] == 1 and data.loc[line].all() and not maybe_name:
+    if len(first) == 1 and has_data[line] and not maybe_name:
         return pd.Series("y", first.index), cells
     raise ValueError(
         f"line {line} ({listing(first, 5)}) looks like data, so the header is missing or repeated. "

@@ -16,14 +16,14 @@ def _numeral(decimal: str, thousands: str) -> str:
 _WITH_MARK = {".": _numeral(r"\.", ","), ",": _numeral(",", r"\.")}
 NUMBER = "|".join(_WITH_MARK.values())
 
-_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "<NA>"]
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "<NA>"]
 # Among words these are words; among numbers they can only mean that there is none.
 _MISSING_NUMBER = ["na", "n/a", "n.a.", "nan", "null", "none", "-", "--", "\u2013", "\u2014", ".", "..", "?"]
 
 
 def typed_columns(cells: pd.DataFrame, separator: str) -> pd.DataFrame:
     """Numbers where a column holds them, text elsewhere. `cells` is indexed by line number."""
-    cells = cells.mask(cells.isin(_MISSING))
+    cells = cells.mask(cells.isin(MISSING))
     numeric = {}
     for name in cells:
         text = cells[name].dropna()

@@ -8,7 +8,15 @@ import pandas as pd
 
 from seqppl.data.labels import listing, positions
 from seqppl.data.limits import require_within_row_limit
-from seqppl.data.times import holds_dates, is_plainly_time, join_calendar_columns, plain_name, repeats
+from seqppl.data.times import (
+    TIME_NAMES,
+    holds_dates,
+    is_plainly_time,
+    join_calendar_columns,
+    plain_name,
+    refuse_restart,
+    repeats,
+)
 
 
 class Rows(NamedTuple):
@@ -22,6 +30,8 @@ class Rows(NamedTuple):
 
 
 def as_rows(data: Any, column: Any, id: Hashable, time: Hashable) -> Rows:
+    if isinstance(data, pd.Categorical):
+        data = pd.Series(data).rename_axis("time")
     if _is_table(data):
         return _from_table(_as_frame(data), column, id, time)
     if isinstance(data, Iterator):
@@ -154,6 +164,14 @@ def _from_table(
         raise ValueError(
             f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one."
         )
+    if (
+        id is time is None
+        and frame.index.nlevels > 1
+        and TIME_NAMES.issuperset(map(plain_name, frame.index.names))
+    ):
+        # An index of (year, month) spells one time, not an id and a time.
+        joined = join_calendar_columns(frame.index.to_frame(index=False, allow_duplicates=True))
+        frame = frame if joined is None else frame.set_axis(joined[0])
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
 
     def take(name: Hashable) -> pd.Index:
@@ -193,6 +211,8 @@ def _from_table(
         others = frame.drop(columns=chosen) if frame.shape[1] > 1 else frame[[]]
         times, spent = _detect_time(others, levels, sequence)
         frame = frame.drop(columns=spent)
+    elif column is None:
+        frame = frame.loc[:, [not holds_dates(pd.Index(frame[name])) for name in frame]]
     if column is not None:
         frame = frame[chosen]
     if frame.columns.empty:
@@ -236,4 +256,7 @@ def _detect_time(
         spent = list(dict.fromkeys(spent + joined[1]))
     if len(candidates) > 1:
         candidates.sort(key=lambda labels: (repeats(labels, sequence), not holds_dates(labels)))
-    return (candidates[0] if candidates else None), spent
+    if not candidates:
+        return None, spent
+    refuse_restart(candidates[0])
+    return candidates[0], spent

@@ -111,7 +111,7 @@ def _calendars(times: pd.DatetimeIndex, starts: np.ndarray) -> Iterator[Spacing]
         months = days.astype("M8[M]")
         for move in (_month_end, _same_day, _last_business_day, _first_business_day):
             expected = move(np.roll(days, 1), (months - np.roll(months, 1)).astype(int))
-            fits = (expected == days) & np.roll(move(days, 0) == days, 1)
+            fits = (expected == days) & np.roll(move(days, np.array(0)) == days, 1)
             yield on_calendar(months, move, fits)
     if np.is_busday(days).all():
         ticks = np.busday_count(days[0], days)

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 _ALWAYS_TIME = {"t", "year", "yr", "date", "datetime", "timestamp", "timestep", "timeperiod"}
-# These also name measurements (a reaction time) and positions in a cycle (the month of the year).
-_OFTEN_TIME = {"time", "quarter", "month", "week", "day", "hour", "period"}
+_CYCLES = {"quarter", "month", "week", "day", "hour"}
+# The other names may mean a place in a cycle (the month of the year) or a measurement (a reaction time).
+TIME_NAMES = _ALWAYS_TIME | _CYCLES | {"time", "period"}
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _QUARTER = r"(\d{4})[-/ ]?q([1-4])|q([1-4])[-/ ]*(\d{4})"
@@ -18,7 +19,8 @@ _WEEK = r"(\d{4})-?w(\d\d)"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
 DATE = (
     rf"{_QUARTER}|{_YEAR_MONTH}|{_WEEK}|{_CLOCK}|{_MONTH}-\d\d"
-    rf"|(?:[a-z]+,? )?(?:\d{{1,4}}[-/.] ?\d\d?[-/.] ?\d{{1,4}}|\d\d?[a-z.]*[- ]?{_MONTH}[- ,]*\d{{2,4}}"
+    rf"|(?:[a-z]+,? )?(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.] ?\d\d?[-/.] ?\d{{2,4}}"
+    rf"|\d\d?[a-z.]*[- ]?{_MONTH}[- ,]*\d{{2,4}}"
     rf"|{_MONTH} \d\d?[a-z]*,? \d{{2,4}})(?:[t ,]+\d\d?:.*)?"
 )
 
@@ -42,7 +44,7 @@ def is_plainly_time(labels: pd.Index, sequence: np.ndarray | None = None) -> boo
     name = plain_name(labels.name)
     if holds_dates(labels):
         return True
-    if name not in _ALWAYS_TIME | _OFTEN_TIME:
+    if name not in TIME_NAMES:
         return False
     if (
         labels.dtype.kind == "O"
@@ -51,6 +53,18 @@ def is_plainly_time(labels: pd.Index, sequence: np.ndarray | None = None) -> boo
         return False
     # A few repeats are mistakes in a time column, which are reported later; many mean it is not one.
     return name in _ALWAYS_TIME or repeats(labels, sequence) <= max(1, len(labels) // 10)
+
+
+def refuse_restart(labels: pd.Index) -> None:
+    """Months 11, 12, 1, 2 are more likely in order than shuffled, and sorting would scramble them."""
+    if plain_name(labels.name) in _CYCLES and labels.dtype.kind in "iuf":
+        numbers = labels.to_numpy(float, na_value=np.nan)
+        jumps = np.flatnonzero(np.diff(numbers) != 1) + 1
+        if len(numbers) > 3 and len(jumps) == 1 and numbers[jumps[0]] <= 1 < numbers[0]:
+            raise ValueError(
+                f"{_subject(labels)} starts again in row {jumps[0]} (counting from 0), so the order is "
+                "ambiguous. Give full dates, name it with time= to sort by it, or drop it to keep the order."
+            )
 
 
 def repeats(labels: pd.Index, sequence: np.ndarray | None) -> int:
