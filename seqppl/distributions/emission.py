@@ -1,0 +1,145 @@
+"""Densities, distribution functions and draws of any NumPyro distribution that is used as an emission.
+
+Here values already broadcast against the distribution's batch, and NaN is missing, entry by entry.
+"""
+
+import math
+from functools import singledispatch
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array, lax
+from jax.scipy.special import logsumexp, ndtr, xlog1py, xlogy
+from numpyro.distributions import Distribution, constraints
+
+from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer
+
+_QUADRATURE_POINTS = 256
+
+
+def _event_axes(emission: Distribution) -> tuple[int, ...]:
+    return tuple(range(-emission.event_dim, 0))
+
+
+@singledispatch
+def log_density(emission: Distribution, y: Array, complete: bool) -> Array:
+    """The log-density of the observed entries: 0 if there are none, and -inf outside the support."""
+    missing = jnp.isnan(y)
+    events = _event_axes(emission)
+    usable = emission.support(y) & ~missing.any(events)
+    # A value that is not used is replaced first: masking its density afterwards leaves a NaN gradient.
+    stand_in = lax.stop_gradient(
+        emission.support.feasible_like(jnp.zeros(jnp.shape(usable) + emission.event_shape))
+    )
+    value = jnp.where(jnp.expand_dims(usable, events), y, stand_in.astype(y.dtype))
+    density = _log_prob(emission, value.astype(int) if emission.support.is_discrete else value)
+    # A partly missing value of a family that cannot be marginalised has no density.
+    unusable = jnp.where(missing.all(events), 0, jnp.where(missing.any(events), jnp.nan, -jnp.inf))
+    return jnp.where(usable, density, unusable)
+
+
+def _log_prob(emission: Distribution, value: Array) -> Array:
+    if isinstance(emission, dist.BernoulliProbs):
+        # NumPyro's own puts a floor under the probabilities.
+        value = value.astype(jnp.result_type(float, emission.probs))
+        return xlogy(value, emission.probs) + xlog1py(1 - value, -emission.probs)
+    return emission.log_prob(value)
+
+
+@log_density.register
+def _(emission: dist.ExpandedDistribution, y: Array, complete: bool) -> Array:
+    return log_density(emission.base_dist, y, complete) + jnp.zeros(emission.batch_shape, y.dtype)
+
+
+@log_density.register
+def _(emission: dist.Independent, y: Array, complete: bool) -> Array:
+    return log_density(emission.base_dist, y, complete).sum(
+        tuple(range(-emission.reinterpreted_batch_ndims, 0))
+    )
+
+
+@log_density.register
+def _(emission: dist.MixtureSameFamily, y: Array, complete: bool) -> Array:
+    y = jnp.expand_dims(y, -1 - emission.event_dim)
+    weights = jax.nn.log_softmax(emission.mixing_distribution.logits)
+    return logsumexp(weights + log_density(emission.component_distribution, y, complete), -1)
+
+
+@log_density.register
+def _(emission: dist.MultivariateNormal, y: Array, complete: bool) -> Array:
+    observed = ~jnp.isnan(y)
+    root = emission.scale_tril
+    if not complete:
+        root = covariance_root(matmul(root, root.mT) * outer(observed, observed))
+    standardised = matvec(invert_lower(root), jnp.where(observed, y, 0) - emission.loc)
+    terms = -jnp.log(jnp.where(observed, diagonal(root), 1)) - (standardised**2 + math.log(2 * math.pi)) / 2
+    return jnp.where(observed, terms, 0).sum(-1)
+
+
+@singledispatch
+def cdf_bounds(emission: Distribution, y: Array) -> tuple[Array, Array]:
+    """P(Y < y) and P(Y <= y), for each entry on its own. They mean nothing where y is missing."""
+    if emission.event_dim:
+        raise ValueError(f"Residuals are not defined for {type(emission).__name__} emissions.")
+    support = emission.support
+    if support.is_discrete:
+        return _summed_cdf(emission, y)
+    if isinstance(emission, dist.HurdleProbs | dist.HurdleLogits):
+        at_most = emission.gate + (1 - emission.gate) * emission.base_dist.cdf(y)
+        return jnp.where(y == 0, 0, at_most), at_most
+    cdf = _integrated_cdf(emission, y) if support == constraints.circular else emission.cdf(y)
+    return cdf, cdf
+
+
+def _summed_cdf(emission: Distribution, y: Array) -> tuple[Array, Array]:
+    mass = jnp.exp(log_density(emission, y, False))
+    if isinstance(emission, dist.Poisson | dist.GammaPoisson):
+        at_most = emission.cdf(y)
+        return at_most - mass, at_most
+
+    def add_mass(value: Array, below: Array) -> Array:
+        return below + jnp.where(value < y, jnp.exp(log_density(emission, value.astype(y.dtype), True)), 0)
+
+    below = lax.fori_loop(0, jnp.nanmax(y, initial=0).astype(int), add_mass, jnp.zeros_like(mass))
+    return below, below + mass
+
+
+def _integrated_cdf(emission: Distribution, y: Array) -> Array:
+    width = (y + jnp.pi) / _QUADRATURE_POINTS
+
+    def add_strip(k: Array, total: Array) -> Array:
+        return total + width * jnp.exp(log_density(emission, (k + 0.5) * width - jnp.pi, False))
+
+    return lax.fori_loop(0, _QUADRATURE_POINTS, add_strip, jnp.zeros_like(log_density(emission, y, False)))
+
+
+@cdf_bounds.register
+def _(emission: dist.ExpandedDistribution | dist.Independent, y: Array) -> tuple[Array, Array]:
+    return cdf_bounds(emission.base_dist, y)
+
+
+@cdf_bounds.register
+def _(emission: dist.MixtureSameFamily, y: Array) -> tuple[Array, Array]:
+    axis = -1 - emission.event_dim
+    weights = jnp.expand_dims(emission.mixing_distribution.probs, _event_axes(emission))
+    below, at_most = cdf_bounds(emission.component_distribution, jnp.expand_dims(y, axis))
+    return (weights * below).sum(axis), (weights * at_most).sum(axis)
+
+
+@cdf_bounds.register
+def _(emission: dist.MultivariateNormal, y: Array) -> tuple[Array, Array]:
+    cdf = ndtr((y - emission.loc) / jnp.sqrt(emission.variance))
+    return cdf, cdf
+
+
+def given_observed(emission: Distribution, draw: Array, y: Array) -> Array:
+    """Turn a draw of the emission into a draw of the missing entries of `y`, given its other entries."""
+    if isinstance(emission, dist.ExpandedDistribution):
+        return given_observed(emission.base_dist, draw, y)
+    observed = ~jnp.isnan(y)
+    if isinstance(emission, dist.MultivariateNormal):
+        cov = emission.covariance_matrix
+        whitener = invert_lower(covariance_root(cov * outer(observed, observed)))
+        draw += matvec(cov, matvec(whitener.mT, matvec(whitener, jnp.where(observed, y - draw, 0))))
+    return jnp.where(observed, y, draw)

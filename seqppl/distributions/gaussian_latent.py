@@ -1,0 +1,160 @@
+"""State queries for any model that is a linear-Gaussian system underneath."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from seqppl.distributions import validation
+from seqppl.distributions.base import Parameters, Path, SequenceDistribution
+from seqppl.kernels import gaussian
+from seqppl.kernels.matrices import diagonal, matmul, matvec
+
+
+class StateMoments(NamedTuple):
+    mean: Array
+    cov: Array
+    log_likelihood: Array
+
+
+class Problem(NamedTuple):
+    """A model and its data as the kernels take them."""
+
+    system: gaussian.System
+    y: Array  # (T, E), less `offset`; NaN where missing or taken as given
+    offset: Array
+    vague: Array | float = math.inf  # a predictive variance above this is that of a diffuse start
+
+
+class GaussianLatent(SequenceDistribution):
+    """A subclass supplies the system."""
+
+    def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
+        """The kernels' view of `y`, of shape (T, E). If `resumed`, enough history precedes it."""
+        raise NotImplementedError
+
+    def _shown(self, problem: Problem, y: Array, states: Array) -> Array:
+        """What users call the state, which is the first few entries of the system's own."""
+        return states
+
+    def _run(self, function: Any, y: Any, key: Array | None = None, *, resumed: bool = False) -> Any:
+        def single(parameters: Parameters, y: Array, *keys: Array) -> Any:
+            y = y.reshape(len(y), -1)
+            return function(self._problem(parameters, y, resumed=resumed), y, *keys)
+
+        return self._map(single, (self._values(y), self.event_dim), key=key)
+
+    def _as_values(self, table: Array) -> Array:
+        return table.reshape(table.shape[:-2] + self.event_shape)
+
+    def _moments(self, problem: Problem, y: Array, states: Any) -> tuple[Array, Array, Array]:
+        mean = self._shown(problem, y, states.mean)
+        size = mean.shape[-1]
+        cov = jnp.where(jnp.isnan(mean)[..., None], jnp.nan, states.cov[:, :size, :size])
+        return mean, cov, states.log_increments
+
+    def _checked(self, y: Any, mean: Array, cov: Array, log_increments: Array) -> StateMoments:
+        validation.require_possible(log_increments)
+        return StateMoments(mean, cov, log_increments.sum(-1))
+
+    def log_prob(self, value: Any) -> Array:
+        return self._run(lambda problem, _: gaussian.log_likelihood(problem.system, problem.y), value)
+
+    def filter(self, y: Any) -> StateMoments:
+        """The law of state[t] given y[:t+1]."""
+        return self._checked(
+            y, *self._run(lambda p, y: self._moments(p, y, gaussian.filter(p.system, p.y)), y)
+        )
+
+    def smooth(self, y: Any) -> StateMoments:
+        """The law of state[t] given y."""
+        return self._checked(
+            y, *self._run(lambda p, y: self._moments(p, y, gaussian.smooth(p.system, p.y)), y)
+        )
+
+    def predict(self, y: Any, steps: int) -> StateMoments:
+        """The law of the state at the `steps` times that follow `y`."""
+        longer, padded = self._continued(y, steps)
+        mean, cov, log_likelihood = longer.filter(padded)
+        return StateMoments(mean[..., self.length :, :], cov[..., self.length :, :, :], log_likelihood)
+
+    def viterbi(self, y: Any) -> Path:
+        """The most probable path, which is the smoothed mean, and its log joint density with `y`."""
+
+        def single(problem: Problem, y: Array) -> tuple[Array, Array, Array]:
+            smoothed = gaussian.smooth(problem.system, problem.y)
+            point = smoothed._replace(cov=0 * smoothed.cov, lag_one_cov=0 * smoothed.lag_one_cov)
+            log_joint = gaussian.expected_log_joint(problem.system, problem.y, point)
+            return self._shown(problem, y, smoothed.mean), log_joint, smoothed.log_increments
+
+        states, log_joint, log_increments = self._run(single, y)
+        validation.require_possible(log_increments)
+        return Path(states, log_joint)
+
+    def sample_states(self, key: Array, y: Any) -> Array:
+        """One draw of the whole path given `y`."""
+        validation.require_possible(self.one_step(y))
+        return self._run(
+            lambda p, y, key: self._shown(p, y, gaussian.sample_path(key, p.system, p.y)), y, key
+        )
+
+    def impute(self, key: Array, y: Any) -> Array:
+        def single(problem: Problem, y: Array, key: Array) -> Array:
+            return jnp.where(
+                jnp.isnan(y), gaussian.impute(key, problem.system, problem.y) + problem.offset, y
+            )
+
+        return self._as_values(self._run(single, y, key))
+
+    def _one_step(self, problem: Problem, _: Array) -> tuple[Array, Array]:
+        filtered = gaussian.filter(problem.system, problem.y, problem.vague)
+        unscored = jnp.isnan(problem.y).all(-1) | filtered.diffuse
+        innovations = jnp.where(unscored[:, None], jnp.nan, filtered.standardised_innovations)
+        return jnp.where(unscored, jnp.nan, filtered.log_increments), innovations
+
+    def one_step(self, y: Any) -> Array:
+        return self._run(self._one_step, y)[0]
+
+    def residual_bounds(self, y: Any) -> tuple[Array, Array]:
+        """The standardised one-step errors, twice over: for continuous values the bounds coincide."""
+        innovations = self._as_values(self._run(self._one_step, y)[1])
+        return innovations, innovations
+
+    def leave_one_out(self, y: Any) -> Array:
+        def single(problem: Problem, _: Array) -> Array:
+            terms = gaussian.leave_one_out(problem.system, problem.y, problem.vague)
+            return jnp.where(jnp.isnan(problem.y).all(-1), jnp.nan, terms)
+
+        return self._run(single, y)
+
+    def fitted_moments(self, y: Any) -> tuple[Array, Array]:
+        """Mean and variance of a fresh observation at each time, given `y`."""
+
+        def single(problem: Problem, _: Array) -> tuple[Array, Array]:
+            system, smoothed = problem.system, gaussian.smooth(problem.system, problem.y)
+            cov = (
+                matmul(matmul(system.observation, smoothed.cov), system.observation.mT)
+                + system.observation_cov
+            )
+            return matvec(system.observation, smoothed.mean) + problem.offset, diagonal(cov)
+
+        return jax.tree.map(self._as_values, self._run(single, y))
+
+    def last_state(self, y: Any) -> Any:
+        """All that `advance` needs to remember of `y`."""
+        filtered = self._run(lambda problem, _: gaussian.filter(problem.system, problem.y), y)
+        return filtered.mean[-1], filtered.cov[-1]
+
+    def advance(self, state: Any, y: Any) -> tuple[Any, StateMoments]:
+        """Filter the single step `y`, which follows `state`."""
+
+        def single(problem: Problem, y: Array) -> Any:
+            mean, cov = gaussian.predict(*state, problem.system, 1)
+            system = problem.system._replace(initial_mean=mean[0], initial_cov=cov[0])
+            filtered = gaussian.filter(system, problem.y)
+            return (filtered.mean[0], filtered.cov[0]), self._moments(problem, y, filtered)
+
+        state, (mean, cov, log_increments) = self._run(single, y, resumed=True)
+        return state, StateMoments(mean, cov, log_increments[0])

@@ -1,0 +1,151 @@
+"""The hidden Markov model."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import ndtri
+from numpyro.distributions import Distribution, constraints
+
+from seqppl.distributions import emission as emissions
+from seqppl.distributions import validation
+from seqppl.distributions.base import TimeVarying, constant
+from seqppl.distributions.discrete_latent import DiscreteLatent
+
+
+def normal_scores(probs: Array) -> Array:
+    """Standard normal quantiles, kept finite where a probability has rounded to 0 or 1."""
+    limits = jnp.finfo(probs.dtype)
+    return ndtri(probs.clip(limits.tiny, 1 - limits.epsneg))
+
+
+class HiddenMarkov(DiscreteLatent):
+    """z[0] ~ initial;  z[t] ~ transition[z[t-1]];  y[t] ~ emission[z[t]], with z summed out.
+
+    Args:
+        initial: (K,), the distribution of the state at the first observation.
+        transition: (K, K), each row summing to one. Zeros are exact.
+        emission: any NumPyro distribution whose last batch axis runs over the K states.
+        length: the number of time steps.
+        starts: see `SequenceDistribution`.
+
+    Each of the first three may be `TimeVarying`.
+    """
+
+    arg_constraints: ClassVar = {"initial": constraints.simplex, "transition": constraints.simplex}
+    axes: ClassVar = {"initial": "K", "transition": "KK"}
+    pytree_data_fields = ("initial", "transition", "emission")
+    emission: Distribution
+
+    def __init__(
+        self,
+        initial: Any,
+        transition: Any,
+        emission: Distribution | TimeVarying,
+        *,
+        length: int,
+        starts: Any = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        if not isinstance(constant(emission), Distribution):
+            raise TypeError(
+                f"emission must be a NumPyro distribution, such as Normal(means, sds); got {emission!r}."
+            )
+        own_axes = (length,) * isinstance(emission, TimeVarying) + np.shape(constant(initial))[-1:]
+        shape = constant(emission).batch_shape
+        if shape[-len(own_axes) :] != own_axes:
+            raise ValueError(
+                f"The emission's batch shape must end in {own_axes}, with one entry for each state, but is "
+                f"{shape}. For vector observations, call .to_event(1) on it."
+            )
+        super().__init__(
+            {"initial": initial, "transition": transition, "emission": emission},
+            length=length,
+            starts=starts,
+            validate_args=validate_args,
+            batch_shape=shape[: -len(own_axes)],
+        )
+
+    def _value_shape(self) -> tuple[int, ...]:
+        return self.emission.event_shape
+
+    def _value_support(self) -> constraints.Constraint:
+        support = self.emission.support
+        while isinstance(support, constraints.independent):
+            support = support.base_constraint
+        if any(np.ndim(bound) for bound in jax.tree.leaves(support)):
+            # Bounds that differ between states cannot be held against a sequence.
+            return constraints.nonnegative_integer if support.is_discrete else constraints.real
+        return support
+
+    def _for_each_state(self, function: Any, y: Any, *, entrywise: bool = True) -> Any:
+        """`function(y)` with y broadcast against the emission; results have axes (..., T, K, *entries)."""
+        entries = self.emission.event_dim
+        y = jnp.expand_dims(self._values(y), -1 - entries)
+        if "emission" in self.varying:
+            return function(y)
+        # A constant emission has no time axis, so time goes in front of its batch.
+        y = jnp.broadcast_to(
+            y, np.broadcast_shapes(y.shape[: -2 - entries], self.batch_shape) + y.shape[-2 - entries :]
+        )
+        results = function(jnp.moveaxis(y, -2 - entries, 0))
+        return jax.tree.map(lambda result: jnp.moveaxis(result, 0, -2 - entries * entrywise), results)
+
+    def _log_emission(self, y: Any) -> Array:
+        complete = self._known_complete(y)
+        log_emission = self._for_each_state(
+            lambda y: emissions.log_density(self.emission, y, complete), y, entrywise=False
+        )
+        if validation.is_concrete(log_emission) and self.emission.event_dim and np.isnan(log_emission).any():
+            raise ValueError(
+                f"{type(self.emission).__name__} emissions have no density for a partly missing observation. "
+                "Set the whole row to NaN, or use a MultivariateNormal or independent entries."
+            )
+        return log_emission
+
+    def _emit(self, key: Array, states: Array, given: Array | None = None) -> Array:
+        """Observations drawn in `states`, keeping the entries of `given` that are not NaN."""
+        entries = self.emission.event_dim
+
+        def draw(y: Array) -> Array:
+            batch = np.broadcast_shapes(y.shape[: y.ndim - entries], self.emission.batch_shape)
+            draws = self.emission.expand(batch).sample(key)
+            return draws if given is None else emissions.given_observed(self.emission, draws, y)
+
+        shape = states.shape + self.emission.event_shape
+        draws = self._for_each_state(draw, jnp.broadcast_to(0.0 if given is None else given, shape))
+        index = jnp.expand_dims(states, tuple(range(-1 - entries, 0)))
+        return jnp.take_along_axis(draws, index, -1 - entries).squeeze(-1 - entries)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        path_key, emission_key = jax.random.split(key)
+        return self._emit(emission_key, self._prior_path(path_key, sample_shape))
+
+    def impute(self, key: Array, y: Any) -> Array:
+        path_key, emission_key = jax.random.split(key)
+        return self._emit(emission_key, self.sample_states(path_key, y), self._values(y))
+
+    def _mix(self, probs: Array, by_state: Array) -> Array:
+        entries = self.emission.event_dim
+        return (jnp.expand_dims(probs, tuple(range(-entries, 0))) * by_state).sum(-1 - entries)
+
+    def residual_bounds(self, y: Any) -> tuple[Array, Array]:
+        """Normal scores of P(Y[t] < y[t] | y[:t]) and P(Y[t] <= y[t] | y[:t]), entry by entry."""
+        predicted, missing = self._predicted(y), jnp.isnan(self._values(y))
+        bounds = self._for_each_state(lambda y: emissions.cdf_bounds(self.emission, y), y)
+        low, high = (
+            jnp.where(missing, jnp.nan, normal_scores(self._mix(predicted, bound))) for bound in bounds
+        )
+        return low, high
+
+    def fitted_moments(self, y: Any) -> tuple[Array, Array]:
+        """Mean and variance of a fresh observation at each time, given `y`."""
+        probs = self.smooth(y).probs
+        mean, variance = self._for_each_state(
+            lambda y: jnp.broadcast_arrays(self.emission.mean, self.emission.variance, y)[:2], y
+        )
+        overall = self._mix(probs, mean)
+        apart = mean - jnp.expand_dims(overall, -1 - self.emission.event_dim)
+        return overall, self._mix(probs, variance + apart**2)

@@ -1,0 +1,147 @@
+"""The Markov chain of any order, observed directly."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.distributions import constraints
+
+from seqppl.distributions.base import Parameters, constant
+from seqppl.distributions.discrete_latent import DiscreteLatent
+from seqppl.distributions.hidden_markov import normal_scores
+from seqppl.kernels import discrete, windows
+from seqppl.kernels.autodiff import log_sum_exp, safe_log
+
+
+class MarkovChain(DiscreteLatent):
+    """y[0] ~ initial;  y[t] ~ transition[y[t-1]], on the symbols 0 to K-1. Missing values are summed out.
+
+    Args:
+        initial: (K^order,), the joint distribution of the first `order` symbols.
+        transition: (K^order, K). A row is the last `order` symbols read as a number in base K, oldest first.
+        length: the number of time steps.
+        order: how many past symbols matter.
+        starts: see `SequenceDistribution`.
+
+    The first two may be `TimeVarying`.
+    """
+
+    arg_constraints: ClassVar = {"initial": constraints.simplex, "transition": constraints.simplex}
+    axes: ClassVar = {"initial": "H", "transition": "HK"}
+    pytree_aux_fields = ("order",)
+
+    def __init__(
+        self,
+        initial: Any,
+        transition: Any,
+        *,
+        length: int,
+        order: int = 1,
+        starts: Any = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        shape = np.shape(constant(transition))
+        if order < 1 or (len(shape) >= 2 and shape[-2] != shape[-1] ** order):
+            raise ValueError(
+                f"A chain on K symbols needs order >= 1 and a transition of shape (K^order, K); got order {order} "
+                f"and shape {shape}."
+            )
+        self.order = order
+        parameters = {"initial": initial, "transition": transition}
+        super().__init__(parameters, length=length, starts=starts, validate_args=validate_args)
+
+    def _value_support(self) -> constraints.Constraint:
+        return constraints.integer_interval(0, self.states - 1)
+
+    # The hidden state at t is the window (y[t], ..., y[t + order - 1]). Looking ahead, not back, gives
+    # the first state the distribution `initial`, however short the sequence is.
+
+    def _chain(self, parameters: Parameters) -> discrete.Chain:
+        chain = super()._chain(parameters)
+        return (
+            chain._replace(transition=jnp.roll(chain.transition, 1 - self.order, 0))
+            if chain.time_varying
+            else chain
+        )
+
+    def _shown_states(self, states: Array) -> Array:
+        return states // self.states ** (self.order - 1)
+
+    def _log_emission(self, y: Any) -> Array:
+        y = self._values(y)[..., None]
+        shown = self._shown_states(jnp.arange(self.states**self.order))
+        return jnp.where((y == shown) | jnp.isnan(y), jnp.zeros((), y.dtype), -jnp.inf)
+
+    def _complete_terms(self, parameters: Parameters, y: Array) -> Array:
+        """log p(y[t] | y[:t]) by looking it up."""
+        initial, transition = parameters["initial"], parameters["transition"]
+        valid = self._value_support()(y)
+        symbol = jnp.where(valid, y, 0).astype(int)
+        time = jnp.arange(len(y))
+        position = windows.positions(parameters["starts"], len(y))
+        history = windows.lagged(symbol, self.order, position) @ self.states ** jnp.arange(self.order)
+        probs = transition[time, history, symbol] if transition.ndim == 3 else transition[history, symbol]
+        for seen in range(self.order):
+            joint = initial.reshape(*initial.shape[:-1], self.states**seen, self.states, -1).sum(-1)
+            total = joint.sum(-1, keepdims=True) if seen else 1
+            table = joint / jnp.where(total > 0, total, 1)
+            opening = table[time - position, history, symbol] if table.ndim == 3 else table[history, symbol]
+            probs = jnp.where(position == seen, opening, probs)
+        return safe_log(jnp.where(valid, probs, 0))
+
+    def _complete_leave_one_out(self, parameters: Parameters, y: Array) -> Array:
+        # A symbol enters order + 1 terms, so symbols that far apart can be varied all at once.
+        period = self.order + 1
+
+        def with_symbol(phase: Array, symbol: Array) -> Array:
+            terms = self._complete_terms(
+                parameters, jnp.where(jnp.arange(len(y)) % period == phase, symbol, y)
+            )
+            padded = jnp.pad(terms, (0, self.order))
+            return sum(padded[lag : lag + len(y)] for lag in range(period))
+
+        time = jnp.arange(len(y))
+        scores = jax.vmap(jax.vmap(with_symbol, (None, 0), 1), (0, None))(
+            jnp.arange(period), jnp.arange(self.states)
+        )
+        scores = scores[time % period, time]
+        return scores[time, y.astype(int)] - log_sum_exp(scores)
+
+    def log_prob(self, value: Any) -> Array:
+        return self._unless_gaps(
+            value,
+            lambda: self._map(self._complete_terms, (self._values(value), 1)).sum(-1),
+            lambda: DiscreteLatent.log_prob(self, value),
+        )
+
+    def one_step(self, y: Any) -> Array:
+        return self._unless_gaps(
+            y,
+            lambda: self._map(self._complete_terms, (self._values(y), 1)),
+            lambda: DiscreteLatent.one_step(self, y),
+        )
+
+    def leave_one_out(self, y: Any) -> Array:
+        return self._unless_gaps(
+            y,
+            lambda: self._map(self._complete_leave_one_out, (self._values(y), 1)),
+            lambda: DiscreteLatent.leave_one_out(self, y),
+        )
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self._prior_path(key, sample_shape)
+
+    def impute(self, key: Array, y: Any) -> Array:
+        return self.sample_states(key, y)
+
+    def residual_bounds(self, y: Any) -> tuple[Array, Array]:
+        """Normal scores of P(Y[t] < y[t] | y[:t]) and P(Y[t] <= y[t] | y[:t])."""
+        predicted, y = self._shown_probs(self._predicted(y)), self._values(y)
+        symbols = jnp.arange(self.states)
+        low, high = (
+            jnp.where(jnp.isnan(y), jnp.nan, normal_scores((predicted * counted).sum(-1)))
+            for counted in (symbols < y[..., None], symbols <= y[..., None])
+        )
+        return low, high

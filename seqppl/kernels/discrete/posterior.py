@@ -1,0 +1,75 @@
+"""Marginal posteriors of the states."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from seqppl.kernels.autodiff import finite_or_zero, log_sum_exp, safe_log
+from seqppl.kernels.discrete import messages
+from seqppl.kernels.discrete.chain import Chain
+
+
+class Filtered(NamedTuple):
+    log_predicted: Array  # log p(z[t] | y[:t])
+    log_probs: Array  # log p(z[t] | y[:t+1])
+    log_increments: Array  # log p(y[t] | y[:t])
+    log_evidence: Array  # log p(y[t] | z[t]) - log p(y[t] | y[:t])
+
+
+@jax.jit
+def filter(chain: Chain, log_emission: Array) -> Filtered:
+    shifted, shift = messages.shift_to_zero(log_emission)
+    predicted = messages.scaled_or_logs(
+        chain,
+        lambda: safe_log(messages.scaled_forward(chain, jnp.exp(shifted))[0]),
+        lambda: messages.log_forward(messages.in_logs(chain), shifted),
+    )
+    filtered, totals = messages.normalised(predicted + shifted)
+    return Filtered(predicted, filtered, totals + shift, shifted - finite_or_zero(totals)[:, None])
+
+
+def _log_beta(chain: Chain, filtered: Filtered) -> Array:
+    return messages.scaled_or_logs(
+        chain,
+        lambda: safe_log(messages.scaled_backward(chain, jnp.exp(filtered.log_evidence))[0]),
+        lambda: messages.log_backward(messages.in_logs(chain), filtered.log_evidence),
+    )
+
+
+@jax.jit
+def smooth(chain: Chain, log_emission: Array) -> tuple[Array, Array]:
+    """p(z[t] | y), and log p(y[t] | y[:t])."""
+    filtered = filter(chain, log_emission)
+    smoothed, _ = messages.normalised(filtered.log_probs + _log_beta(chain, filtered))
+    return jnp.exp(smoothed), filtered.log_increments
+
+
+@jax.jit
+def pair_posteriors(chain: Chain, log_emission: Array) -> Array:
+    """p(z[t-1] = i, then move k | y) at [t, i, k]; zero where t starts a sequence."""
+    filtered = filter(chain, log_emission)
+    before = jnp.roll(filtered.log_probs, 1, 0)
+    after = filtered.log_evidence + _log_beta(chain, filtered)
+    pairs = before[:, :, None] + safe_log(chain.transition) + chain.at_destination(after)
+    probs = jnp.exp(messages.normalised(pairs.reshape(len(pairs), -1))[0]).reshape(pairs.shape)
+    return jnp.where(chain.start_flags(len(pairs))[:, None, None], 0, probs)
+
+
+@jax.jit
+def leave_one_out(chain: Chain, log_emission: Array) -> Array:
+    """log p(y[t] | every other y)."""
+    filtered = filter(chain, log_emission)
+    without_own, _ = messages.normalised(filtered.log_predicted + _log_beta(chain, filtered))
+    return log_sum_exp(without_own + log_emission)
+
+
+def predict(probs: Array, transition: Array, steps: int) -> Array:
+    """State probabilities 1 to `steps` moves after `probs`; `transition` may hold one matrix a step."""
+
+    def step(probs: Array, now: Chain, _: Array) -> tuple[Array, Array]:
+        probs = now.by_destination(probs[:, None] * now.transition).sum(0)
+        return probs, probs
+
+    return Chain(probs, transition).scan(step, probs, jnp.arange(steps))[1]

@@ -1,0 +1,43 @@
+"""The objective of EM's M-step."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from seqppl.kernels.gaussian.posterior import Smoothed
+from seqppl.kernels.gaussian.system import System
+from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer
+
+
+def _expected_log_density(error: Array, spread: Array, cov: Array) -> Array:
+    """The sum of E log N(e; 0, cov) over errors with these means and covariances.
+
+    Only directions in which `cov` has variance count.
+    """
+    whitener = invert_lower(covariance_root(cov))
+    scale = diagonal(whitener)
+    squares = matvec(whitener, error) ** 2 + diagonal(matmul(matmul(whitener, spread), whitener.mT))
+    return (jnp.log(jnp.where(scale > 0, scale / math.sqrt(2 * math.pi), 1)) - squares / 2).sum()
+
+
+def expected_log_joint(system: System, y: Array, states: Smoothed) -> Array:
+    """E log p(x, observed y), for x distributed as `states`."""
+    mean, cov = states.mean, states.cov
+    transition, offset, noise = (
+        getattr(system, name)[1:] if system.varies(name) else getattr(system, name)
+        for name in ("transition", "transition_offset", "transition_cov")
+    )
+    cross = matmul(states.lag_one_cov, transition.mT)
+    move_spread = cov[1:] - cross - cross.mT + matmul(matmul(transition, cov[:-1]), transition.mT)
+
+    observed = ~jnp.isnan(y)
+    output_error = jnp.where(observed, y, 0) - matvec(system.observation, mean)
+    output_spread = matmul(matmul(system.observation, cov), system.observation.mT)
+    return (
+        _expected_log_density(mean[0] - system.initial_mean, cov[0], system.initial_cov)
+        + _expected_log_density(mean[1:] - matvec(transition, mean[:-1]) - offset, move_spread, noise)
+        + _expected_log_density(
+            output_error, output_spread, system.observation_cov * outer(observed, observed)
+        )
+    )

@@ -1,0 +1,151 @@
+"""The log-likelihood of a linear-Gaussian system, and its gradient from the smoother.
+
+With smoothed means x, adjoints r, N, u, D and B[t] = N[t+1] A P[t|t], the derivative with respect to
+
+    b  is  r[t+1]        Q  is  (r r' - N) / 2        A  is  r[t+1] x[t]' - B[t]
+    y  is  -u[t]         R  is  (u u' - D) / 2        C  is  u[t] x[t]' - K' (I - A' B[t]).
+
+No covariance is inverted, so singular noise needs no special case.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from seqppl.kernels.autodiff import fast_if, with_gradient
+from seqppl.kernels.gaussian import covariance_form, passes, root_form
+from seqppl.kernels.gaussian.passes import Adjoint, Gains
+from seqppl.kernels.gaussian.system import System
+from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer
+
+_Score = tuple[Array, tuple[System, Array]]
+
+
+# Settled gains are looked for in the first 1/32 of a series, if it is long enough to repay compiling that.
+_SETTLING_SHARE = 32
+_SHORTEST_SETTLING = 64
+_SHORTEST_SETTLED_SERIES = 1024
+
+
+def _gradient(
+    system: System,
+    gains: Gains,
+    slopes: Adjoint,
+    curvatures: Adjoint,
+    smoothed: Array,
+    curvature_times_cov: Array,
+) -> tuple[System, Array]:
+    r, u = slopes.next_state, slopes.output
+    skipped = len(smoothed) - len(gains.gain)
+
+    def over_time(name: str, left: Array, right: Array, data_free: Array, *, move: bool) -> Array:
+        if system.varies(name):
+            # The term for the move out of the last step is zero, and rolls round to the unused entry 0.
+            return jnp.roll(outer(left, right) - data_free, int(move), 0)
+        # With settled gains, the middle step stands for all those that were skipped.
+        return matmul(left.T, right) - data_free.sum(0) - skipped * data_free[len(data_free) // 2]
+
+    push = matmul(system.looking_ahead().transition, gains.gain)
+    output_term = gains.gain.mT - matmul(push.mT, curvature_times_cov)
+    gradient = System(
+        initial_mean=slopes.initial,
+        initial_cov=(outer(slopes.initial, slopes.initial) - curvatures.initial) / 2,
+        transition=over_time("transition", r, smoothed, curvature_times_cov, move=True),
+        transition_offset=jnp.roll(r, 1, 0) if system.varies("transition_offset") else r.sum(0),
+        transition_cov=over_time("transition_cov", r, r, curvatures.next_state, move=True) / 2,
+        observation=over_time("observation", u, smoothed, output_term, move=False),
+        observation_cov=over_time("observation_cov", u, u, curvatures.output, move=False) / 2,
+    )
+    return gradient, -u
+
+
+def _covariance_score(
+    system: System, y: Array, gains: Gains, filtered_cov: Array, curvatures: Adjoint
+) -> _Score:
+    means = passes.filter_means(system, gains, y)
+    slopes = passes.slopes(system, gains, means)
+    moved_cov = matmul(system.looking_ahead().transition, filtered_cov)
+    smoothed = means.filtered + passes.apply(moved_cov.mT, slopes.next_state)
+    product = matmul(curvatures.next_state, moved_cov)
+    return means.log_increments.sum(), _gradient(system, gains, slopes, curvatures, smoothed, product)
+
+
+def _root_score(system: System, y: Array, vague: Array | None = None) -> _Score:
+    gains, roots = root_form.covariances(system, ~jnp.isnan(y))
+    means = passes.filter_means(system, gains, y)
+    slopes, curvatures = passes.slopes(system, gains, means), passes.curvatures(system, gains)
+    smoothed = root_form.run_backward(gains, roots, means)
+    product = root_form.curvature_times_cov(system, gains, roots)
+    terms = (
+        means.log_increments if vague is None else jnp.where(gains.diffuse(vague), 0, means.log_increments)
+    )
+    return terms.sum(), _gradient(system, gains, slopes, curvatures, smoothed, product)
+
+
+def _stepwise_score(system: System, y: Array) -> _Score:
+    gains, filtered_cov, accurate = covariance_form.covariances(system, ~jnp.isnan(y))
+    return fast_if(
+        accurate,
+        lambda: _covariance_score(system, y, gains, filtered_cov, passes.curvatures(system, gains)),
+        lambda: _root_score(system, y),
+    )
+
+
+def _unchanged(before: Array, after: Array) -> Array:
+    spread = jnp.sqrt(jnp.abs(diagonal(after)))
+    return (jnp.abs(after - before) <= 64 * jnp.finfo(after.dtype).eps * outer(spread, spread)).all()
+
+
+def _value_and_gradient(system: System, y: Array) -> _Score:
+    matrices = ("transition", "transition_cov", "observation", "observation_cov")
+    if len(y) < _SHORTEST_SETTLED_SERIES or any(map(system.varies, matrices)):
+        return _stepwise_score(system, y)
+
+    # Covariances settle from the start and curvatures from the end. If both have by the middle of a
+    # short stretch, that stretch gives them for a series of any length.
+    middle = max(_SHORTEST_SETTLING, len(y) // _SETTLING_SHARE)
+    constant = system._replace(transition_offset=system.initial_mean)
+    gains, filtered_cov, accurate = covariance_form.covariances(
+        constant, jnp.ones((2 * middle, y.shape[1]), bool)
+    )
+    curvatures = passes.curvatures(constant, gains)
+    settled = _unchanged(*filtered_cov[middle - 1 : middle + 1]) & _unchanged(
+        *curvatures.next_state[middle : middle + 2]
+    )
+    return fast_if(
+        accurate & settled & ~jnp.isnan(y).any(),
+        lambda: _covariance_score(system, y, gains, filtered_cov, curvatures),
+        lambda: _stepwise_score(system, y),
+    )
+
+
+# JAX drops the backward passes when only the value is used.
+log_likelihood = with_gradient(lambda *args: _value_and_gradient(*args)[0], _value_and_gradient)
+
+
+def _diffuse_score(system: System, y: Array, vague: Array) -> tuple[Array, tuple[System, Array, Array]]:
+    value, gradient = _root_score(system, y, vague)
+    return value, (*gradient, jnp.zeros_like(vague))
+
+
+# The log-likelihood given those observations whose predictive variance exceeds `vague`, which serve to
+# pin down a diffuse start. Their terms depend on A and C alone, so the gradient holds for all else.
+diffuse_log_likelihood = with_gradient(lambda *args: _diffuse_score(*args)[0], _diffuse_score)
+
+
+@jax.jit
+def leave_one_out(system: System, y: Array, vague: Array | float = math.inf) -> Array:
+    """log p(y[t] | every other y): that law has precision D[t], and y[t] lies D^-1 u from its mean.
+
+    It is NaN where the other observations leave a variance above `vague`.
+    """
+    observed = ~jnp.isnan(y)
+    gains, _ = root_form.covariances(system, observed)
+    slopes = passes.slopes(system, gains, passes.filter_means(system, gains, y))
+    root = covariance_root(passes.curvatures(system, gains).output)
+    standardised = matvec(invert_lower(root), slopes.output)
+    terms = jnp.log(jnp.where(observed, diagonal(root), 1)) - (standardised**2 + math.log(2 * math.pi)) / 2
+    terms = jnp.where(diagonal(root) ** 2 < 1 / vague, jnp.nan, terms)
+    return jnp.where(observed, terms, 0).sum(-1)

@@ -1,0 +1,105 @@
+"""Linear algebra for the small matrices inside a loop over time.
+
+XLA compiles a loop of elementwise operations into one kernel, and a LAPACK call in the body prevents
+that. These versions also accept singular matrices, and stay differentiable there.
+"""
+
+import operator
+from functools import reduce
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+# Up to these sizes a product is spelled out in elementwise operations, which fuse with their neighbours.
+_LARGEST_FUSED_INNER = 8
+_LARGEST_FUSED_SINGLE = 16
+
+
+def matmul(a: Array, b: Array) -> Array:
+    inner = a.shape[-1]
+    if inner > _LARGEST_FUSED_INNER:
+        return jnp.matmul(a, b, precision="highest")
+    if a.ndim == b.ndim == 2 and len(a) <= _LARGEST_FUSED_SINGLE:
+        return (a[:, :, None] * b).sum(1)
+    return reduce(operator.add, (a[..., :, k, None] * b[..., None, k, :] for k in range(inner)))
+
+
+def matvec(a: Array, x: Array) -> Array:
+    return matmul(a, x[..., None])[..., 0]
+
+
+def vecmat(x: Array, a: Array) -> Array:
+    if x.ndim == 1 and len(x) > _LARGEST_FUSED_INNER:
+        return jnp.matmul(x, a, precision="highest")
+    return matmul(x[..., None, :], a)[..., 0, :]
+
+
+def along_last(combine: jnp.ufunc, x: Array) -> Array:
+    """A reduction over the last axis, such as `jnp.add` or `jnp.maximum`."""
+    if x.shape[-1] > _LARGEST_FUSED_INNER:
+        return combine.reduce(x, axis=-1)
+    return reduce(combine, (x[..., k] for k in range(x.shape[-1])))
+
+
+def outer(x: Array, y: Array) -> Array:
+    return x[..., :, None] * y[..., None, :]
+
+
+def diagonal(a: Array) -> Array:
+    return jnp.diagonal(a, axis1=-2, axis2=-1)
+
+
+def symmetrised(a: Array) -> Array:
+    return (a + a.mT) / 2
+
+
+def inverse_sqrt(x: Array, keep: Array) -> Array:
+    """1/sqrt(x) where `keep`, else 0."""
+    return jnp.where(keep, 1 / jnp.sqrt(jnp.where(keep, x, 1)), 0)
+
+
+def covariance_root(cov: Array) -> Array:
+    """Lower-triangular L with L L' = cov, for a positive semidefinite matrix or a stack of them."""
+    size = cov.shape[-1]
+    rounding = size * jnp.finfo(cov.dtype).eps * diagonal(cov)
+
+    def eliminate(rest: Array, k: Array) -> tuple[Array, Array]:
+        pivot = rest[..., k, k]
+        column = rest[..., k] * inverse_sqrt(pivot, pivot > rounding[..., k])[..., None]
+        column = jnp.where(jnp.arange(size) >= k, column, 0)
+        return rest - outer(column, column), column
+
+    return jnp.moveaxis(lax.scan(eliminate, symmetrised(cov), jnp.arange(size))[1], 0, -1)
+
+
+def triangularise(rows: Array, count: int) -> tuple[Array, Array]:
+    """Modified Gram-Schmidt on the first `count` rows.
+
+    Returns (L, rest) with rows rows' = L L' + rest rest', where L is lower triangular with `count`
+    columns. A row that depends on those above it gives a column of zeros.
+    """
+    rounding = (4 * jnp.finfo(rows.dtype).eps) ** 2 * (rows[:count] ** 2).sum(-1)
+
+    def project_out(rest: Array, k: Array) -> tuple[Array, Array]:
+        products = (rest * rest[k]).sum(-1)
+        scale = inverse_sqrt(products[k], products[k] > rounding[k])
+        column = products * scale
+        rest = rest - outer(column, rest[k] * scale)
+        return jnp.where(jnp.arange(len(rows))[:, None] > k, rest, 0), column
+
+    rest, columns = lax.scan(project_out, rows, jnp.arange(count))
+    return columns.T, rest
+
+
+def invert_lower(lower: Array) -> Array:
+    """Inverse of a lower-triangular matrix or a stack of them; a zero pivot gives a row of zeros."""
+    size = lower.shape[-1]
+    pivots = diagonal(lower)
+    reciprocal = jnp.where(pivots > 0, 1 / jnp.where(pivots > 0, pivots, 1), 0)
+
+    def substitute(inverse: Array, k: Array) -> tuple[Array, None]:
+        unit = jnp.arange(size) == k
+        row = (unit - vecmat(lower[..., k, :], inverse)) * reciprocal[..., k, None]
+        return inverse + outer(unit, row), None
+
+    return lax.scan(substitute, jnp.zeros_like(lower), jnp.arange(size))[0]
