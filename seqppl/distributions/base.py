@@ -120,9 +120,8 @@ class SequenceDistribution(Distribution):
         for name, constraint in self.arg_constraints.items():
             value = getattr(self, name)
             if validation.is_concrete(value):
-                validation.REQUIREMENTS.get(constraint, validation.require_finite)(
-                    name, np.asarray(value, float)
-                )
+                require = validation.REQUIREMENTS.get(type(constraint), validation.require_finite)
+                require(name, np.asarray(value, float))
             elif strict:
                 raise RuntimeError("Cannot validate arguments inside jitted code.")
 

@@ -51,10 +51,11 @@ def require_covariance(name: str, value: np.ndarray) -> None:
     _refuse(negative, name, lambda _: "is not positive semidefinite: some direction has a negative variance.")
 
 
+# By type, since a constraint is not hashable.
 REQUIREMENTS = {
-    constraints.simplex: require_probabilities,
-    constraints.positive: require_positive,
-    constraints.positive_semidefinite: require_covariance,
+    type(constraints.simplex): require_probabilities,
+    type(constraints.positive): require_positive,
+    type(constraints.positive_semidefinite): require_covariance,
 }
 
 
