@@ -1,5 +1,7 @@
 """The Durbin-Levinson recursion, between coefficients and partial autocorrelations."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -30,7 +32,7 @@ def short_history_predictors(coefficients: Array) -> tuple[Array, Array, Array]:
     """
     order = len(coefficients)
 
-    def step_down(carry: tuple[Array, Array, Array], k: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    def step_down(carry: tuple[Array, Array, Array], k: Array) -> tuple[Any, tuple[Array, Array]]:
         weights, variance, stationary = carry
         stationary &= jnp.abs(weights[k]) < 1
         partial = jnp.where(stationary, weights[k], 0)

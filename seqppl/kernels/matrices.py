@@ -6,6 +6,7 @@ that. These versions also accept singular matrices, and stay differentiable ther
 
 import operator
 from functools import reduce
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -34,7 +35,7 @@ def vecmat(x: Array, a: Array) -> Array:
     return matmul(x[..., None, :], a)[..., 0, :]
 
 
-def along_last(combine: jnp.ufunc, x: Array) -> Array:
+def along_last(combine: Any, x: Array) -> Array:
     """A reduction over the last axis, such as `jnp.add` or `jnp.maximum`."""
     if x.shape[-1] > _LARGEST_FUSED_INNER:
         return combine.reduce(x, axis=-1)

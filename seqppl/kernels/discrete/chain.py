@@ -17,7 +17,7 @@ class Chain(NamedTuple):
 
     initial: Array  # (S,), or (T, S) where entry t is used if t is a start
     transition: Array  # (S, K), or (T, S, K) where entry t governs the move into t
-    starts: Array | None = None  # (T,), true where a new sequence begins
+    starts: Any = None  # (T,), true where a new sequence begins; within `scan`, always the flag at t
 
     @property
     def states(self) -> int:

@@ -1,5 +1,7 @@
 """Whole paths of states: the most probable one, and random ones."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -50,6 +52,7 @@ def sample_path(key: Array, chain: Chain, log_emission: Array) -> Array:
     )
 
 
+@partial(jax.jit, static_argnames="length")
 def sample_prior_path(key: Array, chain: Chain, length: int) -> Array:
     moves = chain.transition.shape[-1]
 

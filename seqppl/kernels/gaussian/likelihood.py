@@ -18,7 +18,15 @@ from seqppl.kernels.autodiff import fast_if, with_gradient
 from seqppl.kernels.gaussian import covariance_form, passes, root_form
 from seqppl.kernels.gaussian.passes import Adjoint, Gains
 from seqppl.kernels.gaussian.system import System
-from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer
+from seqppl.kernels.matrices import (
+    covariance_root,
+    diagonal,
+    invert_lower,
+    matmul,
+    matvec,
+    outer,
+    symmetrised,
+)
 
 _Score = tuple[Array, tuple[System, Array]]
 
@@ -77,10 +85,14 @@ def _root_score(system: System, y: Array, vague: Array | None = None) -> _Score:
     means = passes.filter_means(system, gains, y)
     slopes, curvatures = passes.slopes(system, gains, means), passes.curvatures(system, gains)
     smoothed = root_form.run_backward(gains, roots, means)
-    product = root_form.curvature_times_cov(system, gains, roots)
-    terms = (
-        means.log_increments if vague is None else jnp.where(gains.diffuse(vague), 0, means.log_increments)
-    )
+    first, product = root_form.curvature_times_cov(system, gains, roots)
+    # Under a diffuse start N[0] is smaller than its own rounding error, which `first` takes out.
+    root = covariance_root(system.initial_cov)
+    initial = curvatures.initial + matmul(first - matmul(curvatures.initial, root), invert_lower(root))
+    curvatures = curvatures._replace(initial=symmetrised(initial))
+    terms = means.log_increments
+    if vague is not None:
+        terms = jnp.where(gains.diffuse(system, vague), 0, terms)
     return terms.sum(), _gradient(system, gains, slopes, curvatures, smoothed, product)
 
 

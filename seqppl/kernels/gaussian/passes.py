@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from seqppl.kernels import windows
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import matmul, matvec
@@ -22,9 +23,15 @@ class Gains(NamedTuple):
     decorrelator: Array  # unit lower-triangular U with F^-1 = U' diag(precision) U
     precision: Array  # of each output given those before it; 0 if it is missing or has no variance
 
-    def diffuse(self, vague: Array | float) -> Array:
-        """Whether an output's predictive variance exceeds `vague`."""
-        return ((self.precision > 0) & (self.precision < 1 / vague)).any(-1)
+    def diffuse(self, system: System, vague: Array | float) -> Array:
+        """Whether a step serves to pin down the start: its predictive variance exceeds `vague`.
+
+        That takes at most one step for each state. Any later one owes its variance to noise or a long gap.
+        """
+        wide = ((self.precision > 0) & (self.precision < 1 / vague)).any(-1)
+        restarts = (system.transition == 0).all((1, 2)) if system.varies("transition") else None
+        earlier = windows.count_before(wide, windows.positions(restarts, len(wide)))
+        return wide & (earlier < len(system.initial_mean))
 
     @property
     def inverse_cov(self) -> Array:

@@ -17,7 +17,7 @@ class Filtered(NamedTuple):
     cov: Array
     standardised_innovations: Array  # each output given the past and the outputs before it
     log_increments: Array  # log p(y[t] | y[:t])
-    diffuse: Array  # whether y[t] had a predictive variance above `vague`
+    diffuse: Array  # whether y[t] served to pin down a diffuse start
 
 
 class Smoothed(NamedTuple):
@@ -37,7 +37,7 @@ def filter(system: System, y: Array, vague: Array | float = math.inf) -> Filtere
     gains, roots, means = _forward(system, y)
     innovations = jnp.where(jnp.isnan(y), jnp.nan, means.residual * jnp.sqrt(gains.precision))
     cov = matmul(roots.root, roots.root.mT)
-    return Filtered(means.filtered, cov, innovations, means.log_increments, gains.diffuse(vague))
+    return Filtered(means.filtered, cov, innovations, means.log_increments, gains.diffuse(system, vague))
 
 
 @jax.jit

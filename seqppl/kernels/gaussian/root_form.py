@@ -9,7 +9,7 @@ where e[t] is the standardised innovation and n[t] is independent of all the dat
 are blocks of a rotation. Smoothing by this recursion therefore inverts nothing and amplifies no error.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -85,7 +85,7 @@ def smoothed_covariances(roots: Roots) -> tuple[Array, Array]:
     """Cov(x[t] | y), and Cov(x[t+1], x[t] | y) for all but the last t."""
     states = roots.root.shape[-1]
 
-    def step(spread: Array, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+    def step(spread: Array, inputs: tuple[Array, Array]) -> tuple[Array, Any]:
         on_state, on_noise = inputs
         inherited = matmul(on_state, spread)
         earlier, _ = triangularise(jnp.concatenate([inherited, on_noise], axis=1), states)
@@ -97,10 +97,10 @@ def smoothed_covariances(roots: Roots) -> tuple[Array, Array]:
     return matmul(root, root.mT), matmul(root[1:], matmul(roots.root[:-1], inherited[1:]).mT)
 
 
-def curvature_times_cov(system: System, gains: Gains, roots: Roots) -> Array:
-    """N[t+1] A[t+1] P[t|t], which the gradient needs.
+def curvature_times_cov(system: System, gains: Gains, roots: Roots) -> tuple[Array, Array]:
+    """N[0] times the root of the initial covariance, and N[t+1] A[t+1] P[t|t], which the gradient needs.
 
-    Under a diffuse start its factors are huge and tiny, so it gets a recursion of its own on
+    Under a diffuse start their factors are huge and tiny, so they get a recursion of their own on
     N[t+1] A[t+1] root[t], whose terms are all of moderate size.
     """
     whitener = _inverse_sd(gains)[..., None] * gains.decorrelator
@@ -112,5 +112,5 @@ def curvature_times_cov(system: System, gains: Gains, roots: Roots) -> Array:
         return later + matmul(now.observation.T, through_output), product
 
     zeros = jnp.zeros_like(roots.root[0])
-    _, product = system.looking_ahead().scan(step, zeros, (gains.gain, whitener, roots), reverse=True)
-    return matmul(product, roots.root.mT)
+    first, product = system.looking_ahead().scan(step, zeros, (gains.gain, whitener, roots), reverse=True)
+    return first, matmul(product, roots.root.mT)
