@@ -47,8 +47,9 @@ class SequenceDistribution(Distribution):
     """
 
     axes: ClassVar[dict[str, str]] = {}
-    pytree_data_fields = ("starts",)
-    pytree_aux_fields = ("varying", "complete")
+    pytree_data_fields: tuple[str, ...] = ("starts",)
+    pytree_aux_fields: tuple[str, ...] = ("varying", "complete")
+    starts: Any
 
     def __init__(
         self,
@@ -135,8 +136,8 @@ class SequenceDistribution(Distribution):
         """The same model over other time steps. `complete` promises that no value is missing."""
         if self.varying and length != self.length:
             raise ValueError(
-                f"{', '.join(sorted(self.varying))} varies over time and is known for {self.length} steps only. "
-                f"Build the distribution with length={length}, and pad the observations with NaN."
+                f"{', '.join(sorted(self.varying))} varies over time and is known for {self.length} steps "
+                f"only. Build the distribution with length={length}, and pad the observations with NaN."
             )
         other = copy.copy(self)
         other._event_shape = (length, *self.event_shape[1:])
@@ -148,8 +149,8 @@ class SequenceDistribution(Distribution):
         y = np.array(y) if validation.is_concrete(y) else y
         if y.shape[max(y.ndim - self.event_dim, 0) :] != self.event_shape:
             raise ValueError(
-                f"{type(self).__name__} describes values of shape {self.event_shape}, with time first, but the "
-                f"observations have shape {y.shape}. Check `length`, and the axes of the observations."
+                f"{type(self).__name__} describes values of shape {self.event_shape}, with time first, but "
+                f"the observations have shape {y.shape}. Check `length`, and the axes of the observations."
             )
         return jnp.asarray(y, jnp.result_type(float, y))
 
@@ -179,7 +180,7 @@ class SequenceDistribution(Distribution):
         dtype = jnp.result_type(float, *(array for array, _ in (*named.values(), *operands)))
         pairs = [(jnp.asarray(array, dtype), ndim) for array, ndim in (*named.values(), *operands)]
         if self.starts is not None:
-            pairs.append((jnp.asarray(self.starts), 1))
+            pairs.append((jnp.asarray(self.starts, bool), 1))
 
         def single(arrays: list[Array], *keys: Array) -> Any:
             parameters = dict(
@@ -224,6 +225,8 @@ class SequenceDistribution(Distribution):
 
     def _continued(self, y: Any, steps: int) -> tuple[Self, Array]:
         """The distribution and its observations, `steps` missing values longer."""
+        if not isinstance(steps, int | np.integer) or steps < 0:
+            raise ValueError(f"steps must be the number of time steps to look ahead; got {steps!r}.")
         if self.starts is not None:
             raise ValueError(
                 "Sequences laid end to end have no single future. Pad each with NaN and use `impute`."

@@ -27,8 +27,8 @@ def stationary(transition: Any) -> Array:
     probs = discrete.stationary(jnp.asarray(transition))
     if validation.is_concrete(probs) and np.isnan(probs).any():
         raise ValueError(
-            "The chain has no unique stationary distribution: it has two groups of states that are never left. "
-            "Give the initial distribution yourself."
+            "The chain has no unique stationary distribution: it has two groups of states that are never "
+            "left. Give the initial distribution yourself."
         )
     return probs
 
@@ -40,6 +40,10 @@ class DiscreteLatent(SequenceDistribution):
 
     def _chain(self, parameters: Parameters) -> discrete.Chain:
         return discrete.Chain(parameters["initial"], parameters["transition"], parameters["starts"])
+
+    def _path_chain(self, chain: discrete.Chain) -> discrete.Chain:
+        """The chain to maximise over, in which each path that users see is a single path."""
+        return chain
 
     def _log_emission(self, y: Any) -> Array:
         raise NotImplementedError
@@ -95,18 +99,32 @@ class DiscreteLatent(SequenceDistribution):
 
     def pairwise(self, y: Any) -> Array:
         """p(state[t-1] = i, state[t] = j | y) at [t, i, j]; zero where t starts a sequence."""
+
+        def single(chain: discrete.Chain, log_emission: Array) -> Array:
+            pairs = discrete.pair_posteriors(chain, log_emission)
+            if chain.first_order:
+                return pairs
+            shown = self._shown_states(jnp.arange(chain.states))
+            table = jnp.zeros((len(pairs), self.states, self.states), pairs.dtype)
+            return table.at[:, shown[:, None], chain.at_destination(shown)].add(pairs)
+
         validation.require_possible(self.one_step(y))
-        return self._run(discrete.pair_posteriors, y)
+        return self._run(single, y)
 
     def viterbi(self, y: Any) -> Path:
         """The most probable path, and its log joint probability with `y`."""
-        states, terms = self._run(discrete.best_path, y)
+        states, terms = self._run(lambda chain, e: discrete.best_path(self._path_chain(chain), e), y)
         validation.require_possible(terms)
         return Path(self._shown_states(states), terms.sum(-1))
 
     def path_posterior(self, y: Any) -> tuple[Array, Array]:
         """The marginals of the chain's own states and moves, which determine the posterior of the path."""
-        return self._run(discrete.smooth, y)[0], self._run(discrete.pair_posteriors, y)
+
+        def single(chain: discrete.Chain, log_emission: Array) -> tuple[Array, Array]:
+            chain = self._path_chain(chain)
+            return discrete.smooth(chain, log_emission)[0], discrete.pair_posteriors(chain, log_emission)
+
+        return self._run(single, y)
 
     def decode(self, probs: Array, pairs: Array) -> Array:
         """The best path of the Markov chain with these marginals, such as an average of `path_posterior`."""
@@ -164,18 +182,19 @@ class DiscreteLatent(SequenceDistribution):
 
     def last_state(self, y: Any) -> Any:
         """All that `advance` needs to remember of `y`."""
-        return self._run(discrete.filter, y).log_probs[-1]
+        return self._run(discrete.filter, y).log_probs[..., -1, :]
 
     def advance(self, state: Any, y: Any) -> tuple[Any, StateProbabilities]:
         """Filter the single step `y`, which follows `state`."""
 
-        def single(chain: discrete.Chain, log_emission: Array) -> Any:
+        def single(parameters: Parameters, state: Array, log_emission: Array) -> Any:
+            chain = self._chain(parameters)
             # A silent first step holds the remembered state in logarithms, where none can underflow.
             transition = chain.transition[0] if chain.time_varying else chain.transition
             resumed = discrete.Chain(chain.full(1 / chain.states), transition)
             return discrete.filter(resumed, jnp.vstack([state, log_emission]))
 
-        filtered = self._run(single, y)
-        return filtered.log_probs[-1], self._probabilities(
-            jnp.exp(filtered.log_probs[1:]), filtered.log_increments[1:]
+        filtered = self._map(single, (state, 1), (self._log_emission(y), 2))
+        return filtered.log_probs[..., -1, :], self._probabilities(
+            jnp.exp(filtered.log_probs[..., 1:, :]), filtered.log_increments[..., 1:]
         )

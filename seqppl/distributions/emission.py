@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
-from jax.scipy.special import logsumexp, ndtr, xlog1py, xlogy
+from jax.scipy.special import gammaln, ndtr
 from numpyro.distributions import Distribution, constraints
 
+from seqppl.kernels.autodiff import log_sum_exp, safe_log
 from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer
 
 _QUADRATURE_POINTS = 256
@@ -42,8 +43,11 @@ def log_density(emission: Distribution, y: Array, complete: bool) -> Array:
 def _log_prob(emission: Distribution, value: Array) -> Array:
     if isinstance(emission, dist.BernoulliProbs):
         # NumPyro's own puts a floor under the probabilities.
-        value = value.astype(jnp.result_type(float, emission.probs))
-        return xlogy(value, emission.probs) + xlog1py(1 - value, -emission.probs)
+        return safe_log(jnp.where(value == 1, emission.probs, 1 - emission.probs))
+    if isinstance(emission, dist.Poisson):
+        # NumPyro's own has a NaN gradient at a rate of zero.
+        count = value.astype(jnp.result_type(float, emission.rate))
+        return count * safe_log(jnp.where(count > 0, emission.rate, 1)) - gammaln(count + 1) - emission.rate
     return emission.log_prob(value)
 
 
@@ -59,11 +63,16 @@ def _(emission: dist.Independent, y: Array, complete: bool) -> Array:
     )
 
 
-@log_density.register
-def _(emission: dist.MixtureSameFamily, y: Array, complete: bool) -> Array:
+def _by_component(emission: dist.MixtureSameFamily, y: Array, complete: bool) -> Array:
+    """The log joint density of `y` and each component, along the last axis."""
     y = jnp.expand_dims(y, -1 - emission.event_dim)
     weights = jax.nn.log_softmax(emission.mixing_distribution.logits)
-    return logsumexp(weights + log_density(emission.component_distribution, y, complete), -1)
+    return weights + log_density(emission.component_distribution, y, complete)
+
+
+@log_density.register
+def _(emission: dist.MixtureSameFamily, y: Array, complete: bool) -> Array:
+    return log_sum_exp(_by_component(emission, y, complete))
 
 
 @log_density.register
@@ -133,13 +142,27 @@ def _(emission: dist.MultivariateNormal, y: Array) -> tuple[Array, Array]:
     return cdf, cdf
 
 
-def given_observed(emission: Distribution, draw: Array, y: Array) -> Array:
-    """Turn a draw of the emission into a draw of the missing entries of `y`, given its other entries."""
-    if isinstance(emission, dist.ExpandedDistribution):
-        return given_observed(emission.base_dist, draw, y)
+def given_observed(emission: Distribution, key: Array, y: Array) -> Array:
+    """Draw the missing entries of `y`, which spans the emission's whole batch, given its other entries."""
+    if isinstance(emission, dist.ExpandedDistribution | dist.Independent):
+        return given_observed(emission.base_dist, key, y)
+    if isinstance(emission, dist.MixtureSameFamily):
+        choice_key, key = jax.random.split(key)
+        chosen = jax.random.categorical(choice_key, _by_component(emission, y, False))
+        axis = -1 - emission.event_dim
+        repeated = jnp.repeat(jnp.expand_dims(y, axis), emission.mixture_size, axis)
+        return select(given_observed(emission.component_distribution, key, repeated), chosen)
     observed = ~jnp.isnan(y)
+    draw = emission.expand(y.shape[: y.ndim - emission.event_dim]).sample(key)
     if isinstance(emission, dist.MultivariateNormal):
         cov = emission.covariance_matrix
         whitener = invert_lower(covariance_root(cov * outer(observed, observed)))
         draw += matvec(cov, matvec(whitener.mT, matvec(whitener, jnp.where(observed, y - draw, 0))))
     return jnp.where(observed, y, draw)
+
+
+def select(draws: Array, index: Array) -> Array:
+    """One of `draws` for each entry of `index`, along the axis that follows those of `index`."""
+    index_axes = index.ndim
+    index = jnp.expand_dims(index, tuple(range(index_axes, draws.ndim)))
+    return jnp.take_along_axis(draws, index, index_axes).squeeze(index_axes)

@@ -39,12 +39,16 @@ class GaussianLatent(SequenceDistribution):
         """What users call the state, which is the first few entries of the system's own."""
         return states
 
-    def _run(self, function: Any, y: Any, key: Array | None = None, *, resumed: bool = False) -> Any:
-        def single(parameters: Parameters, y: Array, *keys: Array) -> Any:
-            y = y.reshape(len(y), -1)
-            return function(self._problem(parameters, y, resumed=resumed), y, *keys)
+    def _run(self, function: Any, y: Any, key: Array | None = None, *, after: tuple[Array, ...] = ()) -> Any:
+        """`function(problem, y, *after, [key])`, where `after` is the mean and covariance to resume from."""
 
-        return self._map(single, (self._values(y), self.event_dim), key=key)
+        def single(parameters: Parameters, y: Array, *rest: Array) -> Any:
+            y = y.reshape(len(y), -1)
+            return function(self._problem(parameters, y, resumed=bool(after)), y, *rest)
+
+        return self._map(
+            single, (self._values(y), self.event_dim), *zip(after, (1, 2), strict=False), key=key
+        )
 
     def _as_values(self, table: Array) -> Array:
         return table.reshape(table.shape[:-2] + self.event_shape)
@@ -106,6 +110,7 @@ class GaussianLatent(SequenceDistribution):
                 jnp.isnan(y), gaussian.impute(key, problem.system, problem.y) + problem.offset, y
             )
 
+        validation.require_possible(self.one_step(y))
         return self._as_values(self._run(single, y, key))
 
     def _one_step(self, problem: Problem, _: Array) -> tuple[Array, Array]:
@@ -145,16 +150,16 @@ class GaussianLatent(SequenceDistribution):
     def last_state(self, y: Any) -> Any:
         """All that `advance` needs to remember of `y`."""
         filtered = self._run(lambda problem, _: gaussian.filter(problem.system, problem.y), y)
-        return filtered.mean[-1], filtered.cov[-1]
+        return filtered.mean[..., -1, :], filtered.cov[..., -1, :, :]
 
     def advance(self, state: Any, y: Any) -> tuple[Any, StateMoments]:
         """Filter the single step `y`, which follows `state`."""
 
-        def single(problem: Problem, y: Array) -> Any:
-            mean, cov = gaussian.predict(*state, problem.system, 1)
+        def single(problem: Problem, y: Array, mean: Array, cov: Array) -> Any:
+            mean, cov = gaussian.predict(mean, cov, problem.system, 1)
             system = problem.system._replace(initial_mean=mean[0], initial_cov=cov[0])
             filtered = gaussian.filter(system, problem.y)
             return (filtered.mean[0], filtered.cov[0]), self._moments(problem, y, filtered)
 
-        state, (mean, cov, log_increments) = self._run(single, y, resumed=True)
-        return state, StateMoments(mean, cov, log_increments[0])
+        state, (mean, cov, log_increments) = self._run(single, y, after=state)
+        return state, StateMoments(mean, cov, log_increments[..., 0])

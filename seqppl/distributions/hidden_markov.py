@@ -111,13 +111,14 @@ class HiddenMarkov(DiscreteLatent):
 
         def draw(y: Array) -> Array:
             batch = np.broadcast_shapes(y.shape[: y.ndim - entries], self.emission.batch_shape)
-            draws = self.emission.expand(batch).sample(key)
-            return draws if given is None else emissions.given_observed(self.emission, draws, y)
+            if given is None:
+                return self.emission.expand(batch).sample(key)
+            y = jnp.broadcast_to(y, batch + self.emission.event_shape)
+            return emissions.given_observed(self.emission, key, y)
 
         shape = states.shape + self.emission.event_shape
         draws = self._for_each_state(draw, jnp.broadcast_to(0.0 if given is None else given, shape))
-        index = jnp.expand_dims(states, tuple(range(-1 - entries, 0)))
-        return jnp.take_along_axis(draws, index, -1 - entries).squeeze(-1 - entries)
+        return emissions.select(draws, states)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         path_key, emission_key = jax.random.split(key)

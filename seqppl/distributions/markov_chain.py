@@ -45,8 +45,8 @@ class MarkovChain(DiscreteLatent):
         shape = np.shape(constant(transition))
         if order < 1 or (len(shape) >= 2 and shape[-2] != shape[-1] ** order):
             raise ValueError(
-                f"A chain on K symbols needs order >= 1 and a transition of shape (K^order, K); got order {order} "
-                f"and shape {shape}."
+                f"A chain on K symbols needs order >= 1 and a transition of shape (K^order, K); got "
+                f"order {order} and shape {shape}."
             )
         self.order = order
         parameters = {"initial": initial, "transition": transition}
@@ -65,6 +65,17 @@ class MarkovChain(DiscreteLatent):
             if chain.time_varying
             else chain
         )
+
+    def _path_chain(self, chain: discrete.Chain) -> discrete.Chain:
+        if self.order == 1:
+            return chain
+        # Symbols past the end of a sequence must be summed over, not chosen: all their mass goes to 0.
+        left = windows.steps_since(jnp.roll(chain.start_flags(self.length), -1)[::-1])[::-1]
+        endings = self.states ** jnp.maximum(self.order - 1 - left, 0)[:, None]
+        initial = jnp.zeros((self.length, chain.states), chain.initial.dtype)
+        merged = jnp.arange(self.length)[:, None], jnp.arange(chain.states) // endings * endings
+        transition = jnp.where(endings[..., None] > 1, jnp.arange(self.states) == 0, chain.transition)
+        return discrete.Chain(initial.at[merged].add(chain.initial), transition, chain.starts)
 
     def _shown_states(self, states: Array) -> Array:
         return states // self.states ** (self.order - 1)
@@ -100,7 +111,7 @@ class MarkovChain(DiscreteLatent):
                 parameters, jnp.where(jnp.arange(len(y)) % period == phase, symbol, y)
             )
             padded = jnp.pad(terms, (0, self.order))
-            return sum(padded[lag : lag + len(y)] for lag in range(period))
+            return sum((padded[lag : lag + len(y)] for lag in range(1, period)), terms)
 
         time = jnp.arange(len(y))
         scores = jax.vmap(jax.vmap(with_symbol, (None, 0), 1), (0, None))(

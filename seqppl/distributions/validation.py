@@ -27,6 +27,7 @@ def require_finite(name: str, value: np.ndarray) -> None:
 
 
 def require_positive(name: str, value: np.ndarray) -> None:
+    require_finite(name, value)
     _refuse(~(value > 0), name, lambda at: f"is {value[at]:g}. It must be above 0.")
 
 
@@ -47,7 +48,9 @@ def require_covariance(name: str, value: np.ndarray) -> None:
     unit_free = value / spread[..., None] / spread[..., None, :]
     lopsided = (np.abs(unit_free - unit_free.mT) > _TOLERANCE).any((-2, -1))
     _refuse(lopsided, name, lambda _: "is not symmetric. Pass a covariance matrix, not a factor of one.")
-    negative = np.linalg.eigvalsh(unit_free)[..., 0] < -_TOLERANCE
+    # An entry with no variance has no unit to judge by, and can covary with nothing.
+    covaries = ((variance == 0)[..., None] & (value != 0)).any((-2, -1))
+    negative = covaries | (np.linalg.eigvalsh(unit_free)[..., 0] < -_TOLERANCE)
     _refuse(negative, name, lambda _: "is not positive semidefinite: some direction has a negative variance.")
 
 
@@ -75,7 +78,7 @@ class OrMissing(constraints.Constraint):
 
     def __init__(self, base: constraints.Constraint, event_dim: int) -> None:
         self.base = base
-        self._event_dim = event_dim
+        self.event_dim = event_dim
 
     @property
     def is_discrete(self) -> bool:
@@ -88,8 +91,13 @@ class OrMissing(constraints.Constraint):
     def feasible_like(self, prototype: Any) -> Any:
         return self.base.feasible_like(prototype)
 
+    def eq(self, other: object, static: bool = False) -> Any:
+        if not isinstance(other, OrMissing):
+            return False
+        return self.event_dim == other.event_dim and self.base.eq(other.base, static=static)
+
     def tree_flatten(self) -> tuple[Any, Any]:
-        return (self.base,), (("base",), {"_event_dim": self._event_dim})
+        return (self.base,), (("base",), {"event_dim": self.event_dim})
 
     def __repr__(self) -> str:
         return f"OrMissing({self.base!r})"
