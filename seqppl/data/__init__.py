@@ -2,6 +2,7 @@
 
 from seqppl.data import datasets
 from seqppl.data.checks import (
+    refuse_values,
     require_counts,
     require_observations,
     require_one_column,
@@ -9,18 +10,23 @@ from seqppl.data.checks import (
     require_variation,
 )
 from seqppl.data.convert import as_sequences
+from seqppl.data.covariates import covariate_table, with_future
 from seqppl.data.files import read_table, write_table
-from seqppl.data.sequences import Sequences
+from seqppl.data.sequences import Sequences, require_whole
 
 __all__ = [
     "Sequences",
     "as_sequences",
+    "covariate_table",
     "datasets",
     "read_table",
+    "refuse_values",
     "require_counts",
     "require_observations",
     "require_one_column",
     "require_table",
     "require_variation",
+    "require_whole",
+    "with_future",
     "write_table",
 ]

@@ -25,21 +25,26 @@ def require_table(data: Sequences, model_name: str) -> None:
         )
 
 
+def refuse_values(data: Sequences, at_fault: np.ndarray, rule: str, kind: str, fix: str) -> None:
+    """Name the first entry of the table that is at fault."""
+    if at_fault.any():
+        row, column = divmod(int(at_fault.argmax()), data.table.shape[1])
+        raise ValueError(
+            f"{rule}, but column {data.columns[column]!r} has the {kind} {data.table[row, column]} at "
+            f"{data.label(row)}. {fix}"
+        )
+
+
 def require_counts(data: Sequences) -> None:
     """Refuse negative and fractional values."""
-    table = _table(data)
-    for problem, at_fault in [("negative", table < 0), ("fractional", table % 1 > 0)]:
-        if at_fault.any():
-            row, column = divmod(int(at_fault.argmax()), table.shape[1])
-            raise ValueError(
-                f"Counts must be whole numbers from 0, but column {data.columns[column]!r} has the {problem} "
-                f"value {table[row, column]} at {data.label(row)}. Correct it, or use a model of real values."
-            )
+    rule, fix = "Counts must be whole numbers from 0", "Correct it, or use a model of real values."
+    refuse_values(data, data.table < 0, rule, "negative value", fix)
+    refuse_values(data, data.table % 1 > 0, rule, "fractional value", fix)
 
 
 def require_variation(data: Sequences) -> None:
     """Refuse a column whose observed values are all equal. The test is exact, so units do not matter."""
-    lowest, highest = np.fmin.reduce(_table(data)), np.fmax.reduce(_table(data))
+    lowest, highest = np.fmin.reduce(data.table), np.fmax.reduce(data.table)
     for name, low, high in zip(data.columns, lowest, highest, strict=True):
         if low == high:
             value = float(low) if data.symbols is None else data.symbols[int(low)]
@@ -54,13 +59,9 @@ def require_observations(data: Sequences, minimum: int, why: str) -> None:
 
     `why` says what needs them, as in "an autoregression of order 4".
     """
-    observed = int((~np.isnan(_table(data))).any(axis=1).sum())
+    observed = int((~np.isnan(data.table)).any(axis=1).sum())
     if observed < minimum:
         raise ValueError(
             f"Too few observations ({why}): the data has {observed}, and at least {minimum} are needed. "
             "Give more data, or choose a smaller model."
         )
-
-
-def _table(data: Sequences) -> np.ndarray:
-    return data.values.reshape(len(data.values), -1)

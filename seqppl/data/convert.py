@@ -1,6 +1,6 @@
 """From whatever the user has to checked `Sequences`."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,13 @@ _IGNORE_TIMES = (
 
 
 def as_sequences(
-    data: Any, *, column: Any = None, id: Hashable = None, time: Hashable = None, symbols: Any = False
+    data: Any,
+    *,
+    column: Any = None,
+    id: Hashable = None,
+    time: Hashable = None,
+    symbols: Any = False,
+    covariates: Sequence[str] = (),
 ) -> Sequences:
     """Check `data` and lay it out as sequences in time order, with skipped periods as missing values.
 
@@ -31,6 +37,7 @@ def as_sequences(
         id: the column that says which sequence a row belongs to.
         time: the column that orders the rows; by default, the index or column that plainly does.
         symbols: False for numbers, True for labels, the alphabet itself, or None to tell from the values.
+        covariates: the names of columns that explain the values and are not themselves modelled.
 
     Raises:
         ValueError: with the cause, the row and the fix, for data that no model could use.
@@ -44,7 +51,7 @@ def as_sequences(
         )
     if symbols is None and any(isinstance(part, str) for part in _parts(data)):
         symbols = True
-    rows = as_rows(data, column, id, time)
+    rows = as_rows(data, column, id, time, covariates)
     if rows.cells.size == 0:
         raise ValueError("The data is empty. Pass at least one observation.")
     if rows.timed:
@@ -58,7 +65,11 @@ def as_sequences(
 
     values, alphabet = encode(rows.cells, symbols, place)
     _require_observed_columns(values, rows.columns)
-    return Sequences(*_arrange(rows, values), rows.columns, alphabet)
+    source, index, lengths = _arrange(rows)
+    values = values[source]
+    values[source < 0] = np.nan
+    extras = None if rows.covariates is None else rows.covariates.reindex(source).reset_index(drop=True)
+    return Sequences(values, index, lengths, rows.columns, alphabet, extras)
 
 
 def _parts(data: Any) -> Any:
@@ -79,15 +90,16 @@ def _require_observed_columns(values: np.ndarray, columns: tuple[str, ...]) -> N
         raise ValueError(f"All values of column {name!r} are missing. Leave it out, with column= say.")
 
 
-def _arrange(rows: Rows, values: np.ndarray) -> tuple[np.ndarray, pd.Index, tuple[int, ...]]:
-    """Values, index and lengths, with rows sorted by sequence and time, and skipped periods filled."""
+def _arrange(rows: Rows) -> tuple[np.ndarray, pd.Index, tuple[int, ...]]:
+    """Sort by sequence and time. Gives each row's source (-1 for a skipped period), index and lengths."""
     times = rows.times
+    order = np.arange(len(times))
     if rows.sequence is None and (not rows.timed or has_frequency(times)):
-        return values, times, (len(values),)
-    sequence = np.zeros(len(values), dtype=int) if rows.sequence is None else rows.sequence
-    order = times.argsort() if rows.timed else np.arange(len(values))
+        return order, times, (len(times),)
+    sequence = np.zeros(len(times), dtype=int) if rows.sequence is None else rows.sequence
+    order = times.argsort() if rows.timed else order
     order = order[np.argsort(sequence[order], kind="stable")]
-    values, times = values[order], times[order]
+    times = times[order]
     starts = np.diff(sequence[order], prepend=-1) != 0
     first_rows = np.flatnonzero(starts)
 
@@ -99,12 +111,12 @@ def _arrange(rows: Rows, values: np.ndarray) -> tuple[np.ndarray, pd.Index, tupl
         fix = "Times must be a whole number of steps apart: round or resample them, with to_period say."
         _refuse_pairs(rows, order, spacing.steps == 0, "Irregular times", fix)
         times, places = fill_skipped(times, spacing)
-        observed, values = values, np.full((len(times), *values.shape[1:]), np.nan)
-        values[places], first_rows = observed, places[first_rows]
+        present, order = order, np.full(len(times), -1)
+        order[places], first_rows = present, places[first_rows]
 
-    lengths = np.diff(first_rows, append=len(values))
+    lengths = np.diff(first_rows, append=len(order))
     ids = None if rows.ids is None else rows.ids.repeat(lengths)
-    return values, labelled(ids, times), tuple(lengths.tolist())
+    return order, labelled(ids, times), tuple(lengths.tolist())
 
 
 def _refuse_pairs(rows: Rows, order: np.ndarray, at_fault: np.ndarray, problem: str, fix: str) -> None:

@@ -27,21 +27,23 @@ class Rows(NamedTuple):
     sequence: np.ndarray | None = None  # each row's position in `ids`
     ids: pd.Index | None = None
     categories: pd.Index | None = None
+    covariates: pd.DataFrame | None = None
 
 
-def as_rows(data: Any, column: Any, id: Hashable, time: Hashable) -> Rows:
+def as_rows(data: Any, column: Any, id: Hashable, time: Hashable, covariates: Sequence[str] = ()) -> Rows:
     if isinstance(data, pd.Categorical):
         data = pd.Series(data).rename_axis("time")
     if _is_table(data):
-        return _from_table(_as_frame(data), column, id, time)
+        return _from_table(as_frame(data), column, id, time, covariates)
     if isinstance(data, Iterator):
         raise ValueError("The data is an iterator, which can be read only once. Pass list(data).")
     if isinstance(data, Mapping):
-        return _from_parts(list(data.values()), pd.Index(list(data), tupleize_cols=False), column, id, time)
+        ids = pd.Index(list(data), tupleize_cols=False)
+        return _from_parts(list(data.values()), ids, column, id, time, covariates)
     if isinstance(data, Sequence) and not isinstance(data, str):
         require_within_row_limit(len(data))
         if len(data) and _is_nested(data[0]):
-            return _from_parts(list(data), pd.RangeIndex(len(data)), column, id, time)
+            return _from_parts(list(data), pd.RangeIndex(len(data)), column, id, time, covariates)
     _refuse_column_names(column, id, time)
     cells = _as_array(data)
     return Rows(cells, _default_names(cells), pd.RangeIndex(len(cells), name="time"))
@@ -84,7 +86,7 @@ def _as_array(data: Any) -> np.ndarray:
     return cells
 
 
-def _as_frame(data: Any) -> pd.DataFrame:
+def as_frame(data: Any) -> pd.DataFrame:
     if not hasattr(data, "shape"):
         raise ValueError(f"The data is a {type(data).__name__}. Pass a DataFrame, from .collect() say.")
     require_within_row_limit(len(data))
@@ -93,7 +95,9 @@ def _as_frame(data: Any) -> pd.DataFrame:
     return data.to_frame("y" if data.name in (None, "") else data.name) if data.ndim == 1 else data
 
 
-def _from_parts(parts: list[Any], ids: pd.Index, column: Any, id: Hashable, time: Hashable) -> Rows:
+def _from_parts(
+    parts: list[Any], ids: pd.Index, column: Any, id: Hashable, time: Hashable, covariates: Sequence[str]
+) -> Rows:
     if id is not None:
         raise ValueError("id= splits one DataFrame, but the data is already several sequences. Leave it out.")
     if not parts:
@@ -110,10 +114,10 @@ def _from_parts(parts: list[Any], ids: pd.Index, column: Any, id: Hashable, time
     sequence = np.repeat(np.arange(len(parts)), lengths)
 
     if all(_is_table(part) for part in parts):
-        return _from_table(_stack_tables(parts, ids), column, None, time, sequence, ids)
+        return _from_table(_stack_tables(parts, ids), column, None, time, covariates, sequence, ids)
     _refuse_column_names(column, time)
     for key, part in zip(ids, parts, strict=True):
-        if _is_table(part) and holds_dates(_as_frame(part).index):
+        if _is_table(part) and holds_dates(as_frame(part).index):
             raise ValueError(f"Sequence {key} has dates and others do not. Give dates to all or to none.")
     arrays = [_as_array(part) for part in parts]
     for key, array in zip(ids, arrays, strict=True):
@@ -129,9 +133,9 @@ def _from_parts(parts: list[Any], ids: pd.Index, column: Any, id: Hashable, time
 
 def _stack_tables(parts: list[Any], ids: pd.Index) -> pd.DataFrame:
     if all(isinstance(part, pd.Series) for part in parts):
-        stacked = _as_frame(pd.concat(parts))
+        stacked = as_frame(pd.concat(parts))
     else:
-        parts = [_as_frame(part) for part in parts]
+        parts = [as_frame(part) for part in parts]
         for key, part in zip(ids, parts, strict=True):
             if set(part.columns) != set(parts[0].columns):
                 raise ValueError(
@@ -155,6 +159,7 @@ def _from_table(
     column: Any,
     id: Hashable,
     time: Hashable,
+    covariates: Sequence[str],
     sequence: np.ndarray | None = None,
     ids: pd.Index | None = None,
 ) -> Rows:
@@ -178,7 +183,7 @@ def _from_table(
         """Remove a column or an index level from the table."""
         nonlocal frame
         level_names = [level.name for level in levels]
-        found = _find([*frame.columns, *(name for name in level_names if name is not None)], name)
+        found = find_column([*frame.columns, *(name for name in level_names if name is not None)], name)
         labels = levels.pop(level_names.index(found)) if found in level_names else None
         if found in frame.columns:
             labels, frame = pd.Index(frame[found]), frame.drop(columns=[found])
@@ -205,7 +210,13 @@ def _from_table(
         ids = ids.rename(id_labels.name)
 
     wanted = [] if column is None else list(column) if pd.api.types.is_list_like(column) else [column]
-    chosen = list(dict.fromkeys(_find(list(frame.columns), name) for name in wanted))
+    chosen = list(dict.fromkeys(find_column(list(frame.columns), name) for name in wanted))
+    # A covariate that is no column here is the id or the time, or is missed when the model asks for it.
+    present = {plain_name(name) for name in frame}
+    explaining = {
+        name: find_column(list(frame.columns), name) for name in covariates if plain_name(name) in present
+    }
+    extras = pd.DataFrame({name: frame[found].reset_index(drop=True) for name, found in explaining.items()})
     if times is None:
         # A lone column is the values, whatever its name.
         others = frame.drop(columns=chosen) if frame.shape[1] > 1 else frame[[]]
@@ -213,8 +224,10 @@ def _from_table(
         frame = frame.drop(columns=spent)
     elif column is None:
         frame = frame.loc[:, [not holds_dates(pd.Index(frame[name])) for name in frame]]
-    if column is not None:
-        frame = frame[chosen]
+    if times is not None and times.name is not None:
+        # As the index, the time is known at skipped periods and in the future too.
+        explaining = {name: found for name, found in explaining.items() if found != times.name}
+    frame = frame[chosen] if chosen else frame.drop(columns=list(explaining.values()), errors="ignore")
     if frame.columns.empty:
         raise ValueError("No column is left to model beside the id and the time. Choose one with column=.")
 
@@ -229,10 +242,19 @@ def _from_table(
     )
     cells = frame.iloc[:, 0].to_numpy() if frame.shape[1] == 1 else frame.to_numpy()
     columns = tuple(str(name) for name in frame.columns)
-    return Rows(cells, columns, times, timed, sequence, ids, dtype.categories if shares_categories else None)
+    return Rows(
+        cells,
+        columns,
+        times,
+        timed,
+        sequence,
+        ids,
+        dtype.categories if shares_categories else None,
+        extras[list(explaining)] if explaining else None,
+    )
 
 
-def _find(names: list[Hashable], wanted: Any) -> Hashable:
+def find_column(names: list[Hashable], wanted: Any) -> Hashable:
     if wanted in names:
         return wanted
     alike = list(dict.fromkeys(name for name in names if plain_name(name) == plain_name(wanted)))

@@ -21,6 +21,7 @@ class Sequences:
         lengths: the number of rows of each sequence.
         columns: the names of the value columns.
         symbols: the label of each code, or None for numeric data.
+        covariates: columns that explain the values, row by row; None if there are none.
     """
 
     values: np.ndarray
@@ -28,6 +29,16 @@ class Sequences:
     lengths: tuple[int, ...]
     columns: tuple[str, ...]
     symbols: tuple[Any, ...] | None
+    covariates: pd.DataFrame | None = None
+
+    @property
+    def table(self) -> np.ndarray:
+        """The values with one row a time step and one column an entry."""
+        return self.values.reshape(len(self.values), -1)
+
+    @property
+    def complete(self) -> bool:
+        return not np.isnan(self.values).any()
 
     @property
     def starts(self) -> np.ndarray:
@@ -39,7 +50,7 @@ class Sequences:
 
         The new labels continue the times, or read "+1", "+2", ... where there is no pattern to continue.
         """
-        _require_whole("steps", steps, minimum=0)
+        require_whole("steps", steps, minimum=0)
         added = int(steps) * len(self.lengths)
         require_within_row_limit(len(self.values) + added, "The extended data has", "Ask for fewer steps.")
         if steps == 0:
@@ -54,18 +65,30 @@ class Sequences:
         if len(self.lengths) > 1:
             times = times.take(np.where(is_new, len(self.values) + is_new.cumsum(), (~is_new).cumsum()) - 1)
         ids = self.index.get_level_values(0)[self.starts].repeat(lengths) if self.index.nlevels > 1 else None
+        covariates = self._covariates_at(np.where(is_new, -1, (~is_new).cumsum() - 1))
+        index = labelled(ids, times)
         return replace(
-            self, values=values, index=labelled(ids, times), lengths=tuple(lengths.tolist())
+            self, values=values, index=index, lengths=tuple(lengths.tolist()), covariates=covariates
         ), is_new
+
+    def _covariates_at(self, rows: np.ndarray) -> pd.DataFrame | None:
+        return None if self.covariates is None else self.covariates.reindex(rows).reset_index(drop=True)
+
+    def select(self, kept: np.ndarray) -> "Sequences":
+        """The rows that a mask keeps. Those of one sequence should be consecutive."""
+        lengths = np.add.reduceat(kept.astype(int), np.flatnonzero(self.starts))
+        rows = np.flatnonzero(kept)
+        # A slice, unlike a mask, is sure to keep the frequency of dates.
+        index = self.index[rows[0] : rows[-1] + 1] if len(self.lengths) == 1 else self.index[kept]
+        kept_lengths = tuple(lengths[lengths > 0].tolist())
+        return Sequences(
+            self.values[kept], index, kept_lengths, self.columns, self.symbols, self._covariates_at(rows)
+        )
 
     def head(self, n: int) -> "Sequences":
         """The first `n` rows of each sequence."""
-        _require_whole("n", n, minimum=1)
-        kept = positions(self.lengths) < n
-        lengths = tuple(min(length, int(n)) for length in self.lengths)
-        # A slice, unlike a mask, is sure to keep the frequency of dates.
-        index = self.index[:n] if len(lengths) == 1 else self.index[kept]
-        return replace(self, values=self.values[kept], index=index, lengths=lengths)
+        require_whole("n", n, minimum=1)
+        return self.select(positions(self.lengths) < n)
 
     def to_pandas(self, values: Any = None) -> pd.Series | pd.DataFrame:
         """The data, or `values` of the same shape in its place, labelled and with symbols decoded."""
@@ -82,6 +105,6 @@ class Sequences:
         return describe(self.index, int(row))
 
 
-def _require_whole(name: str, value: Any, minimum: int) -> None:
+def require_whole(name: str, value: Any, minimum: int) -> None:
     if not isinstance(value, int | np.integer) or value < minimum:
         raise ValueError(f"{name} must be a whole number, at least {minimum}; got {value!r}.")

@@ -2,24 +2,31 @@
 
 from seqppl.distributions.autoregressive import Autoregressive
 from seqppl.distributions.base import Path, SequenceDistribution, TimeVarying
+from seqppl.distributions.columns import Columns
 from seqppl.distributions.discrete_latent import DiscreteLatent, StateProbabilities, stationary
 from seqppl.distributions.gaussian_latent import GaussianLatent, StateMoments
-from seqppl.distributions.hidden_markov import HiddenMarkov
+from seqppl.distributions.hidden_markov import HiddenMarkov, LabelledHiddenMarkov
 from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGaussian
 from seqppl.distributions.markov_chain import MarkovChain
+from seqppl.distributions.switching import SwitchingAutoregressive
+from seqppl.distributions.vector_autoregressive import VectorAutoregressive
 
 __all__ = [
     "Autoregressive",
+    "Columns",
     "DiffuseLinearGaussian",
     "DiscreteLatent",
     "GaussianLatent",
     "HiddenMarkov",
+    "LabelledHiddenMarkov",
     "LinearGaussian",
     "MarkovChain",
     "Path",
     "SequenceDistribution",
     "StateMoments",
     "StateProbabilities",
+    "SwitchingAutoregressive",
     "TimeVarying",
+    "VectorAutoregressive",
     "stationary",
 ]

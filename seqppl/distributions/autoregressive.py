@@ -14,6 +14,7 @@ from seqppl.distributions.base import Parameters
 from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
 from seqppl.kernels import gaussian, windows
 from seqppl.kernels.autoregression import short_history_predictors
+from seqppl.kernels.matrices import matmul
 
 
 class _Steps(NamedTuple):
@@ -23,6 +24,26 @@ class _Steps(NamedTuple):
     shift: Array
     variance: Array
     possible: Array
+
+
+def companion_problem(
+    y: Array, offset: Array, modelled: Array, weights: Array, shift: Array, cov: Array
+) -> Problem:
+    """y[t] ~ N(weights . past + shift, cov) as a system whose state is the last p rows of y, less `offset`.
+
+    A row that is not `modelled` is taken as given: it enters the state without noise.
+    """
+    outputs, size = weights.shape[-2:]
+    newest = jnp.eye(size, outputs, dtype=y.dtype)
+    each = modelled[:, None, None]
+    transition = matmul(newest, jnp.where(each, weights, 0)) + jnp.eye(size, k=-outputs, dtype=y.dtype)
+    shift = jnp.pad(jnp.where(modelled[:, None], shift, jnp.nan_to_num(y)), ((0, 0), (0, size - outputs)))
+    cov = jnp.pad(jnp.where(each, cov, 0), ((0, 0), (0, size - outputs), (0, size - outputs)))
+    system = gaussian.System(
+        shift[0], cov[0], transition, shift, cov, newest.T, jnp.zeros((outputs, outputs), y.dtype)
+    )
+    unknown = ~modelled[:, None] & jnp.isnan(y)
+    return Problem(system, jnp.where(modelled[:, None], y, jnp.nan), jnp.where(unknown, jnp.nan, offset))
 
 
 class Autoregressive(GaussianLatent):
@@ -109,26 +130,17 @@ class Autoregressive(GaussianLatent):
         return jnp.where(position < self.order, 0, terms) if self.start == "conditional" else terms
 
     def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
-        """The state is the last p values. One that is taken as given enters it without noise."""
         offset = jnp.broadcast_to(parameters["offset"], len(y))
         y = y[:, 0] - offset
         position = jnp.full(1, self.order) if resumed else windows.positions(parameters["starts"], len(y))
         steps = self._steps(parameters, position)
         modelled = position >= 0 if resumed else self._modelled(y, position)
 
-        size = max(self.order, 1)
-        first = jnp.eye(size, dtype=y.dtype)[0]
-        weights = jnp.pad(jnp.where(modelled[:, None], steps.weights, 0), ((0, 0), (0, size - self.order)))
-        transition = first[:, None] * weights[:, None, :] + jnp.eye(size, k=-1, dtype=y.dtype)
-        shift = jnp.where(modelled, steps.shift, jnp.nan_to_num(y))[:, None] * first
+        weights = jnp.pad(steps.weights, ((0, 0), (0, int(self.order == 0))))[:, None]
         # With no stationary law nothing has variance, so that every observation is impossible.
-        cov = jnp.where(modelled & steps.possible.all(), steps.variance, 0)[:, None, None] * jnp.diag(first)
-        system = gaussian.System(
-            shift[0], cov[0], transition, shift, cov, first[None], jnp.zeros((1, 1), y.dtype)
-        )
-        unknown = ~modelled & jnp.isnan(y)
-        return Problem(
-            system, jnp.where(modelled, y, jnp.nan)[:, None], jnp.where(unknown, jnp.nan, offset)[:, None]
+        variance = jnp.where(steps.possible.all(), steps.variance, 0)[:, None, None]
+        return companion_problem(
+            y[:, None], offset[:, None], modelled, weights, steps.shift[:, None], variance
         )
 
     def _shown(self, problem: Problem, y: Array, states: Array) -> Array:

@@ -126,16 +126,14 @@ class DiscreteLatent(SequenceDistribution):
 
         return self._run(single, y)
 
-    def decode(self, probs: Array, pairs: Array) -> Array:
-        """The best path of the Markov chain with these marginals, such as an average of `path_posterior`."""
+    def decode(self, probs: Array, pairs: Array, starts: Any = None) -> Array:
+        """The best path of the Markov chain with these marginals, such as an average of `path_posterior`.
 
-        def single(parameters: Parameters, probs: Array, pairs: Array) -> Array:
-            moves = pairs / jnp.maximum(pairs.sum(-1, keepdims=True), jnp.finfo(pairs.dtype).tiny)
-            return discrete.best_path(
-                discrete.Chain(probs, moves, parameters["starts"]), jnp.zeros_like(probs)
-            )[0]
-
-        return self._shown_states(self._map(single, (probs, 2), (pairs, 3)))
+        They describe one sequence, or several end to end.
+        """
+        moves = pairs / jnp.maximum(pairs.sum(-1, keepdims=True), jnp.finfo(pairs.dtype).tiny)
+        chain = discrete.Chain(probs, moves, self.starts if starts is None else starts)
+        return self._shown_states(discrete.best_path(chain, jnp.zeros_like(probs))[0])
 
     def sample_states(self, key: Array, y: Any) -> Array:
         """One draw of the whole path given `y`."""
@@ -186,7 +184,9 @@ class DiscreteLatent(SequenceDistribution):
 
     def advance(self, state: Any, y: Any) -> tuple[Any, StateProbabilities]:
         """Filter the single step `y`, which follows `state`."""
+        return self._advance(state, self._log_emission(y))
 
+    def _advance(self, state: Array, log_emission: Array) -> tuple[Array, StateProbabilities]:
         def single(parameters: Parameters, state: Array, log_emission: Array) -> Any:
             chain = self._chain(parameters)
             # A silent first step holds the remembered state in logarithms, where none can underflow.
@@ -194,7 +194,7 @@ class DiscreteLatent(SequenceDistribution):
             resumed = discrete.Chain(chain.full(1 / chain.states), transition)
             return discrete.filter(resumed, jnp.vstack([state, log_emission]))
 
-        filtered = self._map(single, (state, 1), (self._log_emission(y), 2))
+        filtered = self._map(single, (state, 1), (log_emission, 2))
         return filtered.log_probs[..., -1, :], self._probabilities(
             jnp.exp(filtered.log_probs[..., 1:, :]), filtered.log_increments[..., 1:]
         )

@@ -150,3 +150,54 @@ class HiddenMarkov(DiscreteLatent):
         overall = self._mix(probs, mean)
         apart = mean - jnp.expand_dims(overall, -1 - self.emission.event_dim)
         return overall, self._mix(probs, variance + apart**2)
+
+    def fitted_probs(self, y: Any) -> Array:
+        """For categorical emissions, the probability of each symbol in a fresh observation at each time."""
+        probs = self.emission.probs
+        return (
+            self.smooth(y).probs[..., None]
+            * (probs if "emission" in self.varying else probs[..., None, :, :])
+        ).sum(-2)
+
+
+class LabelledHiddenMarkov(HiddenMarkov):
+    """A `HiddenMarkov` whose state is known at some times: `known[t]` is that state, or -1.
+
+    `log_prob` is the joint density of the observations and the labels. Pointwise scores and residuals
+    are those of the observation, given its label.
+    """
+
+    pytree_data_fields = ("known",)
+
+    def __init__(
+        self, initial: Any, transition: Any, emission: Any, known: Any, *, length: int, **options: Any
+    ) -> None:
+        super().__init__(initial, transition, emission, length=length, **options)
+        if np.shape(known) != (length,):
+            raise ValueError(
+                f"known needs one entry for each of {length} steps; got shape {np.shape(known)}."
+            )
+        self.known = known
+        self.varying |= {"known"}
+
+    def _compatible(self) -> Array:
+        known = jnp.asarray(self.known)[:, None]
+        return (known < 0) | (known == jnp.arange(self.states))
+
+    def _log_emission(self, y: Any) -> Array:
+        return jnp.where(self._compatible(), super()._log_emission(y), -jnp.inf)
+
+    def _given_label(self, terms: Array, y: Any) -> Array:
+        return jnp.where((self.known >= 0) & jnp.isfinite(terms), self._log_emission(y).max(-1), terms)
+
+    def one_step(self, y: Any) -> Array:
+        return self._given_label(super().one_step(y), y)
+
+    def leave_one_out(self, y: Any) -> Array:
+        return self._given_label(super().leave_one_out(y), y)
+
+    def _predicted(self, y: Any) -> Array:
+        return jnp.where(self.known[:, None] >= 0, self._compatible(), super()._predicted(y))
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self.impute(key, jnp.full(self.shape(sample_shape), jnp.nan))

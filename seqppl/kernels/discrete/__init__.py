@@ -7,7 +7,14 @@ row of zeros. To pad a batch, append rows of zeros and mark the first of them as
 from seqppl.kernels.discrete.chain import Chain, stationary
 from seqppl.kernels.discrete.likelihood import log_likelihood
 from seqppl.kernels.discrete.paths import best_path, sample_path, sample_prior_path
-from seqppl.kernels.discrete.posterior import filter, leave_one_out, pair_posteriors, predict, smooth
+from seqppl.kernels.discrete.posterior import (
+    filter,
+    leave_one_out,
+    log_path_posterior,
+    pair_posteriors,
+    predict,
+    smooth,
+)
 
 __all__ = [
     "Chain",
@@ -15,6 +22,7 @@ __all__ = [
     "filter",
     "leave_one_out",
     "log_likelihood",
+    "log_path_posterior",
     "pair_posteriors",
     "predict",
     "sample_path",

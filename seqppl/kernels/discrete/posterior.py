@@ -58,6 +58,15 @@ def pair_posteriors(chain: Chain, log_emission: Array) -> Array:
 
 
 @jax.jit
+def log_path_posterior(chain: Chain, log_emission: Array) -> tuple[Array, Array]:
+    """The posterior as a Markov chain: log p(z[t] | y), and log p(move k | z[t-1] = i, y) at [t, i, k]."""
+    filtered = filter(chain, log_emission)
+    log_beta = _log_beta(chain, filtered)
+    moves = safe_log(chain.transition) + chain.at_destination(filtered.log_evidence + log_beta)
+    return messages.normalised(filtered.log_probs + log_beta)[0], messages.normalised(moves)[0]
+
+
+@jax.jit
 def leave_one_out(chain: Chain, log_emission: Array) -> Array:
     """log p(y[t] | every other y)."""
     filtered = filter(chain, log_emission)

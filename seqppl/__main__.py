@@ -1,0 +1,5 @@
+"""`python -m seqppl`."""
+
+from seqppl.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,205 @@
+"""`seqppl.backtest`: forecasts from a rolling origin, scored on data that the fit never saw."""
+
+import sys
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+from tqdm.auto import tqdm
+
+from seqppl.data import Sequences, require_whole
+from seqppl.data.labels import positions
+from seqppl.fitting import as_model, fit_prepared
+from seqppl.results import Fit, FitWarning, forecasts
+from seqppl.results.parameters import unwrap
+from seqppl.results.replay import Scene
+from seqppl.results.tables import tails
+from seqppl.zoo import Model
+from seqppl.zoo.custom import Custom
+
+_PATHS = 2000
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """`scores` has a row for each origin and forecast time. With several columns, CRPS and coverage are their means."""
+
+    scores: pd.DataFrame
+    level: float
+
+    def summary(self) -> pd.DataFrame:
+        """By horizon: the mean log score (higher is better), the mean CRPS (lower is better), and the coverage."""
+        by_horizon = self.scores.groupby("horizon")
+        return by_horizon[["log_score", "crps", "coverage"]].mean().assign(forecasts=by_horizon.size())
+
+    def __repr__(self) -> str:
+        return f"Backtest with {self.level:.0%} intervals\n{self.summary()}"
+
+
+def crps(paths: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """E|X - y| - E|X - X'| / 2 over the first axis of `paths`, without bias."""
+    errors = np.sort(paths - observed, axis=0)
+    count = len(errors)
+    ranks = (2 * np.arange(count) - count + 1) / (count * (count - 1))
+    return np.abs(errors).mean(0) - np.tensordot(ranks, errors, 1)
+
+
+def _without_future(model: Model, data: Sequences, future: np.ndarray) -> Sequences:
+    """The data with every later value missing. Covariates that a forecast needs remain."""
+    values = data.values.copy()
+    values[future] = np.nan
+    covariates = data.covariates
+    if covariates is not None:
+        covariates = covariates.assign(
+            **{name: covariates[name].mask(future) for name in covariates if name not in model.needed_ahead}
+        )
+    return replace(data, values=values, covariates=covariates)
+
+
+def _fit_at(
+    model: Model, data: Sequences, origin: int, fixed: Any, options: dict[str, Any]
+) -> tuple[Fit, Scene, Scene]:
+    """The fit to the first `origin` steps; the scene with all later values missing; and the scene with them."""
+    past = data.head(origin)
+    with jax.enable_x64(True):
+        prepared = model.prepared(past, fixed)
+    blanked = _without_future(prepared, data, positions(data.lengths) >= origin)
+    # Blanking, where the model is known to allow it, keeps the shapes and so spares compiling at every origin.
+    keeps_shape = not (isinstance(model, Custom) or model.formulas) and options.get("method") not in (
+        "least_squares",
+        "yule_walker",
+    )
+    fit = fit_prepared(prepared, blanked if keeps_shape else past, progress=False, **options)
+    fit.replay.require_generative("A backtest")
+    truth = fit.replay.scene(data)
+    if truth.batch or len(truth.data.values) != len(data.values):
+        raise ValueError("A backtest needs a model whose observed site has the data's own time axis.")
+    future = positions(data.lengths) >= origin
+    if isinstance(model, Custom):
+        if not np.allclose(
+            truth.data.values[~future], fit.replay.scene().data.values, rtol=1e-12, atol=0, equal_nan=True
+        ):
+            raise ValueError(
+                "What the model observes depends on later data, as when it standardises y. Do that beforehand."
+            )
+        return fit, truth.hiding(future), truth
+    return fit, fit.replay.scene(blanked), truth
+
+
+def _after_filling(law: Any, y: Any, key: Any) -> Any:
+    """For a model that cannot score a value after a gap: the score given one simulation of the gap."""
+    return law.one_step(law.impute(key, y))
+
+
+def _log_scores(
+    fit: Fit, blank: Scene, truth: Scene, rows: np.ndarray, step: np.ndarray, seed: int
+) -> np.ndarray:
+    """log p(y at each row | the data before the origin)."""
+    scores = np.full(len(rows), np.nan)
+    for horizon in np.unique(step):
+        values = blank.data.values.copy()
+        values[rows[step == horizon]] = truth.data.values[rows[step == horizon]]
+        scene = replace(blank, data=replace(blank.data, values=values))
+        own = step == horizon
+        scores[own] = forecasts.log_scores(fit.replay, scene, rows)[own]
+        if np.isnan(scores[own]).all():
+            simulated = fit.replay.collect(_after_filling, scene, draws=_PATHS, seed=seed, rows=rows)
+            scores[own] = logsumexp(simulated[:, own], 0) - np.log(_PATHS)
+    return scores
+
+
+def _score(
+    fit: Fit, blank: Scene, truth: Scene, origin: int, horizon: int, level: float, seed: int
+) -> pd.DataFrame:
+    step = positions(truth.data.lengths) - origin + 1
+    rows = np.flatnonzero((step >= 1) & (step <= horizon))
+    observed = truth.data.table[rows]
+    table = pd.DataFrame({"origin": origin, "horizon": step[rows]}, truth.data.index[rows])
+    table["log_score"] = _log_scores(fit, blank, truth, rows, step[rows], seed)
+    table["crps"] = table["coverage"] = np.nan
+    if truth.data.symbols is None:
+        paths = forecasts.simulate_rows(fit.replay, blank, rows, seed, _PATHS)
+        angles = np.isin(truth.data.columns, fit.model.angle_columns(fit.data))
+        together = np.concatenate([paths, np.nan_to_num(observed)[None]])
+        together[..., angles] = unwrap(together[..., angles], 0)
+        paths, observed = together[:-1], np.where(np.isnan(observed), np.nan, together[-1])
+        lower, upper = np.quantile(paths, tails(level), axis=0, method="inverted_cdf")
+        covered = np.where(np.isnan(observed), np.nan, (lower <= observed) & (observed <= upper))
+        table["crps"] = pd.DataFrame(crps(paths, observed)).mean(axis=1).to_numpy()
+        table["coverage"] = pd.DataFrame(covered).mean(axis=1).to_numpy()
+        if observed.shape[1] == 1:
+            table = table.assign(
+                observed=observed[:, 0], mean=paths.mean(0)[:, 0], lower=lower[:, 0], upper=upper[:, 0]
+            )
+    return table[~np.isnan(observed).all(1)]
+
+
+def _origins(origins: int | Sequence[int], length: int, horizon: int) -> list[int]:
+    if isinstance(origins, int | np.integer):
+        require_whole("origins", origins, minimum=1)
+        last = length - horizon
+        if last < max(length // 2, 1):
+            raise ValueError(
+                f"A horizon of {horizon} leaves too little of {length} steps to fit on. Shorten it."
+            )
+        return sorted({int(origin) for origin in np.linspace(last, max(length // 2, 1), origins).round()})
+    if not len(origins) or not all(
+        isinstance(origin, int | np.integer) and 0 < origin < length for origin in origins
+    ):
+        raise ValueError(
+            f"Each origin is the number of steps to fit on, from 1 to {length - 1}; got {list(origins)}."
+        )
+    return sorted(set(origins))
+
+
+def backtest(
+    model: Any,
+    data: Any,
+    *,
+    horizon: int = 1,
+    origins: int | Sequence[int] = 10,
+    level: float = 0.9,
+    seed: int = 0,
+    progress: bool = True,
+    column: Any = None,
+    id: Hashable = None,
+    time: Hashable = None,
+    covariates: Sequence[str] | str = (),
+    fixed: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Backtest:
+    """Fit afresh at each origin, and score the forecasts of the next `horizon` steps.
+
+    Nothing after an origin touches its fit, the scaling of the priors included. Covariates and the alphabet
+    of symbols are taken as known in advance.
+
+    Args:
+        origins: how many origins to spread over the second half of the data, or a list of how many steps
+            each fit sees. In a panel, steps count from the start of each sequence.
+        level: the share that the intervals should cover.
+        options: passed to `fit`, as are the other arguments.
+    """
+    require_whole("horizon", horizon, minimum=1)
+    tails(level)
+    unprepared = as_model(model, covariates)
+    sequences = unprepared.read(data, column, id, time)
+    tables, doubts = [], {}
+    for origin in tqdm(
+        _origins(origins, max(sequences.lengths), horizon), "origins", disable=not progress, file=sys.stderr
+    ):
+        fit, blank, truth = _fit_at(unprepared, sequences, origin, fixed, options | {"seed": seed})
+        tables.append(_score(fit, blank, truth, origin, horizon, level, seed))
+        if fit.problems:
+            doubts[origin] = fit.problems[0]
+    if doubts:
+        warnings.warn(
+            f"The fits at origins {list(doubts)} should not be trusted. The first: {next(iter(doubts.values()))}",
+            FitWarning,
+            stacklevel=2,
+        )
+    return Backtest(pd.concat(tables), level)

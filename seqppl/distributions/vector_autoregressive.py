@@ -1,0 +1,113 @@
+"""The vector autoregression."""
+
+import math
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.distributions import constraints
+
+from seqppl.distributions.autoregressive import companion_problem
+from seqppl.distributions.base import Parameters, constant
+from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
+from seqppl.kernels import windows
+from seqppl.kernels.autodiff import safe_log
+from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matvec
+
+
+class VectorAutoregressive(GaussianLatent):
+    """y[t] = intercept + sum of coefficients[i] y[t-1-i] + N(0, noise_cov), for vectors y.
+
+    The first p complete rows in a row are taken as given. Later gaps are integrated out, entry by entry.
+
+    Args:
+        coefficients: (p, E, E), the most recent lag first; a row for each equation.
+        intercept: (E,).
+        noise_cov: (E, E).
+        length: the number of time steps.
+        offset: (E,); the equation holds for y - offset.
+        starts: see `SequenceDistribution`.
+
+    Every parameter may be `TimeVarying`.
+    """
+
+    arg_constraints: ClassVar = {
+        "coefficients": constraints.real_matrix,
+        "intercept": constraints.real_vector,
+        "noise_cov": constraints.positive_semidefinite,
+        "offset": constraints.real_vector,
+    }
+    axes: ClassVar = {"coefficients": "pEE", "intercept": "E", "noise_cov": "EE", "offset": "E"}
+    coefficients: Array
+
+    def __init__(
+        self,
+        coefficients: Any,
+        intercept: Any,
+        noise_cov: Any,
+        *,
+        length: int,
+        offset: Any = None,
+        starts: Any = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        if offset is None:
+            offset = np.zeros(np.shape(constant(intercept))[-1:], np.int8)
+        parameters = dict(zip(self.axes, (coefficients, intercept, noise_cov, offset), strict=True))
+        super().__init__(parameters, length=length, starts=starts, validate_args=validate_args)
+
+    @property
+    def order(self) -> int:
+        return self.coefficients.shape[-3]
+
+    def _value_shape(self) -> tuple[int, ...]:
+        return self.coefficients.shape[-1:]
+
+    def _weights(self, parameters: Parameters) -> Array:
+        """The coefficients as one matrix, which multiplies the last p rows laid side by side."""
+        coefficients = jnp.swapaxes(parameters["coefficients"], -3, -2)
+        return coefficients.reshape(*coefficients.shape[:-2], -1)
+
+    def _complete_log_prob(self, parameters: Parameters, y: Array) -> Array:
+        y = jnp.nan_to_num(y) - parameters["offset"]
+        position = windows.positions(parameters["starts"], len(y))
+        past = windows.lagged(y, self.order, position).reshape(len(y), -1)
+        whitener = invert_lower(covariance_root(parameters["noise_cov"]))
+        errors = matvec(whitener, y - parameters["intercept"] - matvec(self._weights(parameters), past))
+        terms = safe_log(diagonal(whitener)) - (errors**2 + math.log(2 * math.pi)) / 2
+        return jnp.where(position[:, None] >= self.order, terms, 0).sum()
+
+    def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
+        y = y - parameters["offset"]
+        position = windows.positions(parameters["starts"], len(y))
+        modelled = (
+            position >= 0 if resumed else windows.past_first_run(~jnp.isnan(y).any(1), self.order, position)
+        )
+        return companion_problem(
+            y,
+            parameters["offset"],
+            modelled,
+            self._weights(parameters),
+            parameters["intercept"],
+            parameters["noise_cov"],
+        )
+
+    def _shown(self, problem: Problem, y: Array, states: Array) -> Array:
+        return states[:, : y.shape[1]] + problem.offset
+
+    def log_prob(self, value: Any) -> Array:
+        return self._unless_gaps(
+            value,
+            lambda: self._map(self._complete_log_prob, (self._values(value), 2)),
+            lambda: GaussianLatent.log_prob(self, value),
+        )
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        """The first p rows are the offset."""
+
+        def opening(parameters: Parameters) -> Array:
+            given = windows.positions(parameters["starts"], self.length) < self.order
+            return jnp.where(given[:, None], parameters["offset"], jnp.nan)
+
+        return self.impute(key, jnp.broadcast_to(self._map(opening), self.shape(sample_shape)))

@@ -1,0 +1,161 @@
+"""`seqppl.fit`: the one entry to every method of inference."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from seqppl.data import Sequences, require_whole
+from seqppl.infer import em, optimise, sampling, svi
+from seqppl.infer.estimate import Estimate, Task
+from seqppl.infer.preparation import build_target
+from seqppl.infer.search import given_values
+from seqppl.results import Fit, FitWarning, diagnostics
+from seqppl.results.parameters import Naming, summarise
+from seqppl.zoo.base import Model, require_choice
+from seqppl.zoo.custom import Custom
+
+
+def _nuts(
+    task: Task, *, chains: int, warmup: int, draws: int, target_accept: float | None = None
+) -> Estimate:
+    naming = Naming(task.model, task.data, task.outline)
+
+    def unsettled(estimate: Estimate) -> bool:
+        return diagnostics.more_care_would_help(summarise(naming, estimate, chains=True), estimate)
+
+    return sampling.sample(
+        task, unsettled, chains=chains, warmup=warmup, draws=draws, target_accept=target_accept
+    )
+
+
+METHODS: dict[str, Callable[..., Estimate]] = {
+    "nuts": _nuts,
+    "svi": svi.variational,
+    "em": em.expectation_maximisation,
+    **{
+        name: partial(optimise.optimise, method=name)
+        for name in ("map", "mle", "least_squares", "yule_walker")
+    },
+    "prior": sampling.sample_prior,
+}
+
+
+def as_model(model: Any, covariates: Sequence[str] | str = ()) -> Model:
+    if isinstance(model, type) and issubclass(model, Model):
+        raise TypeError(f"Pass a model, not its class: zoo.{model.__name__}(...).")
+    if isinstance(model, Model):
+        if covariates:
+            raise ValueError("covariates= is for a model of your own. A zoo model takes them in a formula.")
+        return model
+    if not callable(model):
+        raise TypeError(
+            f"The first argument is the model, a zoo model or a NumPyro function; got {type(model).__name__}."
+        )
+    return Custom(model, (covariates,) if isinstance(covariates, str) else tuple(covariates))
+
+
+def fit(
+    model: Any,
+    data: Any,
+    *,
+    method: str = "nuts",
+    seed: int = 0,
+    chains: int = 4,
+    warmup: int = 1000,
+    draws: int = 1000,
+    progress: bool = True,
+    column: Any = None,
+    id: Hashable = None,
+    time: Hashable = None,
+    covariates: Sequence[str] | str = (),
+    init: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    starts: int | None = None,
+    **options: Any,
+) -> Fit:
+    """Fit a model to data. A fit that should not be trusted gives one `FitWarning`.
+
+    Args:
+        model: a zoo model, or a NumPyro function of the observations.
+        data: an array, a Series, a DataFrame, or a list of sequences. NaN is missing.
+        method: "nuts", "svi", "map", "mle" or "em"; for `zoo.AR` also "least_squares" and "yule_walker".
+            "prior" draws from the prior, for a prior predictive check.
+        seed: the same seed gives the same result, whatever the number of cores.
+        chains, warmup, draws: the size of a NUTS run. `draws` also serves SVI and the prior.
+        progress: whether to show progress bars on standard error.
+        column, id, time: in a DataFrame, the values, the sequence of each row, and its time.
+        covariates: columns passed by name to a model of your own.
+        init: starting values by parameter name. The search then has this one start, unless `starts` is given.
+        fixed: parameters to hold at these values.
+        starts: how many starting points to search from.
+        options: `target_accept` for NUTS; `max_iterations` for the others; `tolerance` for EM; `guide` and
+            `batch_size` for SVI.
+    """
+    unprepared = as_model(model, covariates)
+    sequences = unprepared.read(data, column, id, time)
+    sizes = {"chains": chains, "warmup": warmup, "draws": draws}
+    with jax.enable_x64(True):
+        prepared = unprepared.prepared(sequences, fixed)
+    result = fit_prepared(
+        prepared,
+        sequences,
+        method=method,
+        seed=seed,
+        progress=progress,
+        init=init,
+        starts=starts,
+        **sizes,
+        **options,
+    )
+    if result.problems:
+        warnings.warn(diagnostics.warning_text(result.problems), FitWarning, stacklevel=2)
+    return result
+
+
+def fit_prepared(
+    model: Model,
+    data: Sequences,
+    *,
+    method: str = "nuts",
+    seed: int = 0,
+    chains: int = 4,
+    warmup: int = 1000,
+    draws: int = 1000,
+    progress: bool = True,
+    init: Mapping[str, Any] | None = None,
+    starts: int | None = None,
+    **options: Any,
+) -> Fit:
+    """`fit`, for a model whose priors are already frozen. It gives no warning."""
+    require_choice("method", method, METHODS)
+    sizes = {"chains": chains, "warmup": warmup, "draws": draws}
+    least = {"seed": 0, "chains": 1, "warmup": 0, "draws": 4, "starts": 1, "max_iterations": 0}
+    for name, value in (sizes | {"seed": seed, "starts": starts} | options).items():
+        if name in least and not (name == "starts" and value is None):
+            require_whole(name, value, minimum=least[name])
+    accepted = [
+        name
+        for name, item in inspect.signature(METHODS[method]).parameters.items()
+        if item.kind is item.KEYWORD_ONLY
+    ]
+    for name in options.keys() - accepted:
+        own = ", ".join(option for option in accepted if option not in (*sizes, "method")) or "none"
+        raise TypeError(
+            f"fit has no option {name!r} for method={method!r}. That method's own options are: {own}."
+        )
+
+    with jax.enable_x64(True):
+        target, sketch = build_target(model, data)
+        given = given_values(model, sketch, init or {})
+        task = Task(
+            model, data, jax.device_put(target), sketch, np.random.default_rng(seed), given, starts, progress
+        )
+        estimate = METHODS[method](
+            task, **{name: value for name, value in sizes.items() if name in accepted}, **options
+        )
+    return Fit(model, data, method, estimate, target.program, sketch)

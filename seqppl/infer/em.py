@@ -1,0 +1,123 @@
+"""EM: an exact E-step, then the model's closed forms where it has them and gradient steps elsewhere."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from seqppl.infer.compiling import compiled
+from seqppl.infer.estimate import Estimate, Task
+from seqppl.infer.point import Optimum, collapse_error, conclude, expect, point_of, require_no_random_effects
+from seqppl.infer.program import is_observed, log_density, named_values, sequence_sites
+from seqppl.infer.search import maximise
+from seqppl.infer.target import LIKELIHOOD, Target, constrain, evaluate, pick
+from seqppl.zoo.base import Values
+
+# Every start gets a short run, and the most promising go on. Gains are in nats, which have no units.
+_TRIAL_ITERATIONS = 30
+_FINALISTS = 6
+_FINALIST_GAIN = 1e-4
+_M_STEP_ITERATIONS = 8
+
+
+@compiled
+def _expected_log_joint(target: Target, z: Any, held: Values, expectations: list[Any]) -> Any:
+    def objective(z: Any) -> tuple[Any, Values]:
+        trace = target.trace(z, held)
+        sequences = sequence_sites(trace)
+        total = log_density(
+            trace, lambda site: is_observed(site) and all(site is not other for other in sequences)
+        )
+        for site, expected in zip(sequences, expectations, strict=True):
+            weight = 1 if site["scale"] is None else site["scale"]
+            total += weight * site["fn"].expected_log_joint(expected, site["value"])
+        return total, named_values(trace)
+
+    return jax.value_and_grad(objective, has_aux=True)(z)
+
+
+class _Run:
+    """EM from one start. It can be continued."""
+
+    def __init__(self, task: Task, z: np.ndarray, unit: np.ndarray) -> None:
+        self.task, self.z, self.unit = task, z, unit
+        # The user's values are taken as they are, exact zeros included.
+        self.current = expect(task.target, pick(constrain(task.target, z[None]), 0) | task.init)
+        self.trace = [float(self.current.log_likelihood)]
+        self.gain = np.inf
+        self.collapse: str | None = None
+
+    def _maximise(self) -> Values:
+        target, (_, expectations, values) = self.task.target, self.current
+        closed = self.task.model.maximise(expectations[0], values, self.task.data) if expectations else {}
+        held = {slot.name: closed[slot.name] for slot in target.slots if slot.name in closed}
+        if len(held) == len(target.slots):
+            return held
+        on_device = jax.device_put((held, expectations))
+
+        def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
+            (value, _), gradient = _expected_log_joint(target, z, *on_device)
+            return float(value), np.asarray(gradient)
+
+        self.z = maximise(objective, self.z, self.unit, 1e-7, _M_STEP_ITERATIONS).z
+        return jax.device_get(_expected_log_joint(target, self.z, *on_device)[0][1])
+
+    def advance(self, iterations: int, tolerance: float) -> None:
+        while len(self.trace) <= iterations and self.gain > tolerance and not self.collapse:
+            values = self._maximise()
+            following = expect(self.task.target, values)
+            # The states' weights are taken from before the step: after a collapse they may not be finite.
+            self.collapse = self.task.model.degeneracy(
+                following.values, lambda: self.current.of_sites[0], self.task.data
+            )
+            self.gain = float(following.log_likelihood) - self.trace[-1]
+            if not np.isfinite(self.gain):
+                self.collapse = self.collapse or "a variance collapses to zero"
+            elif self.gain >= 0:
+                self.current = following
+                self.trace.append(float(following.log_likelihood))
+
+    def optimum(self, tolerance: float) -> Optimum:
+        return Optimum(
+            self.current.values, self.trace[-1], self.gain <= tolerance, self.collapse, np.array(self.trace)
+        )
+
+
+def _still_rising(task: Task, values: Values, unit: np.ndarray) -> str | None:
+    """The parameter, if any, in which the likelihood itself still has a clear slope."""
+    slopes = evaluate(task.target, point_of(task.target, values), LIKELIHOOD).gradient * unit
+    steep = np.abs(slopes) > 0.01 * np.sqrt(task.data.values.size)
+    return next((name.lstrip("_") for name, part in task.target.split(steep).items() if part.any()), None)
+
+
+def expectation_maximisation(task: Task, *, max_iterations: int = 5000, tolerance: float = 1e-9) -> Estimate:
+    require_no_random_effects(task, "em")
+    starts = task.find_starts(2 * task.model.search_width)
+    runs = []
+    with task.bar("EM", len(starts.points) + 1) as bar:
+        for z in starts.points:
+            runs.append(_Run(task, z, starts.unit))
+            runs[-1].advance(min(_TRIAL_ITERATIONS, max_iterations), max(tolerance, _FINALIST_GAIN))
+            bar.update()
+        finalists: list[_Run] = []
+        for run in sorted(runs, key=lambda run: -run.trace[-1]):
+            if len(finalists) < _FINALISTS:
+                run.advance(max_iterations, max(tolerance, _FINALIST_GAIN))
+                finalists += [] if run.collapse else [run]
+        for run in sorted(finalists, key=lambda run: -run.trace[-1]):
+            run.advance(max_iterations, tolerance)
+            if not run.collapse:
+                break
+    # One who asks for so many steps from one start gets the last of them, with the collapse named.
+    if run.collapse and not (len(runs) == 1 and len(run.trace) > max_iterations):
+        raise collapse_error(run.collapse)
+
+    others = [other.optimum(_FINALIST_GAIN) for other in finalists if other is not run]
+    best = run.optimum(tolerance)
+    estimate = conclude(task, LIKELIHOOD, [best, *others], starts.unit)
+    if not estimate.problems and (name := _still_rising(task, best.values, starts.unit)):
+        estimate.problems.append(
+            f"EM stalled while the likelihood still rises in {name}: the hidden path ties that parameter down, as "
+            "when it acts on a state without noise. Use method='mle'."
+        )
+    return estimate

@@ -1,0 +1,49 @@
+"""What every method of fitting takes, and what it returns."""
+
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from seqppl.data import Sequences
+from seqppl.infer.preparation import Outline
+from seqppl.infer.search import Starts, find_starts
+from seqppl.infer.target import Target
+from seqppl.zoo.base import Model, Values
+
+
+@dataclass(frozen=True)
+class Task:
+    model: Model
+    data: Sequences
+    target: Target
+    outline: Outline
+    rng: np.random.Generator
+    init: Values
+    starts: int | None
+    progress: bool
+
+    def find_starts(self, default: int, target: Target | None = None) -> Starts:
+        """One start if the user gave values to start from, and else `default`, unless they asked for a number."""
+        count = self.starts or (1 if self.init else default)
+        return find_starts(target or self.target, self.model, self.data, self.rng, count, self.init)
+
+    def bar(self, description: str, total: int | None, *, leave: bool = False) -> tqdm:
+        return tqdm(total=total, desc=description, disable=not self.progress, leave=leave, file=sys.stderr)
+
+
+@dataclass
+class Estimate:
+    draws: Values  # each (chain, draw, ...); a point estimate is one draw
+    sample_stats: Values = field(default_factory=dict)
+    # For point estimates: each parameter's standard error, and the bounds of its interval.
+    errors: dict[str, Values] = field(default_factory=dict)
+    # The distinct optima found: statistics of each, and the parameters there.
+    mode_stats: Values = field(default_factory=dict)
+    mode_values: Values = field(default_factory=dict)
+    trace: np.ndarray | None = None
+    log_weights: np.ndarray | None = None  # of an approximation's draws against the posterior
+    numbers: dict[str, Any] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)

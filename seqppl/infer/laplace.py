@@ -1,0 +1,50 @@
+"""Standard errors and intervals of a point estimate, from the curvature of its objective."""
+
+import numpy as np
+
+from seqppl.infer.search import curvature
+from seqppl.infer.target import Objective, Target, constrain
+from seqppl.zoo.base import Values
+
+MOST_COORDINATES = 1000
+INTERVAL = (0.025, 0.975)
+# With less curvature than this per unit, a direction is flat: on a boundary, or not identified.
+_FLAT = 1e-3
+_DRAWS = 2000
+
+
+def standard_errors(
+    target: Target, objective: Objective, z: np.ndarray, unit: np.ndarray, rng: np.random.Generator
+) -> dict[str, Values]:
+    """ "sd" by the delta method, and "lower" and "upper" from the Gaussian in z, so that they respect constraints.
+
+    All three are NaN for a quantity that moves along a flat direction.
+    """
+    if (
+        target.size > MOST_COORDINATES
+        or not np.isfinite(hessian := curvature(target, objective, z, unit)).all()
+    ):
+        return {}
+    # Flat coordinates are set aside first, so that they cannot leak into the directions of the others.
+    curved = np.diag(hessian) > _FLAT
+    width = np.where(curved, np.maximum(np.diag(hessian), _FLAT) ** -0.5, 1)
+    strengths, directions = np.linalg.eigh(
+        hessian * np.outer(width * curved, width * curved) - np.diag(~curved * 1.0)
+    )
+    steps = (unit * width)[:, None] * directions
+    peaked = strengths > 1e-6
+    steps[:, peaked] /= np.sqrt(strengths[peaked])
+
+    ahead, behind = (constrain(target, z + sign * 1e-3 * steps.T) for sign in (1, -1))
+    noise = rng.normal(size=(_DRAWS // 2, peaked.sum()))
+    draws = constrain(target, z + np.vstack([noise, -noise]) @ steps[:, peaked].T)
+    errors: dict[str, Values] = {"sd": {}, "lower": {}, "upper": {}}
+    for name in ahead:
+        change = ahead[name] * 1.0 - behind[name]
+        slopes = np.where(np.abs(change) > 4 * np.finfo(float).eps * np.abs(ahead[name]), change / 2e-3, 0)
+        sd, drift = np.linalg.norm(slopes[peaked], axis=0), np.linalg.norm(slopes[~peaked], axis=0)
+        for statistic, value in zip(
+            errors, (sd, *np.quantile(draws[name] * 1.0, INTERVAL, axis=0)), strict=True
+        ):
+            errors[statistic][name] = np.where(drift > 0.05 * sd, np.nan, value)
+    return errors

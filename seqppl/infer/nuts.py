@@ -1,0 +1,210 @@
+"""NUTS: one compiled chain, run from a thread for each chain and steered from the host."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpyro.infer import hmc_util
+
+from seqppl.infer.compiling import as_key, compiled, random_keys
+from seqppl.infer.modes import Metric
+from seqppl.infer.target import Target, evaluate
+
+MAX_TREE_DEPTH = 10
+# A block of transitions runs without the host. It is kept short, so that Ctrl-C is heard.
+_BLOCK = 128
+_BLOCK_SECONDS = 0.15
+_STATS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "tree_depth", "diverging")
+# How many draws the current metric is worth when it is updated from a window.
+_METRIC_WEIGHT = 5
+
+
+class Effort(NamedTuple):
+    target_accept: float
+    thinning: int  # transitions for each draw
+
+
+class _State(NamedTuple):
+    u: Any
+    potential: Any
+    gradient: Any
+    averaging: Any  # of the log step size
+    key: Any
+
+
+def _kinetic(_: Any, momentum: Array) -> Array:
+    return (momentum**2).sum() / 2
+
+
+@compiled
+def _advance(
+    target: Target, metric: Metric, state: _State, count: Array, adapt: Array, acceptance: Array
+) -> Any:
+    """`count` transitions. Returns the new state, and for each a row of u, its gradient and the statistics."""
+    _, leapfrog = hmc_util.velocity_verlet(lambda u: -target.log_posterior(metric.position(u)), _kinetic)
+    _, average = hmc_util.dual_averaging()
+
+    def transition(row: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
+        state, rows = carry
+        key, momentum_key, tree_key = jax.random.split(as_key(state.key), 3)
+        step_size = jnp.exp(jnp.where(adapt, state.averaging[0], state.averaging[1]))
+        start = hmc_util.IntegratorState(
+            state.u, jax.random.normal(momentum_key, state.u.shape), state.potential, state.gradient
+        )
+        tree = hmc_util.build_tree(
+            leapfrog,
+            _kinetic,
+            start,
+            jnp.ones_like(state.u),
+            step_size,
+            tree_key,
+            max_tree_depth=MAX_TREE_DEPTH,
+        )
+        accepted = tree.sum_accept_probs / tree.num_proposals
+        averaging = jax.tree.map(
+            lambda new, old: jnp.where(adapt, new, old),
+            average(acceptance - accepted, state.averaging),
+            state.averaging,
+        )
+        state = _State(
+            tree.z_proposal, tree.z_proposal_pe, tree.z_proposal_grad, averaging, jax.random.key_data(key)
+        )
+        stats = (
+            -state.potential,
+            tree.z_proposal_energy,
+            accepted,
+            step_size,
+            tree.num_proposals,
+            tree.depth,
+            tree.diverging,
+        )
+        return state, rows.at[row].set(jnp.concatenate([state.u, state.gradient, jnp.array(stats)]))
+
+    return lax.fori_loop(0, count, transition, (state, jnp.zeros((_BLOCK, 2 * len(state.u) + len(_STATS)))))
+
+
+def _fresh_averaging(log_step: float) -> tuple[np.ndarray, ...]:
+    return tuple(map(np.array, (log_step, log_step, 0.0, 0, log_step + np.log(2.0))))
+
+
+def _first_state(target: Target, metric: Metric, rng: np.random.Generator) -> _State:
+    """A draw from the approximation, pulled towards its centre if the posterior disagrees."""
+    u = rng.normal(size=target.size)
+    floor = evaluate(target, metric.centre).value - 3 * target.size - 10
+    while not ((found := evaluate(target, metric.position(u))).finite and found.value > floor):
+        u /= 2
+    gradient = -(
+        found.gradient @ metric.factor if metric.factor.ndim == 2 else found.gradient * metric.factor
+    )
+    return _State(u, np.array(-found.value), gradient, _fresh_averaging(np.log(0.3)), random_keys(rng, 1)[0])
+
+
+def _matrix_power(matrix: np.ndarray, power: float) -> np.ndarray:
+    strengths, directions = np.linalg.eigh(matrix)
+    return directions * strengths**power @ directions.T
+
+
+def _refit(metric: Metric, state: _State, u: np.ndarray, gradients: np.ndarray) -> tuple[Metric, _State]:
+    """A metric halfway between the covariance of the draws and the inverse covariance of the gradients.
+
+    For a Gaussian the two agree, and their errors cancel, so few draws go a long way.
+    """
+    if metric.factor.ndim == 1:
+        spread, slope = (len(u) * x.var(0) + _METRIC_WEIGHT for x in (u, gradients))
+        change = (spread / slope) ** 0.25
+        return Metric(metric.centre, metric.factor * change), state._replace(
+            u=state.u / change, gradient=state.gradient * change
+        )
+    spread, slope = (
+        (x - x.mean(0)).T @ (x - x.mean(0)) + _METRIC_WEIGHT * np.eye(x.shape[1]) for x in (u, gradients)
+    )
+    root, inverse_root = _matrix_power(slope, 0.5), _matrix_power(slope, -0.5)
+    change = _matrix_power(inverse_root @ _matrix_power(root @ spread @ root, 0.5) @ inverse_root, 0.5)
+    if not np.isfinite(change).all():
+        return metric, state
+    state = state._replace(u=np.linalg.solve(change, state.u), gradient=state.gradient @ change)
+    return Metric(metric.centre, metric.factor @ change), state
+
+
+class _Stopped(Exception):
+    pass
+
+
+class _Chain:
+    def __init__(
+        self, advance: Callable[..., Any], metric: Metric, state: _State, stop: threading.Event
+    ) -> None:
+        self.advance, self.metric, self.state, self.stop = advance, metric, state, stop
+        self.done = 0
+        self._block = 1
+
+    def _run(self, count: int, adapt: bool) -> list[np.ndarray]:
+        size = len(self.metric.centre)
+        blocks = []
+        while count > 0:
+            if self.stop.is_set():
+                raise _Stopped
+            steps, began = min(self._block, count), time.perf_counter()
+            self.state, rows = jax.device_get(self.advance(self.metric, self.state, steps, adapt))
+            blocks.append(rows[:steps].copy())
+            affordable = steps * _BLOCK_SECONDS / (time.perf_counter() - began)
+            self._block = int(np.clip(affordable, 1, min(4 * self._block, _BLOCK)))
+            self.done += steps
+            count -= steps
+        return np.split(np.concatenate(blocks), [size, 2 * size], axis=1)
+
+    def sample(self, warmup: int, draws: int, thinning: int) -> tuple[np.ndarray, np.ndarray]:
+        with jax.enable_x64(True), np.errstate(invalid="ignore"):
+            windows = hmc_util.build_adaptation_schedule(warmup) if warmup else []
+            for window in windows:
+                u, gradients, _ = self._run(window.end - window.start + 1, adapt=True)
+                if window is not windows[-1]:
+                    self.metric, state = _refit(self.metric, self.state, u, gradients)
+                    self.state = state._replace(averaging=_fresh_averaging(state.averaging[1]))
+            u, _, stats = self._run(draws * thinning, adapt=False)
+        stats = stats.reshape(draws, thinning, -1)
+        # A divergence counts even if its own draw is not kept.
+        stats[:, -1, _STATS.index("diverging")] = stats[..., _STATS.index("diverging")].max(1)
+        return self.metric.position(u[thinning - 1 :: thinning]), stats[:, -1]
+
+
+def run_chains(
+    target: Target,
+    metrics: list[Metric],
+    rng: np.random.Generator,
+    warmup: int,
+    draws: int,
+    effort: Effort,
+    bar: Any,
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """One chain from each metric: the points [chain, draw, coordinate], and ArviZ's sample statistics."""
+    states = [_first_state(target, metric, rng) for metric in metrics]
+    # Compiled here, because NumPyro's handlers are global and tracing in two threads would mix them up.
+    executable = _advance.lower(target, metrics[0], states[0], 0, False, effort.target_accept).compile()
+    stop = threading.Event()
+    chains = [
+        _Chain(lambda *arguments: executable(target, *arguments, effort.target_accept), metric, state, stop)
+        for metric, state in zip(metrics, states, strict=True)
+    ]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with ThreadPoolExecutor(cores) as pool:
+        try:
+            futures = [pool.submit(chain.sample, warmup, draws, effort.thinning) for chain in chains]
+            while wait(futures, 0.1, FIRST_EXCEPTION).not_done:
+                bar.update(sum(chain.done for chain in chains) - bar.n)
+                for future in filter(Future.done, futures):
+                    future.result()
+            bar.update(sum(chain.done for chain in chains) - bar.n)
+        finally:
+            stop.set()
+    points, table = map(np.stack, zip(*(future.result() for future in futures), strict=True))
+    stats = dict(zip(_STATS, np.moveaxis(table, -1, 0), strict=True))
+    counts = {name: stats[name].astype(int) for name in ("n_steps", "tree_depth")}
+    return points, stats | counts | {"diverging": stats["diverging"] > 0}

@@ -1,0 +1,123 @@
+"""What the methods that give a single estimate share: choosing among optima, and describing the winner."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from seqppl.infer import labels
+from seqppl.infer.compiling import compiled
+from seqppl.infer.estimate import Estimate, Task
+from seqppl.infer.laplace import standard_errors
+from seqppl.infer.program import Program, is_observed, log_density, named_values, sequence_sites
+from seqppl.infer.target import Objective, Target, locate, stack
+from seqppl.zoo.base import Values
+
+# Optima closer than this in their objective count as one.
+_SAME_OPTIMUM = 1e-2
+_MOST_OPTIMA = 6
+# A logarithm or a logit this large is at its boundary for every purpose.
+_BOUNDARY = 30
+
+
+class Optimum(NamedTuple):
+    values: Values
+    objective: float
+    converged: bool
+    collapse: str | None = None
+    trace: np.ndarray | None = None
+
+
+class Expectation(NamedTuple):
+    log_likelihood: Any
+    of_sites: list[Any]
+    values: Values
+
+
+@compiled
+def _expect(program: Program, values: Values) -> Expectation:
+    trace = program.replay(values)
+    expectations = [site["fn"].expectations(site["value"]) for site in sequence_sites(trace)]
+    return Expectation(log_density(trace, is_observed), expectations, named_values(trace))
+
+
+@compiled
+def complete(program: Program, values: Values) -> tuple[Any, Values]:
+    trace = program.replay(values)
+    return log_density(trace, is_observed), named_values(trace)
+
+
+def sites_of(target: Target, values: Values) -> Values:
+    return {slot.name: np.asarray(values[slot.name], float) for slot in target.slots}
+
+
+def expect(target: Target, values: Values) -> Expectation:
+    """EM's E-step."""
+    return jax.device_get(_expect(target.program, sites_of(target, values)))
+
+
+def point_of(target: Target, values: Values) -> np.ndarray:
+    z = locate(target, stack([values]))[0]
+    return np.nan_to_num(z, nan=np.nan, posinf=_BOUNDARY, neginf=-_BOUNDARY)
+
+
+def require_no_random_effects(task: Task, method: str) -> None:
+    if task.model.hierarchical:
+        raise ValueError(
+            f"Random intercepts must be integrated out, and method={method!r} would maximise over them. "
+            "Use method='nuts' or 'svi'."
+        )
+
+
+def collapse_error(collapse: str) -> ValueError:
+    return ValueError(
+        f"The likelihood has no maximum from any start tried: {collapse}. Use fewer states, hold that parameter "
+        "with fixed=, or use method='nuts', whose priors keep it in range."
+    )
+
+
+def conclude(task: Task, objective: Objective, optima: list[Optimum], unit: np.ndarray) -> Estimate:
+    """The estimate at `optima[0]`, with the other distinct optima listed beside it."""
+    target, best = task.target, optima[0]
+    distinct = [best]
+    for optimum in sorted(optima[1:], key=lambda optimum: -optimum.objective):
+        if (
+            optimum.converged
+            and not optimum.collapse
+            and optimum.objective < distinct[-1].objective - _SAME_OPTIMUM
+        ):
+            distinct.append(optimum)
+    del distinct[_MOST_OPTIMA:]
+
+    values = [optimum.values for optimum in distinct]
+    # Labels that the user's starting values gave are kept.
+    if not task.init:
+        generic = np.where(
+            np.isfinite(z := point_of(target, best.values)), z, 0
+        ) + 0.02 * unit * task.rng.normal(size=target.size)
+        if symmetry := labels.find_symmetry(target, task.model, task.outline, generic):
+            values = [
+                symmetry.permute(one, labels.standard_orders(target, task.model, symmetry, stack([one]))[0])
+                for one in values
+            ]
+    completed = [jax.device_get(complete(target.program, sites_of(target, one))) for one in values]
+    log_likelihood, winner = completed[0]
+
+    estimate = Estimate(
+        {name: value[None, None] for name, value in winner.items()},
+        mode_stats={"objective": np.array([optimum.objective for optimum in distinct])},
+        mode_values=stack([one for _, one in completed]),
+        trace=best.trace,
+        numbers={"log_likelihood": float(log_likelihood), "parameters": target.size},
+    )
+    if best.collapse:
+        estimate.problems.append(
+            f"At the last iteration {best.collapse}, and the likelihood has no maximum there."
+        )
+        return estimate
+    if not best.converged:
+        estimate.problems.append(
+            "The search stopped before it converged. Raise max_iterations, or try another method."
+        )
+    estimate.errors = standard_errors(target, objective, point_of(target, winner), unit, task.rng)
+    return estimate

@@ -1,0 +1,176 @@
+"""From a model and data to a `Target`, refusing whatever is wrong before any sampling starts."""
+
+import copy
+import hashlib
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import biject_to
+
+from seqppl.data import Sequences
+from seqppl.distributions import DiscreteLatent, MarkovChain
+from seqppl.distributions.validation import OrMissing
+from seqppl.infer.compiling import compiled
+from seqppl.infer.program import Program, Site, Trace, is_latent, is_observed, named_values, sequence_sites
+from seqppl.infer.target import Slot, Target, slot_of
+from seqppl.zoo.base import Model, require_known
+from seqppl.zoo.custom import Custom
+
+_NEEDS_CONSTANT_DATA = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+
+
+def _anywhere(site: Site) -> Any:
+    law = site["fn"]
+    if law.support.is_discrete:
+        raise ValueError(
+            f"The site {site['name']!r} is discrete, and gradients cannot move it. Sum it out: a hidden chain "
+            "with seqppl.distributions.HiddenMarkov, a single choice with a NumPyro mixture."
+        )
+    transform = biject_to(law.support)
+    return transform(jnp.zeros(transform.inverse_shape(law.shape(site["kwargs"].get("sample_shape", ())))))
+
+
+class Outline(NamedTuple):
+    """What tracing the model shows, with nothing compiled."""
+
+    slots: tuple[Slot, ...]
+    shapes: dict[str, Any]  # of every parameter
+    order: tuple[str, ...]  # in which the model names them
+    plates: dict[str, dict[int, str]]  # the axes of each parameter that plates name
+    observed: tuple[str, ...]  # the observed sites that hold a sequence distribution
+    states: int | None  # how many hidden states there are, if they are discrete
+
+
+def outline(program: Program) -> Outline:
+    found = []
+
+    def run(program: Program) -> dict[str, Any]:
+        trace = program.trace(_anywhere)
+        _require_fittable(trace)
+        values, laws = named_values(trace), [site["fn"] for site in sequence_sites(trace)]
+        plates = {name: _plates(trace[name]) for name in values}
+        hidden = {
+            law.states for law in laws if isinstance(law, DiscreteLatent) and not isinstance(law, MarkovChain)
+        }
+        slots = tuple(slot_of(site) for site in trace.values() if is_latent(site))
+        found.append(
+            (
+                slots,
+                tuple(values),
+                plates,
+                tuple(site["name"] for site in sequence_sites(trace)),
+                hidden.pop() if len(hidden) == 1 else None,
+            )
+        )
+        return values
+
+    shapes = jax.eval_shape(run, program)
+    return Outline(found[0][0], shapes, *found[0][1:])
+
+
+def _plates(site: Site) -> dict[int, str]:
+    if site["type"] != "sample":
+        return {}
+    return {frame.dim - site["fn"].event_dim: frame.name for frame in site["cond_indep_stack"]}
+
+
+def _require_fittable(trace: Trace) -> None:
+    if not any(map(is_observed, trace.values())):
+        raise ValueError(
+            "The model observes nothing. Pass the data to a site, as in numpyro.sample('y', ..., obs=y)."
+        )
+    for name, site in trace.items():
+        if site["type"] == "param":
+            raise ValueError(
+                f"{name!r} is a numpyro.param, which fit does not estimate. Use numpyro.sample with a prior."
+            )
+
+
+def _fingerprint(program: Program, shapes: dict[str, Any]) -> str:
+    """A digest of all that the model computes, the constants that it reads from outside itself included."""
+
+    def densities(program: Program, values: dict[str, Any]) -> Any:
+        trace = program.replay(values)
+        sampled = [site for site in trace.values() if site["type"] == "sample"]
+        return named_values(trace), [site["fn"].log_prob(site["value"]) for site in sampled]
+
+    text = jax.jit(densities).lower(program, shapes).as_text()
+    return hashlib.sha256(f"{list(shapes)}{text}".encode()).hexdigest()
+
+
+def identified(program: Program) -> tuple[Program, Outline]:
+    """The program, such that a compiled function is reused for it only if it computes the same."""
+    if not isinstance(program.model, Custom):
+        return program, outline(program)
+    try:
+        sketch = outline(program)
+    except _NEEDS_CONSTANT_DATA:
+        program = program.with_constant_data()
+        sketch = outline(program)
+    model = copy.copy(program.model)
+    model.fingerprint = _fingerprint(program, sketch.shapes)
+    return replace(program, model=model), sketch
+
+
+def build_target(model: Model, data: Sequences) -> tuple[Target, Outline]:
+    program, sketch = identified(Program.of(model, data))
+    require_known("fixed", model.fixed, sketch.order)
+    require_known("priors", model.priors, [slot.name for slot in sketch.slots] + list(model.fixed))
+    if program.starts is not None and not sketch.observed:
+        raise ValueError(
+            "The data is several sequences, but the model has no seqppl distribution to keep them apart."
+        )
+    if not sum(slot.size for slot in sketch.slots):
+        raise ValueError(
+            "The model has no parameter left to estimate. Use its distribution's own methods instead."
+        )
+    return Target(program, sketch.slots), sketch
+
+
+@compiled
+def _observed(target: Target, z: Any) -> Any:
+    def described(site: Site) -> Any:
+        support = site["fn"].support
+        if isinstance(support, OrMissing) and not support.base.event_dim:
+            outside = ~(support.base(site["value"]) | jnp.isnan(site["value"]))
+        else:
+            outside = jnp.zeros(jnp.shape(site["value"]), bool)
+        return site["fn"], site["value"], outside
+
+    return [described(site) for site in sequence_sites(target.trace(z))]
+
+
+def require_valid(target: Target, z: np.ndarray, data: Sequences) -> None:
+    """Check the parameters of each sequence site at z, and that the data is in its support."""
+    for law, value, outside in jax.device_get(_observed(target, z)):
+        law.validate_args()
+        if outside.any():
+            where = np.unravel_index(outside.argmax(), outside.shape)
+            place = data.label(where[0]) if len(value) == len(data.values) else f"position {where[0]}"
+            raise ValueError(
+                f"The value {value[where]} at {place} is outside the support of the model's distribution, "
+                f"{law.support.base}. Correct it, set it to NaN, or choose another distribution."
+            )
+
+
+@compiled
+def _one_step(target: Target, z: Any) -> Any:
+    return [site["fn"].one_step(site["value"]) for site in sequence_sites(target.trace(z))]
+
+
+def explain_failure(target: Target, z: np.ndarray, data: Sequences) -> ValueError:
+    """Why no starting point had a finite density."""
+    for terms in jax.device_get(_one_step(target, z)):
+        if terms.shape == (len(data.values),) and np.isneginf(terms).any():
+            return ValueError(
+                f"The observation at {data.label(np.isneginf(terms).argmax())} is impossible under the model, at every "
+                "starting point tried. Check that value, and the model's forbidden moves, zeros and fixed values."
+            )
+    gaps = "" if data.complete else " The data has missing values: use nanmean and the like on it."
+    return ValueError(
+        "The model's density or its gradient was not finite at any starting point tried. Check that each prior "
+        f"keeps its parameter in range, such as a standard deviation above 0, or pass init=.{gaps}"
+    )

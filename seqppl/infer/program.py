@@ -1,0 +1,128 @@
+"""A model together with its data, as one argument of a compiled function."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.primitives import Messenger
+
+from seqppl.data import Sequences
+from seqppl.distributions import SequenceDistribution
+from seqppl.zoo import Model
+
+Site = dict[str, Any]
+Trace = dict[str, Site]
+
+
+class _Constants:
+    """Arguments that are compiled into a program, for a model that treats them with NumPy or Python."""
+
+    def __init__(self, y: np.ndarray, inputs: dict[str, np.ndarray]) -> None:
+        self.arguments = (y, inputs)
+        arrays = {"": y} | inputs
+        self._key = tuple(
+            (name, a.shape, a.dtype, hashlib.sha256(a.tobytes()).digest()) for name, a in arrays.items()
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Constants) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+class _Layout(Messenger):
+    """Tells a model written for one sequence where each of several begins, and whether any value is missing."""
+
+    def __init__(self, y: Any, starts: Any, complete: bool) -> None:
+        super().__init__()
+        self.y, self.starts, self.complete = y, starts, complete
+
+    def process_message(self, msg: Site) -> None:
+        law = msg.get("fn")
+        if msg["type"] != "sample" or not msg["is_observed"] or not isinstance(law, SequenceDistribution):
+            return
+        if self.starts is not None and law.length != len(self.starts):
+            raise ValueError(
+                f"Several sequences reach a model end to end, as one array of {len(self.starts)} steps, but the site "
+                f"{msg['name']!r} has length {law.length}. Write the model for one sequence, with length=len(y)."
+            )
+        starts = self.starts if law.starts is None else law.starts
+        msg["fn"] = law.laid_out(law.length, starts, complete=self.complete and msg["value"] is self.y)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Program:
+    model: Model
+    y: Any
+    inputs: dict[str, Any]
+    starts: Any
+    complete: bool = field(metadata={"static": True})
+    constants: _Constants | None = field(default=None, metadata={"static": True})
+
+    @classmethod
+    def of(cls, model: Model, data: Sequences) -> "Program":
+        starts = data.starts if len(data.lengths) > 1 else None
+        return cls(model, np.array(model.values(data)), model.inputs(data), starts, data.complete)
+
+    def with_constant_data(self) -> "Program":
+        return replace(self, constants=_Constants(self.y, self.inputs))
+
+    def on(self, data: Sequences) -> "Program":
+        """The same model, with its priors and encodings unchanged, on other data."""
+        program = Program.of(self.model, data)
+        return program if self.constants is None else program.with_constant_data()
+
+    def trace(self, choose: Callable[[Site], Any], key: Any = None) -> Trace:
+        """Run the model, with `choose(site)` as the value of each latent site; if that is None, a random one."""
+        y, inputs = (self.y, self.inputs) if self.constants is None else self.constants.arguments
+        with (
+            handlers.trace() as trace,
+            handlers.seed(rng_seed=key) if key is not None else contextlib.nullcontext(),
+            handlers.substitute(substitute_fn=lambda site: choose(site) if is_latent(site) else None),
+            _Layout(y, self.starts, self.complete),
+        ):
+            self.model(y, **inputs)
+        return trace
+
+    def replay(self, values: dict[str, Any]) -> Trace:
+        return self.trace(lambda site: values[site["name"]])
+
+
+def is_latent(site: Site) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def is_observed(site: Site) -> bool:
+    return site["type"] == "sample" and site["is_observed"]
+
+
+def sequence_sites(trace: Trace) -> list[Site]:
+    return [
+        site for site in trace.values() if is_observed(site) and isinstance(site["fn"], SequenceDistribution)
+    ]
+
+
+def log_density(trace: Trace, counted: Callable[[Site], bool]) -> Any:
+    terms = (
+        (site["fn"].log_prob(site["value"]) * (1 if site["scale"] is None else site["scale"])).sum()
+        for site in trace.values()
+        if counted(site)
+    )
+    return sum(terms, jnp.zeros(()))
+
+
+def named_values(trace: Trace) -> dict[str, Any]:
+    """The parameters: latent sites, and what is derived from them."""
+    return {
+        name: jnp.asarray(site["value"])
+        for name, site in trace.items()
+        if is_latent(site) or site["type"] == "deterministic"
+    }

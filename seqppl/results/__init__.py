@@ -1,0 +1,8 @@
+"""What a fit can tell: summaries, states, forecasts, checks, comparisons, and files."""
+
+from seqppl.results.comparison import compare
+from seqppl.results.diagnostics import FitWarning
+from seqppl.results.fit import Fit
+from seqppl.results.storage import load
+
+__all__ = ["Fit", "FitWarning", "compare", "load"]

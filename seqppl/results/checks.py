@@ -1,0 +1,130 @@
+"""Whether the model describes the data: residuals, their tests, and replicated data."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import ndtr, ndtri
+
+from seqppl.data import Sequences, require_whole
+from seqppl.results.forecasts import simulate_rows
+from seqppl.results.parameters import LOWER, UPPER
+from seqppl.results.replay import Replay, Scene
+
+
+def _bounds(law: Any, y: Any, key: Any) -> Any:
+    return law.residual_bounds(y)
+
+
+def residuals(replay: Replay, scene: Scene, seed: int) -> np.ndarray:
+    """[time, column]. Where a value has a probability of its own, its score is drawn from the range that covers."""
+    replay.require_possible(scene)
+    low, high = (bound.reshape(len(bound), -1) for bound in replay.average(_bounds, scene))
+    share = np.random.default_rng(seed).random(low.shape)
+    return np.where(low == high, low, ndtri(ndtr(low) + share * (ndtr(high) - ndtr(low))).clip(low, high))
+
+
+def autocorrelations(x: np.ndarray, starts: np.ndarray, lags: int) -> np.ndarray:
+    """[..., lag - 1] along the last axis of x, over the pairs that are observed and in one sequence."""
+    sequence = starts.cumsum()
+    x = np.nan_to_num(x - np.nanmean(x, -1, keepdims=True))
+    products = [
+        (x[..., lag:] * x[..., :-lag] * (sequence[lag:] == sequence[:-lag])).sum(-1)
+        for lag in range(1, lags + 1)
+    ]
+    with np.errstate(invalid="ignore"):
+        return np.stack(products, -1) / (x**2).sum(-1, keepdims=True)
+
+
+def _column_tests(errors: np.ndarray, starts: np.ndarray, lags: int | None) -> pd.DataFrame:
+    seen, sequence = ~np.isnan(errors), starts.cumsum()
+    present = errors[seen]
+    n = len(present)
+    if n < 8:
+        raise ValueError(f"Tests need at least 8 residuals, and there are {n}.")
+    lags = lags or min(int(np.sqrt(n)), 40)
+    require_whole("lags", lags, minimum=1)
+    pairs = np.array(
+        [(seen[k:] & seen[:-k] & (sequence[k:] == sequence[:-k])).sum() for k in range(1, lags + 1)]
+    )
+    ljung_box = (
+        n * (n + 2) * (autocorrelations(errors, starts, lags)[pairs > 0] ** 2 / pairs[pairs > 0]).sum()
+    )
+    third = round(n / 3)
+    ratio = (present[-third:] ** 2).sum() / (present[:third] ** 2).sum()
+    rows = {
+        "ljung_box": (ljung_box, stats.chi2.sf(ljung_box, (pairs > 0).sum())),
+        "skewness": (stats.skew(present), stats.skewtest(present).pvalue),
+        "kurtosis": (
+            stats.kurtosis(present, fisher=False),
+            stats.kurtosistest(present).pvalue if n >= 20 else np.nan,
+        ),
+        "jarque_bera": tuple(stats.jarque_bera(present)),
+        "heteroskedasticity": (ratio, 2 * stats.f.cdf(min(ratio, 1 / ratio), third, third)),
+    }
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["statistic", "p_value"]).rename_axis("test")
+
+
+def _by_column(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(tables, names=["column"]) if len(tables) > 1 else next(iter(tables.values()))
+
+
+def residual_tests(errors: np.ndarray, data: Sequences, lags: int | None) -> pd.DataFrame:
+    return _by_column(
+        {
+            name: _column_tests(own, data.starts, lags)
+            for name, own in zip(data.columns, errors.T, strict=True)
+        }
+    )
+
+
+def replicate(replay: Replay, scene: Scene, draws: int, seed: int) -> np.ndarray:
+    """[draw, time, column]: new data at the same times. Values that the model takes as given are kept."""
+    replay.require_generative("Simulation")
+    require_whole("draws", draws, minimum=1)
+    blank = scene.hiding(~np.isnan(replay.first_terms(scene)))
+    return simulate_rows(replay, blank, np.arange(len(scene.data.values)), seed, draws)
+
+
+def _features(values: np.ndarray, data: Sequences) -> dict[str, np.ndarray]:
+    """Statistics of values[draw, time] that a sequence model may get wrong."""
+    if data.symbols is not None:
+        changes = np.diff(values)[:, ~data.starts[1:]]
+        shares = {
+            f"share of {symbol}": (values == code).sum(1) / (~np.isnan(values)).sum(1)
+            for code, symbol in enumerate(data.symbols[:20])
+        }
+        return shares | {"rate of change": np.nanmean(np.abs(np.sign(changes)), 1)}
+    centred = values - np.nanmean(values, 1, keepdims=True)
+    lagged = autocorrelations(values, data.starts, 2)
+    return {
+        "mean": np.nanmean(values, 1),
+        "sd": np.nanstd(values, 1),
+        "minimum": np.nanmin(values, 1),
+        "maximum": np.nanmax(values, 1),
+        "autocorrelation at lag 1": lagged[:, 0],
+        "autocorrelation at lag 2": lagged[:, 1],
+        "autocorrelation of squares": autocorrelations(centred**2, data.starts, 1)[:, 0],
+    }
+
+
+def predictive_check(replicas: np.ndarray, data: Sequences) -> pd.DataFrame:
+    tables = {}
+    for name, observed, simulated in zip(
+        data.columns, data.table.T, np.moveaxis(replicas, -1, 0), strict=True
+    ):
+        both = np.vstack([observed, np.where(np.isnan(observed), np.nan, simulated)])
+        with np.errstate(over="ignore", invalid="ignore"):
+            features = pd.DataFrame(_features(both, data))
+        real, fake = features.iloc[0], features.iloc[1:]
+        table = {
+            "observed": real,
+            "median": fake.median(),
+            LOWER: fake.quantile(0.025),
+            UPPER: fake.quantile(0.975),
+        }
+        tables[name] = pd.DataFrame(
+            table | {"p_value": (fake.gt(real) + fake.eq(real) / 2).mean()}
+        ).rename_axis("statistic")
+    return _by_column(tables)

@@ -1,0 +1,116 @@
+"""Which model predicts best, by leave-one-out cross-validation."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from seqppl.results import arviz_adapter, pointwise
+from seqppl.results.diagnostics import MOST_PARETO_K, FitWarning
+from seqppl.results.fit import Fit
+from seqppl.results.replay import one_step
+from seqppl.zoo.base import require_choice
+
+
+def _named(fits: Mapping[str, Fit] | Sequence[Fit]) -> dict[str, Fit]:
+    if (
+        isinstance(fits, Fit)
+        or len(fits) < 2
+        or not all(isinstance(fit, Fit) for fit in (fits.values() if isinstance(fits, Mapping) else fits))
+    ):
+        raise ValueError("compare takes a dict or a list of at least two fits.")
+    if isinstance(fits, Mapping):
+        return dict(fits)
+    names = [repr(fit.model) for fit in fits]
+    return {
+        f"{name} #{k}" if names.count(name) > 1 else name: fit
+        for k, (name, fit) in enumerate(zip(names, fits, strict=True))
+    }
+
+
+def _require_comparable(fits: dict[str, Fit]) -> None:
+    (first, reference), *_ = fits.items()
+    expected = reference.replay.scene().data
+    for name, fit in fits.items():
+        if fit.method not in ("nuts", "svi", "pmmh"):
+            raise ValueError(
+                f"{name} was fitted by {fit.method}, and LOO needs posterior draws. Use NUTS, or compare fit.aic."
+            )
+        data = fit.replay.scene().data
+        same = data.lengths == expected.lengths and pd.DataFrame(
+            data.to_pandas().to_numpy()
+        ).convert_dtypes().equals(pd.DataFrame(expected.to_pandas().to_numpy()).convert_dtypes())
+        if not same:
+            raise ValueError(
+                f"{first} and {name} were fitted to different data, so their scores cannot be compared. Fit both to the "
+                "same values, on the same scale."
+            )
+
+
+def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point") -> pd.DataFrame:
+    """Rank fits to the same data by their expected log predictive density, best first.
+
+    Args:
+        fits: a dict of fits by name, or a list.
+        by: "point" leaves out one time step, given all the others; "sequence" leaves out a whole sequence.
+
+    Only the points that every model scores count, so models that take different numbers of first values as
+    given are compared fairly. `difference` is the shortfall against the best, with its standard error.
+    """
+    require_choice("by", by, ("point", "sequence"))
+    named = _named(fits)
+    _require_comparable(named)
+    data = next(iter(named.values())).replay.scene().data
+    if by == "sequence" and len(data.lengths) < 2:
+        raise ValueError("The data is a single sequence. Use by='point', or seqppl.backtest.")
+    for fit in named.values():
+        if by == "point":
+            fit.replay.require_generative("LOO by point")
+    question = pointwise.left_out if by == "point" else one_step
+    shared = np.logical_and.reduce(
+        [~np.isnan(fit.replay.collect(question, fit.replay.scene(), draws=1)[0]) for fit in named.values()]
+    )
+    if not shared.any():
+        raise ValueError("No point is scored by all of these models. Give more data, or lower their orders.")
+
+    held_out, rows = {}, {}
+    for name, fit in named.items():
+        terms = pointwise.terms(fit.replay, question)[:, shared]
+        if by == "sequence":
+            terms = np.add.reduceat(
+                terms, np.flatnonzero(np.diff(data.starts.cumsum()[shared], prepend=0)), axis=1
+            )
+        efficiency = float(np.nan_to_num(fit.summary()["ess_bulk"].mean() / len(terms), nan=1.0))
+        held_out[name], pareto_k = arviz_adapter.leave_one_out(
+            terms.reshape(fit.posterior.sizes["chain"], -1, terms.shape[1]), efficiency
+        )
+        in_sample = (logsumexp(terms, 0) - np.log(len(terms))).sum()
+        rows[name] = {
+            "p_loo": in_sample - held_out[name].sum(),
+            "units": terms.shape[1],
+            "unreliable": int((~(pareto_k <= MOST_PARETO_K)).sum()),
+        }
+
+    each = pd.DataFrame(held_out)
+    gaps = each.rsub(each[each.sum().idxmax()], axis=0)
+    root = np.sqrt(len(each))
+    table = pd.DataFrame(
+        {
+            "elpd": each.sum(),
+            "se": root * each.std(),
+            "difference": gaps.sum(),
+            "difference_se": root * gaps.std(),
+        }
+    )
+    table = table.join(pd.DataFrame.from_dict(rows, orient="index")).sort_values("elpd", ascending=False)
+    if table["unreliable"].any():
+        counts = ", ".join(f"{count} for {name}" for name, count in table["unreliable"].items() if count)
+        warnings.warn(
+            f"Some {by}s weigh too much on the fit for LOO to be reliable (Pareto k above {MOST_PARETO_K}): {counts}. "
+            "Unless the differences are large, use seqppl.backtest.",
+            FitWarning,
+            stacklevel=2,
+        )
+    return table

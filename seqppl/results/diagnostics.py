@@ -1,0 +1,80 @@
+"""Whether a fit can be trusted, in plain words."""
+
+import numpy as np
+import pandas as pd
+
+from seqppl.data.labels import listing
+from seqppl.infer.estimate import Estimate
+from seqppl.infer.nuts import MAX_TREE_DEPTH
+from seqppl.infer.sampling import APPRECIABLE_MASS
+
+MOST_R_HAT = 1.01
+LEAST_ESS = 400
+MOST_PARETO_K = 0.7
+
+
+class FitWarning(UserWarning):
+    """The fit, or a comparison of fits, should not be trusted as it is."""
+
+
+def _worst(summary: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    # A diagnostic that could not be computed counts as failed.
+    return summary["r_hat"].fillna(np.inf), summary[["ess_bulk", "ess_tail"]].min(axis=1).fillna(0)
+
+
+def sampling_problems(summary: pd.DataFrame, estimate: Estimate) -> list[str]:
+    r_hat, ess = _worst(summary)
+    stats = estimate.sample_stats
+    problems = []
+    if r_hat.max() > MOST_R_HAT:
+        problems.append(
+            f"The chains disagree: r-hat is {r_hat.max():.3f} for {r_hat.idxmax()}, and should be at most {MOST_R_HAT}. "
+            "Try more draws and warmup; if it stays, try a smaller model or firmer priors."
+        )
+    elif ess.min() < LEAST_ESS:
+        problems.append(
+            f"There are few effective draws: {ess.min():.0f} for {ess.idxmin()}, where {LEAST_ESS} are needed. Try more draws."
+        )
+    if divergent := int(stats["diverging"].sum()):
+        problems.append(
+            f"{divergent} of {stats['diverging'].size} draws diverged, so part of the posterior may have been missed. "
+            "Try target_accept=0.999, a smaller model, or priors that keep scales away from zero."
+        )
+    if (stats["tree_depth"] >= MAX_TREE_DEPTH).mean() > 0.1 and problems:
+        problems.append(
+            "The sampler's paths were often cut short, as when the data cannot tell parameters apart."
+        )
+    return problems
+
+
+def more_care_would_help(summary: pd.DataFrame, estimate: Estimate) -> bool:
+    """Whether the run failed narrowly, for a reason other than that few draws were asked for."""
+    r_hat, ess = _worst(summary)
+    diverging = estimate.sample_stats["diverging"]
+    slow = diverging.size >= 5 * LEAST_ESS and (r_hat.max() > MOST_R_HAT or ess.min() < LEAST_ESS)
+    return bool(slow or diverging.any()) and r_hat.max() < 1.3
+
+
+def approximation_problems(pareto_k: float) -> list[str]:
+    if pareto_k <= MOST_PARETO_K:
+        return []
+    return [
+        f"The approximation misses part of the posterior: Pareto k is {pareto_k:.2f}, and should be at most "
+        f"{MOST_PARETO_K}. Its intervals are likely too narrow. Use method='nuts'."
+    ]
+
+
+def warning_text(problems: list[str]) -> str:
+    return "This fit should not be trusted as it is." + "".join(f"\n- {problem}" for problem in problems)
+
+
+def notes(summary: pd.DataFrame, estimate: Estimate) -> list[str]:
+    found = []
+    mass = estimate.mode_stats.get("mass", np.ones(1))
+    if (mass >= APPRECIABLE_MASS).sum() > 1 and not estimate.problems:
+        found.append(
+            "The posterior has several modes, and the draws cover them all. Means average over them: see fit.modes."
+        )
+    if "log_likelihood" in estimate.numbers and (flat := summary.index[summary["sd"].isna()]).size:
+        found.append(f"No standard error, being on a boundary or not identified: {listing(flat, 6)}.")
+    return found

@@ -1,0 +1,277 @@
+"""The result of fitting a model."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from seqppl.data import Sequences
+from seqppl.distributions import Autoregressive, MarkovChain, VectorAutoregressive
+from seqppl.infer.estimate import Estimate
+from seqppl.infer.preparation import Outline
+from seqppl.infer.program import Program
+from seqppl.results import arviz_adapter, checks, diagnostics, dynamics, forecasts, pointwise, states
+from seqppl.results.online import OnlineFilter
+from seqppl.results.parameters import Naming, summarise
+from seqppl.results.replay import Replay
+from seqppl.results.tables import values_over_time
+from seqppl.zoo.base import Model, Values
+
+
+class Fit:
+    """A fitted model. Every answer about the states or the future averages over the parameters' draws.
+
+    Methods that take `data` answer for that data, at the fitted parameters, and for the training data
+    without it. `draws` thins the posterior evenly, for speed.
+
+    Attributes:
+        model: the model, with its priors frozen to the training data.
+        data: the training data.
+        method: how it was fitted.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        data: Sequences,
+        method: str,
+        estimate: Estimate,
+        program: Program,
+        sketch: Outline,
+    ) -> None:
+        self.model, self.data, self.method, self.estimate = model, data, method, estimate
+        self.naming = Naming(model, data, sketch)
+        self.replay = Replay(model, program, sketch, data, estimate.draws)
+
+    # The parameters.
+
+    @cached_property
+    def posterior(self) -> xr.Dataset:
+        """The draws, over chain, draw and named dimensions. A point estimate is a single draw."""
+        return self.naming.dataset(self.naming.unwrapped(self.estimate.draws), ("chain", "draw"))
+
+    @property
+    def params(self) -> Values:
+        """The posterior means, or the point estimate."""
+        return {str(name): np.asarray(draws.values.mean((0, 1))) for name, draws in self.posterior.items()}
+
+    @cached_property
+    def _summary(self) -> pd.DataFrame:
+        return summarise(self.naming, self.estimate, chains=bool(self.estimate.sample_stats))
+
+    def summary(self) -> pd.DataFrame:
+        """Mean, sd, 95% interval, ESS and r-hat. For a point estimate, sd is the standard error."""
+        return self._summary.copy()
+
+    @property
+    def modes(self) -> pd.DataFrame:
+        """The distinct modes that the search found, one a column: their weight, then the parameters there."""
+        stats, values = self.estimate.mode_stats, self.estimate.mode_values
+        if not stats:
+            return pd.DataFrame()
+        parameters = pd.DataFrame(self.naming.flatten(values, 1).T, self.naming.entries())
+        return pd.concat([pd.DataFrame(stats).T, parameters.loc[self._summary.index]]).rename_axis(
+            columns="mode"
+        )
+
+    @cached_property
+    def problems(self) -> list[str]:
+        """Why the fit should not be trusted, with what to try; empty if nothing was found."""
+        problems = list(self.estimate.problems)
+        if self.estimate.sample_stats:
+            problems += diagnostics.sampling_problems(self._summary, self.estimate)
+        if self.estimate.log_weights is not None:
+            problems += diagnostics.approximation_problems(self.pareto_k)
+        return problems
+
+    @property
+    def notes(self) -> list[str]:
+        """What else a reader of the results should know."""
+        return self.model.remarks(self.data) + diagnostics.notes(self._summary, self.estimate)
+
+    def _number(self, name: str) -> float:
+        if name not in self.estimate.numbers:
+            raise AttributeError(
+                f"This is for point estimates, and the method was {self.method!r}. Use seqppl.compare."
+            )
+        return self.estimate.numbers[name]
+
+    @property
+    def log_likelihood(self) -> float:
+        """At the point estimate."""
+        return self._number("log_likelihood")
+
+    @property
+    def aic(self) -> float:
+        return 2 * self._number("parameters") - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        """The sample size is the number of time steps that the likelihood scores."""
+        parameters = self._number("parameters")
+        scored = np.count_nonzero(~np.isnan(self.replay.first_terms(self.replay.scene())))
+        return float(parameters * np.log(scored) - 2 * self.log_likelihood)
+
+    @property
+    def trace(self) -> np.ndarray:
+        """EM's log-likelihood at the start and after each iteration, or SVI's ELBO in each round."""
+        if self.estimate.trace is None:
+            raise AttributeError(f"Only EM and SVI keep a trace, and the method was {self.method!r}.")
+        return self.estimate.trace
+
+    @cached_property
+    def pareto_k(self) -> float:
+        """How far SVI's approximation is from the posterior: good below 0.5, not to be trusted above 0.7."""
+        if self.estimate.log_weights is None:
+            raise AttributeError(f"Only SVI has a Pareto k, and the method was {self.method!r}.")
+        return arviz_adapter.pareto_k(self.estimate.log_weights)
+
+    def groups(self, *, log_likelihood: bool) -> dict[str, xr.Dataset]:
+        groups = {"posterior": self.posterior}
+        if stats := self.estimate.sample_stats:
+            coords = {name: self.posterior[name] for name in ("chain", "draw")}
+            groups["sample_stats"] = xr.Dataset(
+                {name: (("chain", "draw"), value) for name, value in stats.items()}, coords
+            )
+        return groups | pointwise.observation_groups(
+            self.replay, self.posterior.sizes["chain"], log_likelihood=log_likelihood
+        )
+
+    def to_arviz(self, *, log_likelihood: bool = True) -> Any:
+        """What the installed ArviZ takes. The log-likelihood is log p(y[t] | every other y), as LOO needs."""
+        return arviz_adapter.package(self.groups(log_likelihood=log_likelihood))
+
+    # The states.
+
+    @property
+    def has_discrete_states(self) -> bool:
+        return states.is_discrete(self.replay)
+
+    @property
+    def has_hidden_states(self) -> bool:
+        """If not, as in a Markov chain or an autoregression, the state is the value itself, uncertain only in gaps."""
+        return not isinstance(self.replay.law, MarkovChain | Autoregressive | VectorAutoregressive)
+
+    def filter(self, data: Any = None, *, level: float = 0.95, draws: int | None = None) -> pd.DataFrame:
+        """Each state given the data up to its time: probabilities, or mean, sd, lower and upper."""
+        return states.state_table(self.replay, states.filtered, self.replay.scene(data), draws, level)
+
+    def smooth(self, data: Any = None, *, level: float = 0.95, draws: int | None = None) -> pd.DataFrame:
+        """Each state given all the data: probabilities, or mean, sd, lower and upper."""
+        return states.state_table(self.replay, states.smoothed, self.replay.scene(data), draws, level)
+
+    def viterbi(self, data: Any = None, *, draws: int | None = None) -> pd.Series | pd.DataFrame:
+        """The most probable path; for continuous states, the smoothed mean.
+
+        With a posterior, it is the best path of the Markov chain that has the posterior's pairwise marginals.
+        """
+        return states.best_path(self.replay, self.replay.scene(data), draws)
+
+    def sample_states(self, draws: int = 100, data: Any = None, *, seed: int = 0) -> xr.DataArray:
+        """Whole paths of states, each under its own draw of the parameters."""
+        return states.labelled_paths(self.replay, self.replay.scene(data), draws, seed)
+
+    def online(self, data: Any = None, *, level: float = 0.95) -> OnlineFilter:
+        """A filter that continues from the end of the data, one observation at a time."""
+        return OnlineFilter(self.replay, self.data if data is None else self.replay.read(data), level)
+
+    # The chain.
+
+    def stationary(self, damping: float = 1.0) -> pd.DataFrame:
+        """The long-run share of each state. With `damping=0.85`, it is PageRank."""
+        return dynamics.stationary(self.replay, damping)
+
+    def n_step(self, steps: int) -> pd.DataFrame:
+        """The probability of each state `steps` moves after each state."""
+        return dynamics.n_step(self.replay, steps)
+
+    def dwell_times(self, draws: int = 200, *, seed: int = 0) -> pd.DataFrame:
+        """Visits to each state and their mean length, beside the length that the transition matrix implies."""
+        return dynamics.dwell_times(self.replay, draws, seed)
+
+    def transition_curves(self, covariate: str, values: Any = None) -> pd.DataFrame:
+        """Transition probabilities along one covariate, with the others at typical values."""
+        return dynamics.curves(self.replay, covariate, values, long_run=False)
+
+    def stationary_curves(self, covariate: str, values: Any = None) -> pd.DataFrame:
+        """Long-run shares, if one covariate stayed at each value and the others at typical ones."""
+        return dynamics.curves(self.replay, covariate, values, long_run=True)
+
+    # Prediction.
+
+    def forecast(
+        self, steps: int, data: Any = None, *, future: Any = None, level: float = 0.95, seed: int = 0
+    ) -> pd.DataFrame:
+        """The next `steps` values of each sequence: mean, sd, lower and upper, and under "state" their probabilities.
+
+        `future` is a table of the covariates at those steps, for a model that has any.
+        """
+        return forecasts.forecast(self.replay, *self.replay.ahead(steps, data, future), level, seed)
+
+    def sample_forecast(
+        self, steps: int, draws: int = 1000, data: Any = None, *, future: Any = None, seed: int = 0
+    ) -> xr.DataArray:
+        """Joint draws of the next `steps` values."""
+        scene, rows = self.replay.ahead(steps, data, future)
+        self.replay.require_possible(scene)
+        return values_over_time(
+            forecasts.simulate_rows(self.replay, scene, rows, seed, draws), scene.data, scene.data.index[rows]
+        )
+
+    def log_score(self, data: Any = None) -> pd.Series:
+        """log p(y[t] | y[:t]) at each time; NaN where a value is missing or taken as given."""
+        scene = self.replay.scene(data)
+        return pd.Series(forecasts.log_scores(self.replay, scene), scene.data.index, name="log_score")
+
+    # Checks.
+
+    def residuals(self, data: Any = None, *, seed: int = 0) -> pd.Series | pd.DataFrame:
+        """One-step residuals, which are independent standard normal if the model is right."""
+        scene = self.replay.scene(data)
+        table = pd.DataFrame(
+            checks.residuals(self.replay, scene, seed), scene.data.index, list(scene.data.columns)
+        )
+        return table.iloc[:, 0] if table.shape[1] == 1 else table
+
+    def residual_tests(self, data: Any = None, *, lags: int | None = None, seed: int = 0) -> pd.DataFrame:
+        """Tests of the residuals for autocorrelation, normality and a change of variance."""
+        scene = self.replay.scene(data)
+        return checks.residual_tests(checks.residuals(self.replay, scene, seed), scene.data, lags)
+
+    def simulate(self, draws: int = 1, data: Any = None, *, seed: int = 0) -> xr.DataArray:
+        """New data at the same times, each set under its own draw of the parameters."""
+        scene = self.replay.scene(data)
+        return values_over_time(
+            checks.replicate(self.replay, scene, draws, seed), scene.data, scene.data.index
+        )
+
+    def predictive_check(self, draws: int = 500, *, seed: int = 0) -> pd.DataFrame:
+        """Statistics of the data beside those of simulated data. A p-value near 0 or 1 marks a misfit."""
+        scene = self.replay.scene()
+        return checks.predictive_check(checks.replicate(self.replay, scene, draws, seed), scene.data)
+
+    # Output.
+
+    def plot(self) -> Any:
+        """A one-page overview that suits the model, as a matplotlib figure."""
+        from seqppl.plots import overview  # Plots stand above results, and matplotlib is slow to import.
+
+        return overview(self)
+
+    def save(self, path: str | Path) -> None:
+        """Write one netCDF file, which `seqppl.load` and ArviZ both read."""
+        from seqppl.results.storage import save  # Storage builds fits, so it imports this module.
+
+        save(self, Path(path))
+
+    @property
+    def title(self) -> str:
+        sequences = f" in {len(self.data.lengths):,} sequences" if len(self.data.lengths) > 1 else ""
+        return f"{self.model}, fitted by {self.method} to {len(self.data.values):,} time steps{sequences}"
+
+    def __repr__(self) -> str:
+        warning = [diagnostics.warning_text(self.problems)] if self.problems else []
+        return "\n".join([self.title, *self.notes, *warning])

@@ -1,0 +1,110 @@
+"""What comes next: forecasts, and the score of data under the fitted model."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from seqppl.distributions import GaussianLatent, HiddenMarkov, MarkovChain
+from seqppl.results import states
+from seqppl.results.parameters import unwrap
+from seqppl.results.replay import Replay, Scene, one_step
+from seqppl.results.tables import mixture_statistics, statistics_table, tails
+
+# Where intervals are simulated, the number of paths: as many as so many steps in all allow, within these bounds.
+_SIMULATED_STEPS = 2e7
+_PATHS = (1000, 8000)
+
+
+def imputed(law: Any, y: Any, key: Any) -> Any:
+    return law.impute(key, y)
+
+
+def _moments(law: Any, y: Any, key: Any) -> Any:
+    return law.fitted_moments(y)
+
+
+def _symbol_probs(law: Any, y: Any, key: Any) -> Any:
+    return law.fitted_probs(y)
+
+
+def simulate_rows(
+    replay: Replay, scene: Scene, rows: np.ndarray, seed: int, draws: int | None = None
+) -> np.ndarray:
+    """[draw, row, column]: joint draws of the missing values at these rows."""
+    draws = draws or int(np.clip(_SIMULATED_STEPS / len(scene.data.values), *_PATHS))
+    paths = replay.collect(imputed, scene, draws=draws, seed=seed, rows=rows)
+    return paths.reshape(draws, len(rows), -1).astype(float)
+
+
+def predictive_statistics(
+    replay: Replay, scene: Scene, rows: np.ndarray, level: float, seed: int
+) -> dict[str, np.ndarray]:
+    """Mean, sd and interval of the missing values at these rows: exact where that is known, else simulated."""
+    if isinstance(replay.law, GaussianLatent):
+        return mixture_statistics(replay.ask(_moments, scene, rows=rows), replay.count, level)
+    paths = simulate_rows(replay, scene, rows, seed)
+    angles = np.isin(scene.data.columns, replay.model.angle_columns(replay.data))
+    paths[..., angles] = unwrap(paths[..., angles], 0)
+    lower, upper = np.quantile(paths, tails(level), axis=0, method="inverted_cdf")
+    statistics = {"mean": paths.mean(0), "sd": paths.std(0), "lower": lower, "upper": upper}
+    if isinstance(replay.law, HiddenMarkov):
+        try:
+            exact = mixture_statistics(replay.ask(_moments, scene, rows=rows), replay.count, None)
+        except NotImplementedError:
+            return statistics
+        for name, value in exact.items():
+            value = value.reshape(len(rows), -1)
+            statistics[name] = np.where(np.isfinite(value) & ~angles, value, statistics[name])
+    return statistics
+
+
+def _symbol_table(replay: Replay, scene: Scene, rows: np.ndarray, seed: int) -> pd.DataFrame:
+    data, index = scene.data, scene.data.index[rows]
+    symbols = pd.Index(data.symbols or (), tupleize_cols=False)
+    if isinstance(replay.law, MarkovChain):
+        probs = replay.average(states.filtered, scene, rows=rows)[:, None, : len(symbols)]
+    elif len(data.columns) == 1 and hasattr(replay.law.emission, "probs"):
+        probs = replay.average(_symbol_probs, scene, rows=rows)[:, None, : len(symbols)]
+    else:
+        paths = simulate_rows(replay, scene, rows, seed)
+        probs = np.stack([(paths == code).mean(0) for code in range(len(symbols))], -1)
+    table = {}
+    for column, own in zip(data.columns, np.moveaxis(probs, 1, 0), strict=True):
+        single = len(data.columns) == 1
+        table["most_likely", "" if single else column] = symbols[own.argmax(1)]
+        table |= {
+            ("probability", symbol if single else f"{column}: {symbol}"): p
+            for symbol, p in zip(symbols, own.T, strict=True)
+        }
+    return pd.DataFrame(table, index)
+
+
+def forecast(replay: Replay, scene: Scene, rows: np.ndarray, level: float, seed: int) -> pd.DataFrame:
+    tails(level)
+    replay.require_possible(scene)
+    index = scene.data.index[rows]
+    if scene.data.symbols is None:
+        table = statistics_table(
+            predictive_statistics(replay, scene, rows, level, seed), index, scene.data.columns
+        )
+    else:
+        table = _symbol_table(replay, scene, rows, seed)
+    if not states.is_discrete(replay) or (
+        isinstance(replay.law, MarkovChain) and scene.data.symbols is not None
+    ):
+        return table
+    if table.columns.nlevels == 1:
+        table.columns = pd.MultiIndex.from_product([table.columns, [""]])
+    probs = states.tabulate(replay, replay.ask(states.filtered, scene, rows=rows), replay.count, index, level)
+    return pd.concat([table, pd.concat({"state": probs}, axis=1)], axis=1).rename_axis(columns=[None, None])
+
+
+def log_scores(replay: Replay, scene: Scene, rows: np.ndarray | None = None) -> np.ndarray:
+    """log p(y[t] | y[:t]), with the parameters averaged over the draws."""
+    total = -np.inf
+    with np.errstate(invalid="ignore"):
+        for chunk in replay.ask(one_step, scene, rows=rows):
+            total = np.logaddexp(total, logsumexp(chunk, 0))
+    return total - np.log(replay.count)

@@ -1,0 +1,86 @@
+"""The hidden states, with the uncertainty of the parameters averaged in."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from seqppl.distributions import DiscreteLatent, StateProbabilities
+from seqppl.infer.compiling import compiled
+from seqppl.kernels.matrices import diagonal
+from seqppl.results.replay import Question, Replay, Scene
+from seqppl.results.tables import mixture_statistics, over_time, statistics_table, tails
+
+
+def marginals(result: Any) -> Any:
+    """Probabilities, or means and variances."""
+    return result.probs if isinstance(result, StateProbabilities) else (result.mean, diagonal(result.cov))
+
+
+def filtered(law: Any, y: Any, key: Any) -> Any:
+    return marginals(law.filter(y))
+
+
+def smoothed(law: Any, y: Any, key: Any) -> Any:
+    return marginals(law.smooth(y))
+
+
+def _path_posterior(law: Any, y: Any, key: Any) -> Any:
+    return law.path_posterior(y)
+
+
+def _sampled(law: Any, y: Any, key: Any) -> Any:
+    return law.sample_states(key, y)
+
+
+def is_discrete(replay: Replay) -> bool:
+    return isinstance(replay.law, DiscreteLatent)
+
+
+def tabulate(replay: Replay, chunks: Any, count: int, index: pd.Index, level: float) -> pd.DataFrame:
+    """The average over draws of `marginals`, which come in chunks."""
+    tails(level)
+    if is_discrete(replay):
+        probs = sum(chunk.sum(0) for chunk in chunks) / count
+        return pd.DataFrame(probs, index, replay.state_labels(probs.shape[-1]))
+    statistics = mixture_statistics(chunks, count, level)
+    return statistics_table(statistics, index, replay.state_labels(statistics["mean"].shape[-1]))
+
+
+def state_table(
+    replay: Replay, question: Question, scene: Scene, draws: int | None, level: float
+) -> pd.DataFrame:
+    replay.require_possible(scene)
+    draws = replay.thinned(draws)
+    return tabulate(
+        replay, replay.ask(question, scene, draws=draws), draws or replay.count, scene.data.index, level
+    )
+
+
+@compiled
+def _decode(law: Any, probs: Any, pairs: Any, starts: Any) -> Any:
+    return law.decode(probs, pairs, starts)
+
+
+def best_path(replay: Replay, scene: Scene, draws: int | None) -> pd.Series | pd.DataFrame:
+    if not is_discrete(replay):
+        return state_table(replay, smoothed, scene, draws, 0.5)["mean"]
+    replay.require_possible(scene)
+    probs, pairs = replay.average(_path_posterior, scene, draws=replay.thinned(draws))
+    with jax.enable_x64(True):
+        path = np.asarray(_decode(replay.law, probs, pairs, scene.data.starts))
+    return pd.Series(replay.state_labels(replay.law.states)[path], scene.data.index, name="state")
+
+
+def sample_paths(replay: Replay, scene: Scene, draws: int, seed: int) -> np.ndarray:
+    replay.require_possible(scene)
+    return replay.collect(_sampled, scene, draws=draws, seed=seed)
+
+
+def labelled_paths(replay: Replay, scene: Scene, draws: int, seed: int) -> xr.DataArray:
+    paths = sample_paths(replay, scene, draws, seed)
+    if is_discrete(replay):
+        return over_time(replay.state_labels(replay.law.states).to_numpy()[paths], scene.data.index, "state")
+    return over_time(paths, scene.data.index, "states", replay.state_labels(paths.shape[-1]))

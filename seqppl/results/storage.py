@@ -1,0 +1,160 @@
+"""Saved fits: one netCDF file, with ArviZ's groups and one of seqppl's own. docs/files.md has the format."""
+
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from seqppl.infer.estimate import Estimate
+from seqppl.infer.point import complete
+from seqppl.infer.preparation import identified
+from seqppl.infer.program import Program
+from seqppl.infer.target import pick
+from seqppl.results import encoding
+from seqppl.results.fit import Fit
+
+FORMAT_VERSION = 1
+_OWN_GROUP = "seqppl"
+# A larger pointwise log-likelihood is left out of the file. `to_arviz` computes it again after loading.
+_MOST_POINTWISE = 20_000_000
+
+
+def _witness(fit: Fit) -> float:
+    """The log-likelihood at the first draw, by which `load` knows that it has the right model."""
+    with jax.enable_x64(True):
+        return float(complete(fit.replay.program, pick(fit.replay.draws, 0))[0])
+
+
+def _legal(dataset: xr.Dataset) -> xr.Dataset:
+    """netCDF reads a slash in a name as a folder."""
+    return dataset.rename(
+        {
+            name: str(name).replace("/", "|")
+            for name in {*dataset.variables, *dataset.dims}
+            if "/" in str(name)
+        }
+    )
+
+
+def save(fit: Fit, path: Path) -> None:
+    estimate = fit.estimate
+    data, table = encoding.describe_data(fit.data)
+    parts = {"mode_stats": estimate.mode_stats, "mode_values": estimate.mode_values} | {
+        f"errors.{key}": value for key, value in estimate.errors.items()
+    }
+    parts["draws"] = {name: draws for name, draws in estimate.draws.items() if name not in fit.naming.names}
+    optional = {
+        name: value for name in ("trace", "log_weights") if (value := getattr(estimate, name)) is not None
+    }
+    parts["other"] = {"values": fit.data.values, "table": table} | optional
+    arrays = [(part, name, value) for part, named in parts.items() for name, value in named.items()]
+    description = {
+        "method": fit.method,
+        "model": encoding.describe_model(fit.model),
+        "data": data,
+        "numbers": estimate.numbers,
+        "problems": estimate.problems,
+        "posterior": fit.naming.names,
+        "arrays": [(part, name) for part, name, _ in arrays],
+        "witness": _witness(fit),
+    }
+    own = {
+        f"array{k}": ([f"array{k}_axis{axis}" for axis in range(np.ndim(value))], value)
+        for k, (_, _, value) in enumerate(arrays)
+    }
+    pointwise = (
+        fit.replay.count > 1
+        and fit.replay.count * len(fit.data.values) <= _MOST_POINTWISE
+        and fit.method != "prior"
+    )
+    groups = {name: _legal(group) for name, group in fit.groups(log_likelihood=pointwise).items()}
+    groups[_OWN_GROUP] = xr.Dataset(
+        own, attrs={"format_version": FORMAT_VERSION, "description": json.dumps(description, default=_plain)}
+    )
+
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {path}: the folder {path.parent} does not exist.")
+    # Written beside the target and then renamed, so that a failure leaves any earlier file whole.
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else str(value)
+
+
+def _read(path: Path) -> dict[str, xr.Dataset]:
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    try:
+        with xr.open_datatree(path, engine="h5netcdf", decode_times=False) as tree:
+            groups = {name: node.to_dataset().load() for name, node in tree.children.items()}
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise ValueError(
+            f"{path} is not a saved fit, or was cut short or damaged: it cannot be read as netCDF."
+        ) from error
+    version = groups[_OWN_GROUP].attrs.get("format_version") if _OWN_GROUP in groups else None
+    if version is None:
+        raise ValueError(f"{path} is a netCDF file, but not a fit that seqppl saved. Try arviz.from_netcdf.")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} was saved by a newer seqppl, in format {version}; this one reads up to format {FORMAT_VERSION}. Upgrade seqppl."
+        )
+    return groups
+
+
+def load(path: str | Path, model: Any = None) -> Fit:
+    """Read a fit that `Fit.save` wrote. A model of your own is code, which the file does not hold: pass it again."""
+    path = Path(path)
+    groups = _read(path)
+    try:
+        description = json.loads(groups[_OWN_GROUP].attrs["description"])
+        parts: dict[str, dict[str, np.ndarray]] = {}
+        for k, (part, name) in enumerate(description["arrays"]):
+            parts.setdefault(part, {})[name] = groups[_OWN_GROUP][f"array{k}"].values
+        reported = {
+            name: groups["posterior"][name.replace("/", "|")].values for name in description["posterior"]
+        }
+        other = parts["other"]
+        data = encoding.rebuild_data(description["data"], other["values"], other["table"])
+    except (KeyError, ValueError, OSError) as error:
+        raise ValueError(f"{path} is damaged: part of the fit is missing or unreadable ({error}).") from error
+
+    estimate = Estimate(
+        draws=reported | parts.get("draws", {}),
+        sample_stats={str(name): value.values for name, value in groups.get("sample_stats", {}).items()},
+        errors={
+            part.removeprefix("errors."): named for part, named in parts.items() if part.startswith("errors.")
+        },
+        mode_stats=parts.get("mode_stats", {}),
+        mode_values=parts.get("mode_values", {}),
+        trace=other.get("trace"),
+        log_weights=other.get("log_weights"),
+        numbers=description["numbers"],
+        problems=description["problems"],
+    )
+    with jax.enable_x64(True):
+        rebuilt = encoding.rebuild_model(description["model"], data, model)
+        program, sketch = identified(Program.of(rebuilt, data))
+    shapes = {name: draws.shape[2:] for name, draws in estimate.draws.items()}
+    if shapes == {name: shape.shape for name, shape in sketch.shapes.items()}:
+        fit = Fit(rebuilt, data, description["method"], estimate, program, sketch)
+        if np.isclose(_witness(fit), description["witness"], rtol=1e-7, atol=1e-6, equal_nan=True):
+            return fit
+    if model is None:
+        raise ValueError(f"{path} is damaged: its draws do not give the likelihood that was saved with them.")
+    raise ValueError(
+        f"{path} holds a fit of {description['model']['name']}, and the model passed has other parameters or another "
+        "likelihood. Pass the model as it was when fitted."
+    )

@@ -1,0 +1,338 @@
+"""What inference asks of a model, and the defaults that every model starts from."""
+
+import contextlib
+import copy
+import difflib
+import json
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from numpyro.distributions import Distribution
+
+from seqppl.data import Sequences, as_sequences
+from seqppl.data.labels import listing
+from seqppl.data.times import plain_name
+from seqppl.distributions.validation import is_concrete
+from seqppl.zoo import effects
+from seqppl.zoo.formula import Design, Formula
+from seqppl.zoo.supports import restricted
+
+Values = dict[str, np.ndarray]
+Dims = dict[str, tuple[str, ...]]
+
+# Axes with these names run over hidden states, so they change when the states are relabelled.
+STATE_DIMS = ("state", "next_state")
+MOST_PARAMETERS = 100_000
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Model:
+    """A NumPyro model, `model(y)`, that also knows how to scale its priors to data and where to start.
+
+    Args:
+        priors: distributions that replace default priors, by parameter name. Each is broadcast to the
+            parameter's shape.
+        formulas: covariates or random intercepts for any parameter, as in {"mean": "~ x + (1 | id)"}.
+
+    A model is a pytree. Its settings are static, and its priors and scales are arrays, so that one
+    compiled program serves all data of a given shape.
+    """
+
+    priors: Mapping[str, Distribution] = field(default_factory=dict)
+    formulas: Mapping[str, str] = field(default_factory=dict)
+
+    # How many starting points a search needs to find the best mode.
+    search_width: ClassVar[int] = 4
+
+    def __post_init__(self) -> None:
+        for name, prior in self.priors.items():
+            if not isinstance(prior, Distribution):
+                raise TypeError(
+                    f"The prior for {name!r} must be a NumPyro distribution; got {prior!r}. "
+                    "To hold a parameter at a value, pass fixed= to fit."
+                )
+        self.priors, self.formulas = dict(self.priors), dict(self.formulas)
+        self.scales: dict[str, Any] = {}
+        self.fixed: dict[str, Any] = {}
+        self.designs: dict[str, Design] = {}
+        self._inputs: dict[str, Any] = {}
+        for text in self.formulas.values():
+            Formula(text)
+
+    # What a model supplies.
+
+    def generate(self, y: Any) -> Any:
+        """The NumPyro program."""
+        raise NotImplementedError
+
+    def measure(self, data: Sequences) -> dict[str, Any]:
+        """Check that the model can be fitted to `data`, and return the arrays that scale its priors."""
+        raise NotImplementedError
+
+    def check(self, data: Sequences) -> None:
+        """Refuse values that the model cannot describe, in training data or in new data."""
+
+    def parameter_dims(self) -> Dims:
+        """The names of each parameter's axes, in the order in which parameters are reported."""
+        return {}
+
+    def labels(self, data: Sequences) -> dict[str, Sequence[Any]]:
+        """Labels along named axes; 0, 1, ... by default."""
+        return {}
+
+    def guess(self, data: Sequences, rng: np.random.Generator) -> Values | None:
+        """Random, plausible values of the parameters; None to draw them from the prior."""
+        return None
+
+    def as_sites(self, values: Values) -> Values:
+        """Values of the sampled sites, from those of the parameters that are derived from them."""
+        return values
+
+    def maximise(self, expectations: Any, values: Values, data: Sequences) -> Values:
+        """EM's M-step, for those parameters that have it in closed form."""
+        return {}
+
+    def solve(self, method: str, data: Sequences) -> Values | None:
+        """The estimate by this method, if it has a closed form here."""
+        return None
+
+    def degeneracy(self, values: Values, expectations: Callable[[], Any], data: Sequences) -> str | None:
+        """What has gone wrong, if the likelihood is rising without bound at these values."""
+        return None
+
+    def remarks(self, data: Sequences) -> list[str]:
+        """What a reader of the results should know about how this data meets this model."""
+        return []
+
+    @property
+    def telling_states_apart(self) -> tuple[str, ...]:
+        """The parameters by which states are recognised, the one that orders them first."""
+        return ()
+
+    @property
+    def angles(self) -> tuple[str, ...]:
+        """The parameters that live on a circle."""
+        return ()
+
+    def angle_columns(self, data: Sequences) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def symbols(self) -> Any:
+        """Whether the data is symbols, or their alphabet; see `as_sequences`."""
+        return False
+
+    # What all models share.
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        return tuple(
+            dict.fromkeys(name for text in self.formulas.values() for name in Formula(text).variables)
+        )
+
+    @property
+    def needed_ahead(self) -> tuple[str, ...]:
+        """The covariates without which there is no forecast."""
+        return self.covariates
+
+    @property
+    def hierarchical(self) -> bool:
+        return any(design.groups for design in self.designs.values())
+
+    def read(self, data: Any, column: Any = None, id: Hashable = None, time: Hashable = None) -> Sequences:
+        return as_sequences(
+            data, column=column, id=id, time=time, symbols=self.symbols, covariates=self.covariates
+        )
+
+    def read_like(self, data: Any, training: Sequences) -> Sequences:
+        """New data, read with the columns, id, time and alphabet of the training data."""
+        present = {plain_name(name) for name in getattr(data, "columns", ())}
+        *id, time = (name if plain_name(name) in present else None for name in training.index.names)
+        named = all(plain_name(name) in present for name in training.columns)
+        new = as_sequences(
+            data,
+            column=list(training.columns) if named else None,
+            id=id[0] if id else None,
+            time=time,
+            symbols=training.symbols or False,
+            covariates=self.covariates,
+        )
+        if len(present) > 1 and not named and training.columns[0] != "y0":
+            raise ValueError(
+                f"The model was fitted to the columns {listing(training.columns)}, which the new data lacks."
+            )
+        if self.parameter_dims() and len(new.columns) != len(training.columns):
+            raise ValueError(
+                f"The model was fitted to {len(training.columns)} columns, but the new data has {len(new.columns)}."
+            )
+        return new
+
+    def prepared(self, data: Any, fixed: Mapping[str, Any] | None = None) -> Self:
+        """A copy whose default priors and encodings are frozen to `data`, and that holds `fixed` at its values."""
+        data = self.read(data)
+        model = copy.copy(self)
+        model.fixed = {name: np.array(value, float) for name, value in (fixed or {}).items()}
+        model.check(data)
+        model.scales = jax.tree.map(np.asarray, model.measure(data))
+        model.designs = {name: Design(Formula(text), data) for name, text in self.formulas.items()}
+        model.scales["effects"] = {name: design.scales for name, design in model.designs.items()}
+        if own := model.parameter_dims():
+            require_known("formulas", self.formulas, own)
+            require_known("priors", self.priors, model.dims())
+        return model
+
+    def inputs(self, data: Sequences) -> dict[str, Any]:
+        """The keyword arguments that go with `data.values` in a call of the model."""
+        if not self.designs:
+            return {}
+        return {
+            "designs": {name: design.encode(data) for name, design in self.designs.items()},
+            "first_rows": np.flatnonzero(data.starts),
+            "sequence": data.starts.cumsum() - 1,
+        }
+
+    def values(self, data: Sequences) -> np.ndarray:
+        """The data as the model's first argument."""
+        return data.values
+
+    def dims(self) -> Dims:
+        dims = self.parameter_dims()
+        for name, design in self.designs.items():
+            dims |= effects.dims(name, dims[name], design)
+        return dims
+
+    def coords(self, data: Sequences) -> dict[str, Sequence[Any]]:
+        coords = self.labels(data)
+        for name, design in self.designs.items():
+            coords |= effects.labels(name, design)
+        return coords
+
+    def __call__(self, y: Any, **inputs: Any) -> Any:
+        model = copy.copy(self)
+        if not self.scales:
+            if y is None or not is_concrete(y):
+                raise ValueError("Default priors are scaled to data. Call model.prepared(data) first.")
+            data = self.read(y)
+            model = self.prepared(data)
+            y, inputs = model.values(data), model.inputs(data)
+        model._inputs = inputs
+        return model.generate(y)
+
+    def given(self, name: str) -> bool:
+        """Whether the user has taken this parameter in hand."""
+        return name in self.priors or name in self.fixed
+
+    def sample(self, name: str, default: Distribution) -> Any:
+        """A parameter, under the user's prior if there is one."""
+        if name in self.fixed:
+            return numpyro.deterministic(name, shaped(name, self.fixed[name], default.shape()))
+        if name in self.priors:
+            default = restricted(_broadcast(name, self.priors[name], default.shape()), default)
+        return numpyro.sample(name, default.to_event())
+
+    def derive(self, name: str, shape: tuple[int, ...], build: Callable[[], Any]) -> Any:
+        """A parameter that by default is built from others."""
+        if name in self.fixed:
+            return numpyro.deterministic(name, shaped(name, self.fixed[name], shape))
+        if name in self.priors:
+            return numpyro.sample(name, _broadcast(name, self.priors[name], shape).to_event())
+        return numpyro.deterministic(name, build())
+
+    def varied(self, name: str, value: Any, link: effects.Link) -> Any:
+        """`value`, or a `TimeVarying` version of it if the parameter has a formula."""
+        if name not in self.formulas:
+            return value
+        return effects.apply(
+            self.sample, name, value, link, self._inputs["designs"][name], self.scales["effects"][name]
+        )
+
+    def parameter(self, name: str, default: Distribution, unit: Any = 1.0) -> Any:
+        """`sample`, then `varied`. `unit` is the size of a large effect on a real-valued parameter."""
+        return self.varied(name, self.sample(name, default), effects.link_for(default.support, unit))
+
+    def centred(self, name: str, default: Distribution, shift: Any, unit: Any) -> Any:
+        """A parameter less `shift`, which is how it is sampled unless the user has taken it in hand.
+
+        An intercept is nearly independent of the coefficients only in an equation written about the data's mean.
+        """
+        if self.given(name):
+            value = self.sample(name, default) - shift
+        else:
+            value = self.sample(f"_centred_{name}", default)
+            numpyro.deterministic(name, value + shift)
+        return self.varied(name, value, effects.Link(jnp.add, unit))
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, but for the priors, as plain data."""
+        return {item.name: getattr(self, item.name) for item in fields(self) if item.name != "priors"}
+
+    def __repr__(self) -> str:
+        defaults = {item.name: item.default for item in fields(self)}
+        shown = [
+            f"{name}={value!r}"
+            for name, value in self.settings().items()
+            if value not in (defaults[name], {})
+        ]
+        if self.priors:
+            shown.append(f"priors={{{', '.join(f'{name!r}: ...' for name in self.priors)}}}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _flatten(self) -> tuple[Any, Any]:
+        return (self.priors, self.scales, self.fixed), json.dumps(self.settings(), default=int)
+
+    @classmethod
+    def _unflatten(cls, settings: Any, arrays: Any) -> Self:
+        model = cls.__new__(cls)
+        vars(model).update(json.loads(settings))
+        model.priors, model.scales, model.fixed = arrays
+        return model
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+
+def require_known(argument: str, names: Any, known: Any) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), list(known), 1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise ValueError(
+                f"{argument} names {name!r}, but the model's parameters are {', '.join(known)}.{hint}"
+            )
+
+
+def require_choice(argument: str, value: Any, choices: Any) -> None:
+    if not isinstance(value, Hashable) or value not in choices:
+        raise ValueError(f"{argument} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def require_small(model: Model, parameters: int, fix: str) -> None:
+    if parameters > MOST_PARAMETERS:
+        count = f"{parameters:,}" if parameters < 10**15 else f"about 1e{len(str(parameters)) - 1}"
+        raise ValueError(
+            f"{model} would have {count} parameters on this data; the limit is {MOST_PARAMETERS:,}. {fix}"
+        )
+
+
+def _broadcast(name: str, prior: Distribution, shape: tuple[int, ...]) -> Distribution:
+    with contextlib.suppress(ValueError):
+        prior = prior.expand(shape[: len(shape) - prior.event_dim])
+    if prior.shape() != shape:
+        raise ValueError(
+            f"{name} has shape {shape}, but its prior has shape {prior.shape()}. They must broadcast."
+        )
+    return prior
+
+
+def shaped(name: str, value: Any, shape: tuple[int, ...]) -> Any:
+    try:
+        return jnp.broadcast_to(value, shape)
+    except ValueError:
+        raise ValueError(
+            f"{name} has shape {shape}, but the value given for it has shape {value.shape}."
+        ) from None

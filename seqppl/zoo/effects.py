@@ -1,0 +1,97 @@
+"""Covariates and random intercepts on any parameter.
+
+    link(parameter[t]) = link(parameter) + effect . x[t] + intercept[group[t]]
+
+So the parameter itself is the value at average covariates, baseline levels and no random intercept.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from numpyro.distributions import Distribution, constraints
+
+from seqppl.distributions import TimeVarying
+from seqppl.distributions.base import constant
+from seqppl.kernels.autodiff import safe_log
+from seqppl.zoo.formula import Design
+from seqppl.zoo.supports import SparseSimplex, ZeroElsewhere
+
+
+class Link(NamedTuple):
+    shift: Callable[[Array, Array], Array]  # the parameter, moved by so much on the scale of the link
+    unit: Any = 1.0  # the size of a large effect
+    information: float = 0.5  # roughly, what one row says about an effect of that size
+    free: np.ndarray | None = None  # the entries that have effects, if not all
+
+
+def _tilt(probs: Array, by: Array) -> Array:
+    return jax.nn.softmax(safe_log(probs) + by)
+
+
+def link_for(support: Any, unit: Any = 1.0) -> Link:
+    """The identity for real parameters, the logarithm for positive ones, and the logit for probabilities."""
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    if isinstance(support, SparseSimplex):
+        return Link(_tilt, information=0.03, free=support.free)
+    if support is constraints.real:
+        return Link(jnp.add, unit)
+    transform = dist.biject_to(support)
+    return Link(lambda value, by: transform(transform.inv(value) + by))
+
+
+def apply(
+    sample: Callable[[str, Distribution], Array], name: str, value: Array, link: Link, rows: Any, scales: Any
+) -> TimeVarying:
+    shape = jnp.shape(value)
+    unit = jnp.broadcast_to(link.unit, shape)
+
+    def on_free(prior: Distribution) -> Distribution:
+        if link.free is None:
+            return prior
+        free = link.free.reshape(shape + (1,) * (len(prior.shape()) - len(shape)))
+        return ZeroElsewhere(prior, np.broadcast_to(free, prior.shape()))
+
+    total = jnp.zeros((len(rows["matrix"]), *shape))
+    if len(scales["spread"]):
+        effect = sample(f"{name}_effect", on_free(dist.Normal(0, 2 * unit[..., None] / scales["spread"])))
+        total += jnp.moveaxis(effect @ rows["matrix"].T, -1, 0)
+    for group, counts in scales["rows"].items():
+        sd = sample(f"{name}_{group}_sd", on_free(dist.HalfNormal(unit)))[..., None]
+        # Scores are standardised where a group says little (sd^2 I << 1) and unscaled where it says much,
+        # so that the sampler meets a funnel in neither case.
+        score_sd = jnp.sqrt(1 + link.information * counts * (sd / unit[..., None]) ** 2)
+        scores = numpyro.sample(f"_{name}_by_{group}", on_free(dist.Normal(0, score_sd)).to_event())
+        intercepts = numpyro.deterministic(f"{name}_by_{group}", scores * sd / score_sd)
+        level = rows["levels"][group]
+        total += jnp.moveaxis(jnp.where(level >= 0, intercepts[..., level], 0), -1, 0)
+    return TimeVarying(link.shift(value, total))
+
+
+def dims(name: str, own: tuple[str, ...], design: Design) -> dict[str, tuple[str, ...]]:
+    named = {f"{name}_effect": (*own, f"{name}_term")} if design.terms else {}
+    for group in design.groups:
+        named |= {
+            f"{name}_{group}_sd": own,
+            f"{name}_by_{group}": (*own, group),
+            f"_{name}_by_{group}": (*own, group),
+        }
+    return named
+
+
+def labels(name: str, design: Design) -> dict[str, Sequence[Any]]:
+    return {f"{name}_term": design.terms} | {group: list(levels) for group, levels in design.groups.items()}
+
+
+def lift(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, taken at each time step if any argument is `TimeVarying`."""
+    axes = tuple(0 if isinstance(argument, TimeVarying) else None for argument in arguments)
+    if 0 not in axes:
+        return function(*arguments)
+    return TimeVarying(jax.vmap(function, axes)(*map(constant, arguments)))

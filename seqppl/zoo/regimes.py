@@ -1,0 +1,151 @@
+"""The hidden chain that regime-switching models share: its structure, its priors and guesses at its path."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from scipy.ndimage import uniform_filter1d
+from scipy.sparse.csgraph import connected_components
+
+from seqppl.data import Sequences, require_whole
+from seqppl.data.labels import positions
+from seqppl.distributions import TimeVarying, stationary
+from seqppl.zoo.base import Dims, Model, Values, require_choice
+from seqppl.zoo.effects import link_for
+from seqppl.zoo.supports import SparseDirichlet, flat_probabilities
+
+MOST_STATES = 100
+
+
+def normalised(counts: np.ndarray, otherwise: np.ndarray | None = None) -> np.ndarray:
+    """Rows that sum to one. A row without counts keeps its value in `otherwise`."""
+    totals = counts.sum(-1, keepdims=True)
+    rows = counts / np.where(totals > 0, totals, 1)
+    return rows if otherwise is None else np.where(totals > 0, rows, otherwise)
+
+
+@dataclass(eq=False, repr=False)
+class RegimeModel(Model):
+    """A model driven by a hidden Markov chain.
+
+    Args:
+        states: the number of hidden states.
+        initial: "stationary", "free" (estimated) or "first" (state 0). By default it is stationary, or
+            for a chain that never returns to some state, first if left to right and otherwise free.
+        transition: a formula for the log-odds of each move against staying.
+        moves: "all", "left_to_right" (stay or advance by one), "banded" (stay or step to a neighbour), or a
+            matrix that is true where a move is allowed.
+        stickiness: prior counts added to staying in each state.
+    """
+
+    states: int
+    _: KW_ONLY
+    initial: str | None = None
+    transition: str | None = None
+    moves: Any = "all"
+    stickiness: float = 0.0
+    search_width: ClassVar[int] = 20
+
+    def __post_init__(self) -> None:
+        if self.transition is not None:
+            self.formulas = {**self.formulas, "transition": self.transition}
+        super().__post_init__()
+        require_whole("states", self.states, minimum=1)
+        if self.states > MOST_STATES:
+            raise ValueError(f"states is {self.states:,}, and the limit is {MOST_STATES}.")
+        require_choice("initial", self.initial, (None, "stationary", "free", "first"))
+        if not self.stickiness >= 0:
+            raise ValueError(f"stickiness is a number of prior counts, at least 0; got {self.stickiness!r}.")
+        if isinstance(self.moves, str):
+            require_choice("moves", self.moves, ("all", "left_to_right", "banded"))
+        else:
+            mask = np.asarray(self.moves)
+            if mask.shape != (self.states,) * 2 or not np.isin(mask, (0, 1)).all() or not mask.any(1).all():
+                raise ValueError(
+                    f"moves must be a {self.states} by {self.states} matrix of true and false, with an allowed "
+                    f"move in every row; got {mask.tolist()}."
+                )
+            self.moves = mask.astype(bool).tolist()
+        if self.start_rule == "stationary" and not self._recurrent:
+            raise ValueError(
+                "These moves leave some state for good, so the chain is not stationary. Use initial='free'."
+            )
+
+    @property
+    def allowed(self) -> np.ndarray:
+        if not isinstance(self.moves, str):
+            return np.array(self.moves)
+        step = np.arange(self.states) - np.arange(self.states)[:, None]
+        return {"all": step == step, "left_to_right": (step == 0) | (step == 1), "banded": abs(step) <= 1}[
+            self.moves
+        ]
+
+    @property
+    def _recurrent(self) -> bool:
+        return connected_components(self.allowed, connection="strong")[0] == 1
+
+    @property
+    def start_rule(self) -> str:
+        return self.initial or (
+            "stationary" if self._recurrent else "first" if self.moves == "left_to_right" else "free"
+        )
+
+    def chain(self) -> tuple[Any, Any]:
+        """The initial distribution and the transition matrix."""
+        prior = SparseDirichlet(1 + self.stickiness * np.eye(self.states), self.allowed)
+        typical = self.sample("transition", prior)
+        transition = self.varied("transition", typical, link_for(prior.support))
+        if self.start_rule == "free" or self.given("initial") or "initial" in self.formulas:
+            return self.parameter("initial", flat_probabilities(self.states)), transition
+        if self.start_rule == "first":
+            return numpyro.deterministic("initial", jnp.eye(self.states)[0]), transition
+        initial = numpyro.deterministic("initial", stationary(typical))
+        if isinstance(transition, TimeVarying):
+            initial = TimeVarying(
+                stationary(transition.value[self._inputs["first_rows"]])[self._inputs["sequence"]]
+            )
+        return initial, transition
+
+    def parameter_dims(self) -> Dims:
+        return {"transition": ("state", "next_state"), "initial": ("state",)}
+
+    def guess_path(self, features: np.ndarray, data: Sequences, rng: np.random.Generator) -> np.ndarray:
+        """A random division of the time steps among the states: by level, by volatility, or by era."""
+        if rng.random() < (0.1 if self._recurrent else 0.8):
+            progress = positions(data.lengths) / np.repeat(data.lengths, data.lengths)
+            return np.searchsorted(rng.dirichlet(np.full(self.states, 2.0)).cumsum()[:-1], progress)
+        features = (features - features.mean(0)) / np.maximum(features.std(0), np.finfo(float).tiny)
+        if rng.random() < 0.25:
+            features = uniform_filter1d(np.abs(features), 9, axis=0)
+        features = uniform_filter1d(features, rng.choice([1, 1, 3, 9]), axis=0)
+        # k-means++ seeding: each new centre is likelier far from those before it.
+        distances = np.full((1, len(features)), np.inf)
+        weights = np.ones(len(features))
+        for _ in range(self.states):
+            centre = features[rng.choice(len(features), p=weights / weights.sum())]
+            distances = np.vstack([distances, ((features - centre) ** 2).sum(1)])
+            weights = np.sqrt(distances.min(0)) + np.finfo(float).tiny
+        path = distances[1:].argmin(0)
+        if self.moves == "banded":
+            level = np.bincount(path, features[:, 0], self.states) / np.maximum(
+                np.bincount(path, None, self.states), 1
+            )
+            return level.argsort().argsort()[path]
+        return path
+
+    def guess_chain(self, path: np.ndarray, data: Sequences) -> tuple[Values, np.ndarray]:
+        """The chain that a path suggests, and soft weights of each state at each time."""
+        counts = np.zeros((self.states, self.states))
+        np.add.at(counts, (path[:-1], path[1:]), ~data.starts[1:])
+        weights = np.eye(self.states)[path] + 0.5 / len(path)
+        transition = normalised((counts + 1 + 0.02 * counts.sum(1, keepdims=True)) * self.allowed)
+        return {"transition": transition, "initial": normalised(weights[data.starts].sum(0) + 1)}, weights
+
+    def maximise_chain(self, first: np.ndarray, moves: np.ndarray, values: Values) -> Values:
+        updates = {} if "initial" in self.formulas else {"initial": normalised(first)}
+        # A stationary start ties the first state to the transition matrix, and spoils the closed form.
+        if "transition" not in self.formulas and (self.start_rule != "stationary" or self.given("initial")):
+            updates["transition"] = normalised(moves, values["transition"])
+        return updates
