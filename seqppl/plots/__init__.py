@@ -1,0 +1,27 @@
+"""Plots of a fit. Each takes the `Fit` and perhaps `ax`, and returns the axes that it drew on."""
+
+from seqppl.plots.bands import states
+from seqppl.plots.curves import stationary_curves, transition_curves
+from seqppl.plots.densities import emissions
+from seqppl.plots.fans import forecast
+from seqppl.plots.matrix import transition
+from seqppl.plots.page import overview
+from seqppl.plots.progress import trace
+from seqppl.plots.replicas import predictive_check
+from seqppl.plots.residual_panels import residuals
+from seqppl.plots.shading import regimes, state_probabilities
+
+__all__ = [
+    "emissions",
+    "forecast",
+    "overview",
+    "predictive_check",
+    "regimes",
+    "residuals",
+    "state_probabilities",
+    "states",
+    "stationary_curves",
+    "trace",
+    "transition",
+    "transition_curves",
+]

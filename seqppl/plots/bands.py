@@ -1,0 +1,116 @@
+"""Continuous states over time, with their intervals."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from seqppl.plots.canvas import as_result, several_axes
+from seqppl.plots.labels import add_legend, annotate, state_name
+from seqppl.plots.selection import Selection, position, select, statistic, thinned
+from seqppl.plots.series import draw_band, draw_line, draw_values, limit_view
+from seqppl.plots.style import GREY, line_style
+from seqppl.plots.timeline import Timeline
+from seqppl.results import Fit
+
+_MOST_BY_DEFAULT = 6
+# An sd this many times the usual one is that of a diffuse start.
+_VAGUE = 20
+
+
+def states(
+    fit: Fit,
+    ax: Any = None,
+    *,
+    state: Any = None,
+    sequence: Hashable = None,
+    filtered: bool = False,
+    level: float = 0.95,
+    draws: int | None = None,
+) -> Any:
+    """Continuous states: the smoothed mean and interval, over the data where they share its scale.
+
+    Args:
+        ax: one Axes for each state, or a single one on which they are drawn together.
+        state: a state's label, or a list of them. By default, the first six.
+        filtered: whether to use only the data up to each time.
+    """
+    fit = thinned(fit, draws)
+    if fit.has_discrete_states:
+        raise ValueError(
+            f"This plot is for continuous states, and those of {fit.model} are discrete. "
+            "Use plots.regimes or plots.state_probabilities."
+        )
+    shown = select(fit, sequence)
+    table = (fit.filter if filtered else fit.smooth)(level=level)
+    labels = labels_in(fit, table)
+    wanted = labels[:_MOST_BY_DEFAULT] if state is None else state if isinstance(state, list) else [state]
+    entries = [position("state", label, labels) for label in wanted]
+    groups = [entries] if isinstance(ax, Axes) else [[entry] for entry in entries]
+    axes = several_axes(ax, len(groups), stacked=True)
+    for own, group in zip(axes, groups, strict=True):
+        draw_states(own, fit, shown, table, group, level, "Filtered" if filtered else "Smoothed")
+    return as_result(axes)
+
+
+def labels_in(fit: Fit, table: pd.DataFrame) -> list[Any]:
+    if table.columns.nlevels > 1:
+        return table["mean"].columns.tolist()
+    return fit.replay.state_labels(1)[:1].tolist()
+
+
+def tracked_column(fit: Fit, shown: Selection, table: pd.DataFrame, entry: int) -> int | None:
+    """The column of the data, if any, that is on the same scale as this state."""
+    if not fit.has_hidden_states:
+        return entry if entry < len(shown.data.columns) else None
+    loadings = getattr(fit.replay.law, "observation", None)
+    if np.ndim(loadings) != 2:
+        return None
+    centre = np.nanmedian(statistic(table, "mean", entry))
+    for column, (row, values) in enumerate(zip(np.asarray(loadings), shown.data.table.T, strict=True)):
+        # A level enters first and with weight one, and no offset may have moved it away from the data.
+        if row[entry] == 1 and not row[:entry].any() and np.nanmin(values) <= centre <= np.nanmax(values):
+            return column
+    return None
+
+
+def draw_states(
+    ax: Axes,
+    fit: Fit,
+    shown: Selection,
+    table: pd.DataFrame,
+    entries: list[int],
+    level: float = 0.95,
+    kind: str = "Smoothed",
+) -> Axes:
+    timeline, labels, single = Timeline(shown.times), labels_in(fit, table), len(entries) == 1
+    legend, in_view = [], []
+    column = tracked_column(fit, shown, table, entries[0]) if single else None
+    if column is not None:
+        values = shown.data.table[shown.rows, column]
+        legend.append((draw_values(ax, timeline.x, values, None, color=GREY, linewidth=0.6), "observed"))
+        in_view.append(values)
+    for number, entry in enumerate(entries):
+        mean, sd, lower, upper = (
+            statistic(table, name, entry)[shown.rows] for name in ("mean", "sd", "lower", "upper")
+        )
+        style = line_style(number) | {"linewidth": 1.2 if len(mean) < 500 else 0.7}
+        band = draw_band(ax, timeline.x, lower, upper, color=style["color"], alpha=0.25)
+        line = draw_line(ax, timeline.x, mean, **style)
+        if single:
+            legend += [(line, "mean"), (band, f"{100 * level:g}% interval")]
+        else:
+            legend.append(((band, line), state_name(labels[entry])))
+        settled = sd <= _VAGUE * max(np.nanmedian(sd), np.nanstd(mean))
+        in_view += [lower[settled], upper[settled]]
+    limit_view(ax, *in_view)
+    timeline.mark(ax)
+    subject = state_name(labels[entries[0]]) if single else "states"
+    ylabel = subject if column is None else shown.data.columns[column]
+    annotate(
+        ax, shown.titled(f"{kind} {subject if fit.has_hidden_states else 'values'}"), timeline.name, ylabel
+    )
+    add_legend(ax, legend)
+    return ax

@@ -1,0 +1,49 @@
+"""The `ax` argument: the axes that the caller gave, or those of a new figure."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+
+from seqppl.zoo.base import require_choice
+
+WIDE = (7.0, 2.6)
+COMPACT = (5.2, 3.2)
+
+
+def one_axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
+    if ax is None:
+        return plt.subplots(figsize=size, layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one matplotlib Axes; got {type(ax).__name__}.")
+    return ax
+
+
+def several_axes(ax: Any, count: int, *, stacked: bool = False) -> list[Axes]:
+    if ax is None:
+        size = (WIDE[0], 0.9 + 1.7 * count) if stacked else (max(2.9 * count, COMPACT[0]), 2.7)
+        shape = (count, 1) if stacked else (1, count)
+        ax = plt.subplots(*shape, figsize=size, layout="constrained")[1]
+    axes = list(np.ravel(np.array(ax, dtype=object)))
+    if not all(isinstance(each, Axes) for each in axes):
+        raise TypeError(f"ax must be matplotlib Axes, one for each panel; got {type(ax).__name__}.")
+    if len(axes) != count:
+        raise ValueError(f"There are {count} panels to draw, but ax holds {len(axes)} axes.")
+    return axes
+
+
+def chosen_panels(panels: str | Sequence[str] | None, choices: Sequence[str], ax: Any) -> list[str]:
+    """By default all of them, or the first if there is a single Axes to draw on."""
+    if panels is None:
+        return list(choices[:1] if isinstance(ax, Axes) else choices)
+    names = [panels] if isinstance(panels, str) else list(panels)
+    for name in names or [panels]:
+        require_choice("panels", name, choices)
+    return names
+
+
+def as_result(axes: list[Axes]) -> Any:
+    """As `plt.subplots` gives them: one Axes, or an array of several."""
+    return axes[0] if len(axes) == 1 else np.array(axes, dtype=object)

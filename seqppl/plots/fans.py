@@ -1,0 +1,134 @@
+"""Forecasts: a fan of intervals after the recent data, or the probability of each symbol."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from seqppl.data import Sequences, require_whole
+from seqppl.plots.canvas import WIDE, one_axes
+from seqppl.plots.labels import add_legend, annotate
+from seqppl.plots.selection import Selection, select, statistic, thinned
+from seqppl.plots.series import draw_values
+from seqppl.plots.shading import draw_stack
+from seqppl.plots.style import GREY, MODEL, tint
+from seqppl.plots.timeline import Timeline
+from seqppl.results import Fit
+
+LEVELS = (0.5, 0.95)
+_LEAST_HISTORY = 40
+# Data of more than so many rows is forecast from so many, where that gives the same answer.
+_LONG, _TAIL = 2000, 500
+
+
+@dataclass(frozen=True)
+class Outlook:
+    shown: Selection
+    tables: dict[float, pd.DataFrame]  # by level, the widest first: the forecast of the shown sequence
+
+
+def forecast(
+    fit: Fit,
+    steps: int,
+    future: Any = None,
+    ax: Axes | None = None,
+    *,
+    sequence: Hashable = None,
+    column: Hashable = None,
+    history: int | None = None,
+    levels: Sequence[float] = LEVELS,
+    draws: int | None = None,
+    seed: int = 0,
+) -> Axes:
+    """The next `steps` values: their mean and intervals or, for symbols, their probabilities.
+
+    Args:
+        future: the covariates at those steps, as `Fit.forecast` takes them.
+        history: how many past values to show. By default three times `steps`, and at least 40.
+        levels: the share that each interval covers.
+    """
+    fit = thinned(fit, draws)
+    if history is not None:
+        require_whole("history", history, minimum=0)
+    outlook = look_ahead(fit, select(fit, sequence, column), steps, future, levels, seed)
+    return draw_forecast(one_axes(ax, WIDE), outlook, history)
+
+
+def look_ahead(
+    fit: Fit,
+    shown: Selection,
+    steps: int,
+    future: Any = None,
+    levels: Sequence[float] = LEVELS,
+    seed: int = 0,
+) -> Outlook:
+    require_whole("steps", steps, minimum=1)
+    widest_first = sorted(np.ravel(levels).tolist(), reverse=True)
+    if not widest_first:
+        raise ValueError("levels needs at least one share for an interval to cover, such as (0.5, 0.95).")
+    tail = _sufficient_tail(fit, shown)
+    first = shown.sequence * steps if tail is None else 0
+    tables = {
+        level: fit.forecast(steps, tail, future=future, level=level, seed=seed).iloc[first : first + steps]
+        for level in (widest_first if shown.data.symbols is None else widest_first[:1])
+    }
+    return Outlook(shown, tables)
+
+
+def _sufficient_tail(fit: Fit, shown: Selection) -> Sequences | None:
+    """The end of the shown sequence, if the data is long and the chain has forgotten the rest.
+
+    With discrete states the intervals are simulated, and each path runs through all the data given.
+    """
+    rows = np.arange(len(fit.data.values))
+    if len(rows) <= _LONG or not fit.has_discrete_states or fit.replay.law.varying:
+        return None
+    if fit.replay.scene().batch or shown.data.lengths != fit.data.lengths:
+        return None
+    if not np.array_equal(shown.data.table, fit.data.table, equal_nan=True):
+        return None
+    end = shown.rows.stop
+    tail = fit.data.select((rows >= max(shown.rows.start, end - _TAIL)) & (rows < end))
+    try:
+        same = np.allclose(fit.filter(tail).iloc[-1], fit.filter().iloc[end - 1], rtol=0, atol=1e-6)
+    except ValueError:  # The chain cannot start where the tail does.
+        return None
+    return tail if same else None
+
+
+def draw_forecast(ax: Axes, outlook: Outlook, history: int | None = None) -> Axes:
+    shown, widest = outlook.shown, next(iter(outlook.tables.values()))
+    ahead = widest.index.get_level_values(-1)
+    if shown.data.symbols is not None:
+        timeline, count = Timeline(ahead), len(shown.data.symbols)
+        probs = widest["probability"].to_numpy(float)[:, shown.column * count : (shown.column + 1) * count]
+        ylabel = draw_stack(ax, timeline.edges, probs, [str(symbol) for symbol in shown.data.symbols])
+        timeline.mark(ax)
+        annotate(ax, shown.titled(f"Forecast of {shown.name}"), timeline.name, ylabel)
+        return ax
+
+    past = min(max(3 * len(ahead), _LEAST_HISTORY) if history is None else history, len(shown.values))
+    recent = slice(len(shown.values) - past, None)
+    timeline = Timeline(shown.times[recent].append(ahead).rename(shown.times.name))
+    x = timeline.x[past:]
+    entries: list[tuple[Any, str]] = []
+    if past:
+        entries.append((draw_values(ax, timeline.x[:past], shown.values[recent], None), "observed"))
+        ax.axvline(timeline.edges[past], color=GREY, linewidth=0.6, linestyle=":")
+    mean = statistic(widest, "mean", shown.column)
+    entries.append(
+        (ax.plot(x, mean, color=MODEL, linewidth=1.5, marker="o" if len(x) == 1 else "")[0], "mean")
+    )
+    # A single step has no width of its own.
+    span = x if len(x) > 1 else timeline.edges[-2:]
+    for rank, (level, table) in enumerate(outlook.tables.items(), 1):
+        lower, upper = (statistic(table, bound, shown.column) for bound in ("lower", "upper"))
+        shade = tint(MODEL, 0.45 * rank / len(outlook.tables))
+        entries.append((ax.fill_between(span, lower, upper, color=shade, linewidth=0), f"{100 * level:g}%"))
+    timeline.mark(ax)
+    annotate(ax, shown.titled("Forecast"), timeline.name, shown.name)
+    add_legend(ax, entries)
+    return ax

@@ -1,0 +1,137 @@
+"""Each state's part in the distribution of one column: its emission, weighted by the time spent in it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from seqppl.distributions import Columns, HiddenMarkov
+from seqppl.distributions.emission import log_density
+from seqppl.plots.selection import Selection
+from seqppl.results import Fit
+
+_GRID_POINTS = 300
+_MOST_BINS = 60
+# An emission that varies is evaluated at every time and grid point, for draws that make so many times in all.
+_VARYING_STEPS = 50_000
+_SAMPLES = 200_000
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Heights are probability per unit of the column, so those of whole numbers and symbols are masses."""
+
+    shown: Selection
+    labels: list[Any]
+    edges: np.ndarray
+    histogram: np.ndarray
+    grid: np.ndarray
+    parts: np.ndarray  # [grid point, state]
+    discrete: bool
+    zeros: tuple[float, float] | None  # the observed and the fitted share, where only 0 has a mass of its own
+
+
+@dataclass(frozen=True)
+class _WeightedDensities:
+    """A question for `Replay`. Equal ones share a compiled program, as a closure would not."""
+
+    grid: tuple[float, ...]
+    column: int
+
+    def __call__(self, law: Any, y: Any, key: Any) -> Any:
+        weights, shape = law.smooth(y).probs, law.emission.event_shape
+        weights *= ~jnp.isnan(y.reshape(*weights.shape[:-1], -1)[..., self.column, None])
+        varies = "emission" in law.varying
+        occupancy = weights if varies else weights.sum(-2)
+
+        def at(value: Any) -> Any:
+            # With the other columns missing, the density is this column's marginal.
+            point = jnp.full(shape, jnp.nan).ravel().at[self.column].set(value).reshape(1, *shape)
+            weighted = occupancy * jnp.exp(log_density(law.emission, point, False))
+            return weighted.sum(-2) if varies else weighted
+
+        # Answers have a time axis after the batch; here it has one entry.
+        return jnp.moveaxis(jax.lax.map(at, jnp.array(self.grid)), 0, -2)[..., None, :, :]
+
+
+def _weighted_samples(law: Any, y: Any, key: Any) -> Any:
+    weights = law.smooth(y).probs
+    if "emission" in law.varying:
+        return weights, law.emission.expand(weights.shape).sample(key)
+    samples = law.emission.expand((*weights.shape[:-2], law.states)).sample(key, (law.length,))
+    return weights, jnp.moveaxis(samples, 0, weights.ndim - 2)
+
+
+def has_emissions(fit: Fit) -> bool:
+    return isinstance(fit.replay.law, HiddenMarkov)
+
+
+def mixture_of(fit: Fit, shown: Selection) -> Mixture:
+    if not has_emissions(fit):
+        raise ValueError(
+            f"This plot is for hidden Markov models, and {fit.model} has no emission for each state. "
+            "Use plots.predictive_check."
+        )
+    replay = fit.replay
+    values = shown.pooled[~np.isnan(shown.pooled)]
+    if not len(values):
+        raise ValueError(f"{shown.name!r} has no observed values.")
+    family = _family(replay.law.emission, shown.column)
+    discrete = bool(family.support.is_discrete)
+    hurdle = not discrete and isinstance(family, dist.HurdleProbs | dist.HurdleLogits) and bool(values.any())
+    binned = values[values != 0] if hurdle else values
+    edges, grid = _bins(binned, discrete, shown.data.symbols)
+    histogram = np.histogram(binned, edges)[0] / np.diff(edges) / len(values)
+
+    varies = "emission" in replay.law.varying
+    draws = replay.thinned(max(_VARYING_STEPS // len(shown.pooled), 2)) if varies else None
+    question = _WeightedDensities((*grid.tolist(), 0.0), shown.column)
+    parts = replay.average(question, replay.scene(), draws=draws).sum(0) / len(values)
+    zeros = (float(np.mean(values == 0)), float(parts[-1].sum())) if hurdle else None
+    parts = parts[:-1]
+    if np.isnan(parts).all():
+        grid, parts = (edges[1:] + edges[:-1]) / 2, _sampled_parts(fit, shown, edges)
+    labels = replay.state_labels(parts.shape[1]).tolist()
+    return Mixture(shown, labels, edges, histogram, grid, parts, discrete, zeros)
+
+
+def _family(emission: Any, column: int) -> Any:
+    """The distribution that gives this column its kind of support."""
+    if isinstance(emission, Columns):
+        return _family(emission.parts[column], 0)
+    if isinstance(emission, dist.Independent | dist.ExpandedDistribution):
+        return _family(emission.base_dist, column)
+    return emission
+
+
+def _bins(values: np.ndarray, discrete: bool, symbols: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The histogram's edges, and the points at which to evaluate the emissions."""
+    if symbols is not None:
+        return np.arange(len(symbols) + 1) - 0.5, np.arange(len(symbols), dtype=float)
+    # A far outlier would squeeze everything else into one bin.
+    low, high = np.quantile(values, (0.02, 0.98))
+    reach = high - low or np.inf
+    inside = values[(values >= low - reach) & (values <= high + reach)]
+    low, high = inside.min(), inside.max()
+    if discrete:
+        width = np.ceil((high - low + 1) / _MOST_BINS)
+        grid = np.unique(np.linspace(low, high, _GRID_POINTS).round())
+        return np.arange(low, high + width + 1, width) - 0.5, grid
+    edges = np.histogram_bin_edges(inside, int(np.clip(1.5 * np.sqrt(len(inside)), 8, _MOST_BINS)))
+    # Midpoints, since a density may be infinite at the edge of its support.
+    return edges, edges[0] + (np.arange(_GRID_POINTS) + 0.5) / _GRID_POINTS * (edges[-1] - edges[0])
+
+
+def _sampled_parts(fit: Fit, shown: Selection, edges: np.ndarray) -> np.ndarray:
+    """Histograms of draws, for a family of vectors whose marginal densities are not known."""
+    draws = max(_SAMPLES // len(shown.pooled), 1)
+    weights, samples = fit.replay.collect(_weighted_samples, fit.replay.scene(), draws=draws)
+    seen = ~np.isnan(shown.pooled)
+    weights, samples = weights[:, seen], samples.reshape(*weights.shape, -1)[:, seen, :, shown.column]
+    counts = [
+        np.histogram(samples[..., k], edges, weights=weights[..., k])[0] for k in range(weights.shape[-1])
+    ]
+    return np.stack(counts, -1) / np.diff(edges)[:, None] / weights.sum()

@@ -1,0 +1,144 @@
+"""Data simulated from the posterior or the prior, beside the data observed."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from seqppl.plots.canvas import as_result, chosen_panels, several_axes
+from seqppl.plots.labels import add_legend, annotate, name_x_ticks
+from seqppl.plots.residual_panels import lag_count
+from seqppl.plots.selection import Selection, affordable_draws, require_fit, select
+from seqppl.plots.series import draw_line, draw_series, draw_values, limit_view
+from seqppl.plots.style import INK, MODEL, tint
+from seqppl.results import Fit
+from seqppl.results.checks import autocorrelations, replicate
+
+_SHARES = np.linspace(0.005, 0.995, 100)
+_LEAST_DRAWS = 40
+_SERIES_SHOWN = 5
+_BAND = tint(MODEL, 0.3)
+
+
+def predictive_check(
+    fit: Fit,
+    ax: Any = None,
+    *,
+    panels: str | Sequence[str] | None = None,
+    sequence: Hashable = None,
+    column: Hashable = None,
+    draws: int | None = None,
+    seed: int = 0,
+) -> Any:
+    """Simulated data against the observed. With `method="prior"`, it is a prior predictive check.
+
+    Args:
+        ax: one Axes for each panel.
+        panels: of "distribution", "autocorrelation" and "series". By default all; on one Axes, the first.
+        sequence: the one to show. By default the series is the first, and the other panels pool them all.
+        draws: the number of simulated data sets.
+    """
+    require_fit(fit)
+    names = chosen_panels(panels, list(PANELS), ax)
+    shown = select(fit, sequence, column)
+    sets = beside_observed(simulate(fit, draws, seed), shown, only_shown=sequence is not None)
+    axes = several_axes(ax, len(names))
+    for own, name in zip(axes, names, strict=True):
+        PANELS[name](own, shown, sets, legend=own is axes[-1] or name == "series")
+    return as_result(axes)
+
+
+def simulate(fit: Fit, draws: int | None = None, seed: int = 0) -> np.ndarray:
+    """[draw, time, column], as `Fit.simulate` gives them but with symbols left as codes."""
+    count = max(affordable_draws(fit), _LEAST_DRAWS) if draws is None else draws
+    return replicate(fit.replay, fit.replay.scene(), count, seed)
+
+
+def beside_observed(simulated: np.ndarray, shown: Selection, *, only_shown: bool) -> np.ndarray:
+    """[set, time]: the observed data and then each simulation, all with the same gaps."""
+    kept = np.zeros(len(shown.pooled), bool)
+    kept[shown.rows if only_shown else slice(None)] = True
+    kept &= ~np.isnan(shown.pooled)
+    if not kept.any():
+        raise ValueError(f"{shown.name!r} has no observed values here to check against.")
+    sets = np.vstack([shown.pooled, simulated[..., shown.column]])
+    # An explosive draw, as a wide prior can give, must stay extreme rather than become a gap.
+    return np.where(kept, np.nan_to_num(sets, nan=1e100).clip(-1e100, 1e100), np.nan)
+
+
+def _compare(ax: Axes, x: np.ndarray, features: np.ndarray, *, joined: bool, legend: bool) -> np.ndarray:
+    """The first row of `features` against the middle 95% of the others. Returns the middle half."""
+    lower, *middle, upper = np.quantile(features[1:], (0.025, 0.25, 0.75, 0.975), axis=0)
+    median = np.median(features[1:], axis=0)
+    band: Any
+    if joined:
+        band = ax.fill_between(x, lower, upper, color=_BAND, linewidth=0)
+        typical = ax.plot(x, median, color=MODEL, linewidth=1, linestyle="--")[0]
+        observed = ax.plot(x, features[0], color=INK, linewidth=1.2)[0]
+    else:
+        band = ax.bar(x, upper - lower, 0.6, bottom=lower, color=_BAND)
+        typical = ax.hlines(median, x - 0.3, x + 0.3, color=MODEL, linewidth=1, linestyle="--")
+        observed = ax.plot(x, features[0], "o", color=INK, markersize=4)[0]
+    if legend:
+        add_legend(ax, [(observed, "observed"), (typical, "simulated"), (band, "95%")])
+    return np.array(middle)
+
+
+def _distribution(ax: Axes, shown: Selection, sets: np.ndarray, *, legend: bool = True) -> None:
+    sets, symbols = sets[:, ~np.isnan(sets[0])], shown.data.symbols
+    if symbols is not None:
+        shares = np.stack([(sets == code).mean(1) for code in range(len(symbols))], -1)
+        _compare(ax, np.arange(len(symbols)), shares, joined=False, legend=legend)
+        ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
+        name_x_ticks(ax, symbols)
+        annotate(ax, "Observed and simulated", shown.name, "share")
+        return
+    # Quantiles need no bins, so they suit counts and the wild scales of a prior alike.
+    quantiles = np.quantile(sets, _SHARES, axis=1).T
+    middle = _compare(ax, _SHARES, quantiles, joined=True, legend=legend)
+    usual = np.r_[quantiles[0], middle.ravel()]
+    reach = np.ptp(usual)
+    limit_view(ax, usual, np.clip(ax.dataLim.intervaly, usual.min() - reach, usual.max() + reach))
+    ax.set_xlim(0, 1)
+    annotate(ax, "Observed and simulated", "quantile", shown.name)
+
+
+def _autocorrelation(ax: Axes, shown: Selection, sets: np.ndarray, *, legend: bool = True) -> None:
+    lags, sequence = np.arange(1, lag_count(shown) + 1), shown.data.starts.cumsum()
+    if shown.data.symbols is None:
+        # A constant simulation has no correlation to speak of.
+        features, title = (
+            np.nan_to_num(autocorrelations(sets, shown.data.starts, len(lags))),
+            "Autocorrelation",
+        )
+    else:
+        # Symbols have no order, so their memory is measured by how often one comes again.
+        seen, repeats = ~np.isnan(sets[0]), []
+        for lag in lags:
+            pairs = seen[lag:] & seen[:-lag] & (sequence[lag:] == sequence[:-lag])
+            repeats.append(((sets[:, lag:] == sets[:, :-lag]) & pairs).sum(1) / max(pairs.sum(), 1))
+        features, title = np.stack(repeats, -1), "Repeats"
+    _compare(ax, lags, features, joined=len(lags) > 1, legend=legend)
+    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+    annotate(ax, title, "lag", "correlation" if shown.data.symbols is None else "share with the same symbol")
+
+
+def _series(ax: Axes, shown: Selection, sets: np.ndarray, *, legend: bool = True) -> None:
+    x = draw_series(ax, shown, "Series").x
+    observed, examples = ax.lines[-1], sets[1 : 1 + _SERIES_SHOWN, shown.rows]
+    style = {"color": tint(MODEL, 0.55), "zorder": 1}
+    if shown.data.symbols is None:
+        lines = [draw_line(ax, x, example, linewidth=0.6, **style) for example in examples]
+        # One explosive example must not flatten the rest.
+        if not np.isnan(examples).all():
+            limit_view(ax, shown.values, np.median(np.nanmin(examples, 1)), np.median(np.nanmax(examples, 1)))
+    else:
+        lines = [draw_values(ax, x, examples[0], shown.data.symbols, **style)]
+        lines[0].set_ydata(np.asarray(lines[0].get_ydata()) - 0.3)
+    if legend:
+        add_legend(ax, [(observed, "observed"), (lines[0], "simulated")])
+
+
+PANELS = {"distribution": _distribution, "autocorrelation": _autocorrelation, "series": _series}

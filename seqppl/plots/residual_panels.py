@@ -1,0 +1,111 @@
+"""One-step residuals against what they should be: independent and standard normal."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from scipy import stats
+
+from seqppl.plots.canvas import as_result, chosen_panels, several_axes
+from seqppl.plots.labels import annotate
+from seqppl.plots.selection import Selection, select, thinned
+from seqppl.plots.series import MOST_POINTS, extreme_rows
+from seqppl.plots.style import GREY, MODEL, PALE
+from seqppl.plots.timeline import Timeline
+from seqppl.results import Fit
+from seqppl.results.checks import autocorrelations
+
+_TAILS = (0.025, 0.975)
+_BOUND = stats.norm.ppf(_TAILS[1])
+_MOST_LAGS = 30
+
+
+def residuals(
+    fit: Fit,
+    ax: Any = None,
+    *,
+    panels: str | Sequence[str] | None = None,
+    sequence: Hashable = None,
+    column: Hashable = None,
+    draws: int | None = None,
+    seed: int = 0,
+) -> Any:
+    """One-step residuals. Grey marks where 95% of the points fall if the model is right.
+
+    Args:
+        ax: one Axes for each panel.
+        panels: of "series", "qq" and "autocorrelation". By default all, or the first on a single Axes.
+        sequence: the one to show. By default the series is the first, and the other panels pool them all.
+    """
+    fit = thinned(fit, draws)
+    names = chosen_panels(panels, list(PANELS), ax)
+    shown = select(fit, sequence, column)
+    errors = residuals_of(fit, shown, only_shown=sequence is not None, seed=seed)
+    axes = several_axes(ax, len(names))
+    for own, name in zip(axes, names, strict=True):
+        PANELS[name](own, shown, errors)
+    return as_result(axes)
+
+
+def residuals_of(fit: Fit, shown: Selection, *, only_shown: bool, seed: int = 0) -> np.ndarray:
+    """One for each row of the data; NaN where there is none."""
+    every = fit.residuals(seed=seed).to_numpy().reshape(len(shown.pooled), -1)[:, shown.column]
+    rows = shown.rows if only_shown else slice(None)
+    errors = np.full(len(every), np.nan)
+    errors[rows] = np.where(np.isfinite(every[rows]), every[rows], np.nan)
+    if np.isnan(errors).all():
+        raise ValueError(f"{shown.name!r} has no residuals here: its values are missing or taken as given.")
+    return errors
+
+
+def lag_count(shown: Selection) -> int:
+    return int(np.clip(max(shown.data.lengths) // 4, 1, _MOST_LAGS))
+
+
+def _dots(count: int) -> dict[str, Any]:
+    return {"marker": ".", "linestyle": "none", "color": MODEL, "markersize": 4 if count < 500 else 1.5}
+
+
+def _series(ax: Axes, shown: Selection, errors: np.ndarray) -> None:
+    timeline, own = Timeline(shown.times), errors[shown.rows]
+    # The extremes alone would leave the middle empty.
+    rows = np.union1d(extreme_rows(own), np.arange(0, len(own), -(-len(own) // MOST_POINTS)))
+    ax.axhspan(-_BOUND, _BOUND, color=PALE, linewidth=0, zorder=0)
+    ax.plot(timeline.x[rows], own[rows], **_dots(len(rows)))
+    timeline.mark(ax)
+    ylabel = shown.name if len(shown.data.columns) > 1 else "residual"
+    annotate(ax, shown.titled("Residuals"), timeline.name, ylabel)
+
+
+def _quantiles(ax: Axes, shown: Selection, errors: np.ndarray) -> None:
+    ordered = np.sort(errors[~np.isnan(errors)])
+    count = len(ordered)
+    ranks = np.arange(count)
+    if count > MOST_POINTS:
+        # Evenly along the axis, which keeps every point of the tails.
+        reach = stats.norm.isf(0.5 / count)
+        ranks = np.unique((stats.norm.cdf(np.linspace(-reach, reach, MOST_POINTS // 4)) * count).astype(int))
+    expected = stats.norm.ppf((ranks + 0.5) / count)
+    # Each order statistic of uniform values has a beta distribution.
+    lower, upper = (stats.norm.ppf(stats.beta.ppf(tail, ranks + 1, count - ranks)) for tail in _TAILS)
+    ax.fill_between(expected, lower, upper, color=PALE, linewidth=0)
+    ax.plot(expected, ordered[ranks], **_dots(len(ranks)))
+    ax.plot(expected[[0, -1]], expected[[0, -1]], color=GREY, linewidth=0.7, zorder=1)
+    annotate(ax, "Normal quantiles", "expected", "residual")
+
+
+def _autocorrelation(ax: Axes, shown: Selection, errors: np.ndarray) -> None:
+    lags = np.arange(1, lag_count(shown) + 1)
+    correlations = autocorrelations(errors, shown.data.starts, len(lags))
+    bound = _BOUND / np.sqrt(np.count_nonzero(~np.isnan(errors)))
+    ax.axhspan(-bound, bound, color=PALE, linewidth=0, zorder=0)
+    ax.vlines(lags, 0, correlations, color=MODEL, linewidth=1)
+    ax.plot(lags, correlations, **_dots(len(lags)))
+    ax.axhline(0, color=GREY, linewidth=0.7, zorder=1)
+    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+    annotate(ax, "Autocorrelation", "lag", "correlation")
+
+
+PANELS = {"series": _series, "qq": _quantiles, "autocorrelation": _autocorrelation}

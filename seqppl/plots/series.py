@@ -1,0 +1,86 @@
+"""Lines and bands over time. Long ones are drawn block by block, so that they stay quick and files small."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from seqppl.plots.labels import annotate, name_y_ticks
+from seqppl.plots.selection import Selection
+from seqppl.plots.style import INK
+from seqppl.plots.timeline import Timeline
+
+# Finer than print can show.
+MOST_POINTS = 4000
+_MOST_JOINED_SYMBOLS = 150
+
+
+def block_starts(length: int, most: int = MOST_POINTS) -> np.ndarray:
+    return np.arange(0, length, -(-length // most))
+
+
+def extreme_rows(y: np.ndarray) -> np.ndarray:
+    """The rows of each block's least and greatest value. Unlike every n-th row, they keep the outliers."""
+    if len(y) <= MOST_POINTS:
+        return np.arange(len(y))
+    starts = block_starts(len(y), MOST_POINTS // 2)
+    blocks = np.pad(y, (0, -len(y) % starts[1]), constant_values=np.nan).reshape(len(starts), -1)
+    missing = np.isnan(blocks)
+    least, greatest = (
+        np.where(missing, np.inf, blocks).argmin(1),
+        np.where(missing, -np.inf, blocks).argmax(1),
+    )
+    return np.union1d(starts + least, starts + greatest)
+
+
+def draw_line(ax: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> Line2D:
+    rows = extreme_rows(y)
+    x, y = x[rows], y[rows]
+    # A value between two gaps has no line to show it.
+    seen = np.pad(np.isfinite(y), 1)
+    alone = seen[1:-1] & ~seen[:-2] & ~seen[2:]
+    dots = {"marker": ".", "markersize": 3, "markevery": alone.tolist()} if alone.any() else {}
+    return ax.plot(x, y, **(dots | style))[0]
+
+
+def draw_band(ax: Axes, x: np.ndarray, lower: np.ndarray, upper: np.ndarray, **style: Any) -> Any:
+    starts = block_starts(len(x))
+    return ax.fill_between(
+        x[starts], np.fmin.reduceat(lower, starts), np.fmax.reduceat(upper, starts), linewidth=0, **style
+    )
+
+
+def draw_values(
+    ax: Axes, x: np.ndarray, y: np.ndarray, symbols: Sequence[Any] | None, **style: Any
+) -> Line2D:
+    """Observations: a line of numbers, or a row of marks for each symbol."""
+    if symbols is None:
+        return draw_line(ax, x, y, **({"color": INK, "linewidth": 0.9 if len(x) < 500 else 0.5} | style))
+    name_y_ticks(ax, symbols)
+    ax.set_ylim(-0.5, len(symbols) - 0.5)
+    if len(x) <= _MOST_JOINED_SYMBOLS:
+        joined = {"color": INK, "marker": ".", "markersize": 4, "linewidth": 0.5, "drawstyle": "steps-mid"}
+        return ax.plot(x, y, **(joined | style))[0]
+    # One mark for each symbol that occurs in a block.
+    block = np.arange(len(x)) * MOST_POINTS // len(x)
+    rows = np.unique(block * (len(symbols) + 1) + np.nan_to_num(y, nan=len(symbols)), return_index=True)[1]
+    marks = {"color": INK, "marker": "|", "markersize": min(8, 60 / len(symbols)), "markeredgewidth": 0.5}
+    return ax.plot(x[rows], y[rows], linestyle="none", **(marks | style))[0]
+
+
+def draw_series(ax: Axes, shown: Selection, title: str = "Data") -> Timeline:
+    timeline = Timeline(shown.times)
+    draw_values(ax, timeline.x, shown.values, shown.data.symbols)
+    timeline.mark(ax)
+    annotate(ax, shown.titled(title), timeline.name, shown.name)
+    return timeline
+
+
+def limit_view(ax: Axes, *parts: Any) -> None:
+    """Fit the vertical axis to these values, and let anything wilder run off it."""
+    values = np.concatenate([np.ravel(part) for part in parts])
+    values = values[np.isfinite(values)]
+    if len(values) and (margin := 0.05 * np.ptp(values)):
+        ax.set_ylim(values.min() - margin, values.max() + margin)
