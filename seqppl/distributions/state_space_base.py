@@ -1,0 +1,144 @@
+"""What a `StateSpace` shares with its keyed view: running the filter, and reporting its failures."""
+
+import copy
+import warnings
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.distributions import constraints
+from numpyro.util import is_prng_key
+
+from seqppl.distributions import state_space_queries as queries
+from seqppl.distributions import validation
+from seqppl.distributions.base import Parameters, SequenceDistribution
+from seqppl.kernels.particle import Series, Settings
+from seqppl.kernels.particle.filtering import Filtered
+from seqppl.reference import ParticleCollapseWarning
+
+# The weights have collapsed when the effective sample size is below either of these.
+_FEWEST_EFFECTIVE = 2
+_LEAST_EFFECTIVE_SHARE = 0.01
+
+
+def require_count(name: str, value: Any, minimum: int) -> int:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < minimum:
+        raise ValueError(f"{name} must be a whole number, at least {minimum}; got {value!r}.")
+    return int(value)
+
+
+def require_key(key: Any) -> None:
+    if not is_prng_key(key):
+        raise TypeError(
+            "A particle filter is random, so a JAX key comes first, as in filter(jax.random.key(0), y); "
+            f"got {type(key).__name__} of shape {np.shape(key)}."
+        )
+
+
+def _first(at_fault: np.ndarray) -> str:
+    *sequence, step = (int(i) for i in np.argwhere(at_fault)[0])
+    within = f" of sequence {sequence[0] if len(sequence) == 1 else tuple(sequence)}" if sequence else ""
+    return f"time step {step}{within} (counting from 0)"
+
+
+def _report(log_increments: np.ndarray, ess: np.ndarray, particles: int, needs_states: bool) -> None:
+    if (undefined := ~(log_increments < np.inf)).any():
+        raise ValueError(
+            f"The density at {_first(undefined)} is NaN or infinite for some particle. Check that every state "
+            "gives valid parameters, such as a positive scale, and that no covariate is NaN. A partly missing "
+            "observation needs a MultivariateNormal emission, or one with independent entries."
+        )
+    if needs_states and (impossible := np.isneginf(log_increments)).any():
+        raise ValueError(
+            f"The observation at {_first(impossible)} is impossible under every one of {particles} particles. "
+            "Check that value, or use more particles or a proposal."
+        )
+    if (collapsed := ess < max(_FEWEST_EFFECTIVE, _LEAST_EFFECTIVE_SHARE * particles)).any():
+        warnings.warn(
+            f"The particle filter collapsed at {_first(collapsed)}, to {ess[collapsed][0]:.1f} effective "
+            f"particles of {particles}; {collapsed.sum()} of {collapsed.size} steps collapsed. Its estimates are "
+            "unreliable: use more particles or a proposal, or check that the model allows such data.",
+            ParticleCollapseWarning,
+            stacklevel=4,
+        )
+
+
+class ParticleLatent(SequenceDistribution):
+    """A sequence whose latent path is integrated out by a particle filter.
+
+    Attributes:
+        state_shape: the shape of one state.
+        state_count: K if states are the integers below K, else None.
+    """
+
+    exact: ClassVar[bool] = False
+    arg_constraints: ClassVar = {}
+    pytree_data_fields: tuple[str, ...] = ("covariates",)
+    pytree_aux_fields = ("_laws", "settings", "state_shape", "state_count")
+    covariates: Any
+    settings: Settings
+    state_shape: tuple[int, ...]
+    state_count: int | None
+    _laws: Any
+
+    @property
+    def particles(self) -> int:
+        return self.settings.particles
+
+    def _value_shape(self) -> tuple[int, ...]:
+        return self._laws.value_shape
+
+    def _value_support(self) -> constraints.Constraint:
+        return constraints.real if self._laws is None else self._laws.value_support
+
+    def outline(self) -> Self:
+        """A copy that knows only its shapes and settings, and holds no array but `starts`.
+
+        The model's functions may close over traced parameters, so only an outline can leave `jit`.
+        """
+        other = copy.copy(self)
+        for name in {"_laws", *self.gather_pytree_data_fields()} - {"starts"}:
+            setattr(other, name, None)
+        return other
+
+    def _ask(self, query: Any, options: tuple[Any, ...], key: Array, y: Any, *more: tuple[Array, int]) -> Any:
+        if self._laws is None:
+            raise ValueError("This is the outline of a StateSpace: it has the shapes, but not the model.")
+        require_key(key)
+        covariates = jax.tree.map(jnp.asarray, self.covariates)
+
+        def single(parameters: Parameters, y: Array, *rest: Array) -> Any:
+            *arrays, key = rest
+            return self._laws.ask(query, options, key, Series(y, covariates, parameters["starts"]), *arrays)
+
+        return self._map(single, (self._values(y), self.event_dim), *more, key=key)
+
+    def _run(self, query: Any, key: Array, y: Any, *options: Any, after: Any = None) -> Filtered:
+        """A query's result, after reporting a failure of the filter if the values are concrete."""
+        cloud = () if after is None else zip(after, (1 + len(self.state_shape), 1), strict=True)
+        result = self._ask(query, (self.settings, *options), key, y, *cloud)
+        if validation.is_concrete((result.log_increments, result.ess)):
+            needs_states = query in (queries.smoothed, queries.path, queries.imputed)
+            count = result.last.log_weights.shape[-1]
+            _report(np.asarray(result.log_increments), np.asarray(result.ess), count, needs_states)
+        return result
+
+    def simulate(self, key: Array, sample_shape: tuple[int, ...] = ()) -> tuple[Array, Array]:
+        """States and observations, drawn together from the prior."""
+        nothing = np.full(self.shape(sample_shape), np.nan)
+        return self._ask(queries.simulated, (), key, nothing)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self.simulate(key, sample_shape)[1]
+
+    def impute(self, key: Array, y: Any) -> Array:
+        return self._run(queries.imputed, key, y).kept
+
+    def leave_one_out(self, y: Any) -> Array:
+        raise ValueError(
+            "Leave-one-out scores are not available for a StateSpace: a particle filter only estimates the "
+            "likelihood, and importance ratios built on such estimates are invalid. Compare models by their "
+            "one-step predictions, as seqppl.backtest does."
+        )
