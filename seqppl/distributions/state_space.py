@@ -111,7 +111,7 @@ class StateSpace(ParticleLatent):
         resampling: str = "systematic",
         ess_threshold: float = 0.5,
     ) -> Self:
-        """A `HiddenMarkov` or a `LinearGaussian` as a `StateSpace`, to hold particles against exact answers."""
+        """A `HiddenMarkov` or a `LinearGaussian` as a `StateSpace`, to check particles against it."""
         view = cls.__new__(cls)
         view._assemble(
             *laws_of(model),
@@ -129,12 +129,13 @@ class StateSpace(ParticleLatent):
 
     def log_prob(self, value: Any) -> Array:
         raise ValueError(
-            "A StateSpace has no exact log_prob: a particle filter gives a noisy estimate, on which NUTS, SVI and "
-            'optimisers go wrong. Fit the model with method="pmmh", or call log_likelihood(key, y) for an estimate.'
+            "A StateSpace has no exact log_prob: a particle filter gives a noisy estimate, on which NUTS, "
+            'SVI and optimisers go wrong. Fit the model with method="pmmh", or call log_likelihood(key, y) '
+            "for an estimate."
         )
 
     def log_likelihood(self, key: Array, y: Any) -> Array:
-        """The log of an unbiased estimate of p(y); -inf if at some step no particle allows the observation."""
+        """The log of an unbiased estimate of p(y); -inf if no particle allows some observation."""
         return self._run(queries.likelihood, key, y).log_increments.sum(-1)
 
     def _states(self, result: Filtered) -> ParticleStates:

@@ -44,22 +44,22 @@ def _first(at_fault: np.ndarray) -> str:
 
 
 def _report(log_increments: np.ndarray, ess: np.ndarray, particles: int, needs_states: bool) -> None:
-    if (undefined := ~(log_increments < np.inf)).any():
+    if (undefined := np.isnan(log_increments)).any():
         raise ValueError(
-            f"The density at {_first(undefined)} is NaN or infinite for some particle. Check that every state "
-            "gives valid parameters, such as a positive scale, and that no covariate is NaN. A partly missing "
-            "observation needs a MultivariateNormal emission, or one with independent entries."
+            f"The density at {_first(undefined)} is NaN or infinite for some particle. Check that every "
+            "state gives valid parameters, such as a positive scale, and that no covariate is NaN. A partly "
+            "missing observation needs a MultivariateNormal emission, or one with independent entries."
         )
     if needs_states and (impossible := np.isneginf(log_increments)).any():
         raise ValueError(
-            f"The observation at {_first(impossible)} is impossible under every one of {particles} particles. "
-            "Check that value, or use more particles or a proposal."
+            f"The observation at {_first(impossible)} is impossible under every one of {particles} "
+            "particles. Check that value, or use more particles or a proposal."
         )
     if (collapsed := ess < max(_FEWEST_EFFECTIVE, _LEAST_EFFECTIVE_SHARE * particles)).any():
         warnings.warn(
             f"The particle filter collapsed at {_first(collapsed)}, to {ess[collapsed][0]:.1f} effective "
-            f"particles of {particles}; {collapsed.sum()} of {collapsed.size} steps collapsed. Its estimates are "
-            "unreliable: use more particles or a proposal, or check that the model allows such data.",
+            f"particles of {particles}; {collapsed.sum()} of {collapsed.size} steps collapsed. Its estimates "
+            "are unreliable: use more particles or a proposal, or check that the model allows such data.",
             ParticleCollapseWarning,
             stacklevel=4,
         )
@@ -74,7 +74,7 @@ class ParticleLatent(SequenceDistribution):
     """
 
     exact: ClassVar[bool] = False
-    arg_constraints: ClassVar = {}
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     pytree_data_fields: tuple[str, ...] = ("covariates",)
     pytree_aux_fields = ("_laws", "settings", "state_shape", "state_count")
     covariates: Any

@@ -28,14 +28,13 @@ class KeyedStateSpace(ParticleLatent):
     """
 
     pytree_data_fields = ("key",)
+    key: Array
 
     def __init__(self, law: ParticleLatent, key: Array, particles: int | None = None) -> None:
         require_key(key)
-        vars(self).update(vars(law), key=key)
+        self.__dict__.update(vars(law), key=key)
         if particles is not None:
             self.settings = law.settings._replace(particles=require_count("particles", particles, 2))
-
-    key: Array
 
     def keyed(self, key: Array, particles: int | None = None) -> "KeyedStateSpace":
         return KeyedStateSpace(self, key, particles)

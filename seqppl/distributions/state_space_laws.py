@@ -1,5 +1,6 @@
 """From NumPyro distributions written for one particle to the kernels' functions of a whole cloud."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,13 +16,27 @@ from seqppl.distributions import validation
 from seqppl.kernels import particle
 from seqppl.kernels.matrices import matvec
 
+_ARGUMENTS = {"initial": (), "transition": ("state",), "emission": ("state",), "proposal": ("state", "y")}
+
+
+def _require_function(name: str, function: Any, arguments: tuple[str, ...]) -> None:
+    if isinstance(function, Distribution) or not callable(function):
+        raise TypeError(
+            f"{name} must be a function that takes one state and returns a NumPyro distribution, "
+            f"such as `lambda x: Normal(x, 1)`; got {function!r}."
+        )
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError as error:
+        raise TypeError(f"{name} must take ({', '.join(arguments)}): {error}.") from None
+
 
 def _unwrapped(law: Distribution) -> Distribution:
     return _unwrapped(law.base_dist) if type(law) in (dist.Independent, dist.ExpandedDistribution) else law
 
 
 def _draw(law: Distribution, key: Array, noise: Array) -> Array:
-    """Gaussian laws use `noise`, which is far cheaper than a key for each particle. The other is never made."""
+    """A Gaussian law takes `noise`, which is far cheaper than `key`. XLA drops whichever goes unused."""
     core = _unwrapped(law)
     if type(core) is dist.Normal:
         return core.loc + core.scale * noise
@@ -78,10 +93,9 @@ class Laws:
         if proposal is not None:
             self._given["proposal"] = proposal
         for name, function in self._given.items():
-            if name != "initial" and (isinstance(function, Distribution) or not callable(function)):
-                raise TypeError(
-                    f"{name} must be a function that takes one state and returns a NumPyro distribution, "
-                    f"such as `lambda x: Normal(x, 1)`; got {function!r}."
+            if name != "initial" or not isinstance(function, Distribution):
+                _require_function(
+                    name, function, _ARGUMENTS[name] + ("covariate",) * (covariates is not None)
                 )
         jax.eval_shape(self._inspect, covariates)
         # The compiled code belongs to this object, and is freed with it. A cache keyed on the functions would

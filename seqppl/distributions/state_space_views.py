@@ -36,13 +36,15 @@ def _(law: _FlatNormal, value: Array, complete: bool) -> Array:
 
 
 def _split(model: SequenceDistribution, parameters: dict[str, Any]) -> tuple[Any, Any]:
-    """The covariates, which are the parameters that vary, and a function from their entry to all parameters."""
+    """The parameters that vary, as covariates, and a function from one entry of them to all parameters."""
     covariates = {name: value for name, value in parameters.items() if name in model.varying}
     return covariates if model.varying else None, lambda *now: parameters | dict(*now)
 
 
 def _linear_gaussian(model: LinearGaussian, parameters: dict[str, Any]) -> tuple[Laws, Any]:
-    roots = {name: covariance_root(value) for name, value in parameters.items() if name.endswith("_cov")}
+    roots = {
+        name: jax.jit(covariance_root)(value) for name, value in parameters.items() if name.endswith("_cov")
+    }
     noise = diagonal(roots["observation_cov"])
     if validation.is_concrete(noise) and not np.all(noise > 0):
         raise ValueError(
@@ -67,7 +69,7 @@ def _linear_gaussian(model: LinearGaussian, parameters: dict[str, Any]) -> tuple
 
 
 class _HiddenMarkovLaws(Laws):
-    """An emission that is batched over states cannot be indexed, so the model scores every state beforehand."""
+    """An emission batched over states cannot be indexed, so the model scores every state beforehand."""
 
     def __init__(self, model: HiddenMarkov, covariates: Any, at: Any) -> None:
         self._hidden = model
@@ -78,7 +80,8 @@ class _HiddenMarkovLaws(Laws):
         def transition(state: Array, *now: Any) -> dist.Distribution:
             return dist.Categorical(at(*now)["transition"][state], validate_args=False)
 
-        super().__init__(initial if model.varying else initial(), transition, self.emit, None, covariates)
+        first = initial if model.varying else initial()
+        super().__init__(first, transition, lambda *_: model.emission, None, covariates)
 
     def _over(self, length: int) -> HiddenMarkov:
         """The model for one sequence of the batch."""
@@ -125,8 +128,8 @@ def laws_of(model: SequenceDistribution) -> tuple[Laws, Any]:
         )
     if isinstance(model, DiffuseLinearGaussian):
         raise ValueError(
-            "Particles drawn from a diffuse start all miss the data. Use a LinearGaussian whose initial_cov is "
-            "of the data's own size."
+            "Particles drawn from a diffuse start all miss the data. Use a LinearGaussian whose initial_cov "
+            "is of the data's own size."
         )
     dtype = jnp.result_type(float, *(getattr(model, name) for name in model.axes))
     parameters = {name: jnp.asarray(getattr(model, name), dtype) for name in model.axes}

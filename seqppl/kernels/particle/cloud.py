@@ -36,5 +36,5 @@ class Cloud(NamedTuple):
 
     def probabilities(self, states: int) -> Array:
         """The weight on each of the integers below `states`."""
-        totals = jnp.zeros(states, self.log_weights.dtype).at[self.particles].add(self.weights)
+        totals = jnp.zeros(states, self.log_weights.dtype).at[self.particles.astype(int)].add(self.weights)
         return totals / totals.sum()

@@ -47,7 +47,9 @@ class Filtered(NamedTuple):
 def _weigh(model: Model, proposed: Cloud, now: Series) -> tuple[Cloud, Array, Array]:
     missing = jnp.isnan(now.y).all()
     scores = model.log_emission(proposed.particles, now.y, now.covariates)
-    log_weights = proposed.log_weights + jnp.where(missing, 0, scores).astype(proposed.log_weights.dtype)
+    # A particle without weight may lie where the emission is undefined.
+    unscored = missing | jnp.isneginf(proposed.log_weights)
+    log_weights = proposed.log_weights + jnp.where(unscored, 0, scores).astype(proposed.log_weights.dtype)
     shift = lax.stop_gradient(finite_or_zero(log_weights.max()))
     weights = jnp.exp(log_weights - shift)
     total = weights.sum()
@@ -55,8 +57,10 @@ def _weigh(model: Model, proposed: Cloud, now: Series) -> tuple[Cloud, Array, Ar
     # When every weight is lost the filter goes on from even ones, so that no NaN follows the -inf.
     alive = jnp.isfinite(log_total)
     log_weights = jnp.where(alive, log_weights - log_total, -math.log(len(weights)))
-    ess = jnp.where(alive, total**2 / (weights @ weights), 0)
-    return Cloud(proposed.particles, log_weights), jnp.where(missing, 0, log_total), ess
+    ess = jnp.where(alive, 1 / ((weights / total) ** 2).sum(), 0)
+    # An infinite density is a fault of the model, and a sampler must not take it for a good fit.
+    log_increment = jnp.where(missing, 0, jnp.where(jnp.isposinf(log_total), jnp.nan, log_total))
+    return Cloud(proposed.particles, log_weights), log_increment, ess
 
 
 def _resample(key: Array, settings: Settings, cloud: Cloud, ess: Array) -> tuple[Cloud, Array]:

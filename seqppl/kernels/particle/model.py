@@ -9,7 +9,7 @@ from jax import Array, lax
 
 
 class Model(NamedTuple):
-    """Functions of N particles, which lie along the first axis. Each also takes the step's covariate, last."""
+    """Functions of N particles, along the first axis. Each also takes the step's covariate, last."""
 
     initial: Callable[..., Array]  # (key, N) -> particles
     transition: Callable[..., Array]  # (key, particles) -> particles

@@ -24,7 +24,9 @@ def standard_normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Arr
     """Independent draws, by the transform of Box and Muller."""
     if dtype != jnp.float64:
         return jax.random.normal(key, shape, dtype)
-    seed = jax.random.bits(key, (), jnp.uint64)
+    # Splitting has hashed the key already, and hashing it again would put a loop in every step of a filter.
+    high, low = jax.random.key_data(key)[-2:].astype(jnp.uint64)
+    seed = (high << 32) | low
     positions = 2 * jnp.arange(math.prod(shape), dtype=jnp.uint64).reshape(shape)
     radius = jnp.sqrt(-2 * _log(_open_uniform(_split_mix(seed, positions))))
     angle = math.pi * (_open_uniform(_split_mix(seed, positions + 1)) - 0.5)
