@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from seqppl.distributions import LinearGaussian
 from seqppl.plots.canvas import as_result, several_axes
 from seqppl.plots.labels import add_legend, annotate, state_name
 from seqppl.plots.selection import Selection, position, select, statistic, thinned
@@ -61,17 +62,16 @@ def labels_in(fit: Fit, table: pd.DataFrame) -> list[Any]:
     return fit.replay.state_labels(1)[:1].tolist()
 
 
-def tracked_column(fit: Fit, shown: Selection, table: pd.DataFrame, entry: int) -> int | None:
+def tracked_column(fit: Fit, shown: Selection, entry: int) -> int | None:
     """The column of the data, if any, that is on the same scale as this state."""
     if not fit.has_hidden_states:
         return entry if entry < len(shown.data.columns) else None
-    loadings = getattr(fit.replay.law, "observation", None)
-    if np.ndim(loadings) != 2:
+    law = fit.replay.law
+    if not isinstance(law, LinearGaussian) or law.observation.ndim != 2:
         return None
-    centre = np.nanmedian(statistic(table, "mean", entry))
-    for column, (row, values) in enumerate(zip(np.asarray(loadings), shown.data.table.T, strict=True)):
-        # A level enters first and with weight one, and no offset may have moved it away from the data.
-        if row[entry] == 1 and not row[:entry].any() and np.nanmin(values) <= centre <= np.nanmax(values):
+    for column, row in enumerate(law.observation):
+        # A level enters first, with weight one, and with no offset to move it away from the data.
+        if row[entry] == 1 and not row[:entry].any() and not np.any(law.observation_offset):
             return column
     return None
 
@@ -86,11 +86,16 @@ def draw_states(
     kind: str = "Smoothed",
 ) -> Axes:
     timeline, labels, single = Timeline(shown.times), labels_in(fit, table), len(entries) == 1
-    legend, in_view = [], []
-    column = tracked_column(fit, shown, table, entries[0]) if single else None
+    legend: list[tuple[Any, str]] = []
+    in_view = []
+    column = tracked_column(fit, shown, entries[0]) if single else None
     if column is not None:
         values = shown.data.table[shown.rows, column]
-        legend.append((draw_values(ax, timeline.x, values, None, color=GREY, linewidth=0.6), "observed"))
+        # Where nothing is hidden, the mean is the data itself but for the gaps.
+        style = (
+            {"color": GREY, "linewidth": 0.6} if fit.has_hidden_states else {"linewidth": 1.2, "zorder": 3}
+        )
+        legend.append((draw_values(ax, timeline.x, values, None, **style), "observed"))
         in_view.append(values)
     for number, entry in enumerate(entries):
         mean, sd, lower, upper = (
@@ -107,10 +112,9 @@ def draw_states(
         in_view += [lower[settled], upper[settled]]
     limit_view(ax, *in_view)
     timeline.mark(ax)
-    subject = state_name(labels[entries[0]]) if single else "states"
-    ylabel = subject if column is None else shown.data.columns[column]
-    annotate(
-        ax, shown.titled(f"{kind} {subject if fit.has_hidden_states else 'values'}"), timeline.name, ylabel
-    )
+    name = state_name(labels[entries[0]]) if single else "state"
+    subject = "states" if not single else name if name.startswith("state ") else f"state: {name}"
+    title = f"{kind} {subject if fit.has_hidden_states else 'values'}"
+    annotate(ax, shown.titled(title), timeline.name, name if column is None else shown.data.columns[column])
     add_legend(ax, legend)
     return ax

@@ -39,7 +39,9 @@ def chosen_panels(panels: str | Sequence[str] | None, choices: Sequence[str], ax
     if panels is None:
         return list(choices[:1] if isinstance(ax, Axes) else choices)
     names = [panels] if isinstance(panels, str) else list(panels)
-    for name in names or [panels]:
+    if not names:
+        raise ValueError(f"panels needs at least one of {', '.join(map(repr, choices))}.")
+    for name in names:
         require_choice("panels", name, choices)
     return names
 

@@ -19,6 +19,8 @@ _MOST_BARS = 8
 _MOST_MARKED = 40
 # A density can be unbounded, so the axis ends at so many times the histogram's height.
 _HEADROOM = 2
+# With this share of the data in one bin, only a logarithmic axis shows the rest.
+_LOPSIDED = 0.4
 
 
 def emissions(fit: Fit, ax: Axes | None = None, *, column: Hashable = None, draws: int | None = None) -> Axes:
@@ -35,7 +37,8 @@ def draw_emissions(ax: Axes, mixture: Mixture) -> Axes:
     symbols, total = mixture.shown.data.symbols, mixture.parts.sum(1)
     histogram = ax.stairs(mixture.histogram, mixture.edges, fill=True, color=PALE, linewidth=0)
     entries: list[tuple[Any, str]] = [(histogram, "observed")]
-    if symbols is not None or (mixture.discrete and len(mixture.grid) <= _MOST_BARS):
+    stacked = symbols is not None or (mixture.discrete and len(mixture.grid) <= _MOST_BARS)
+    if stacked:
         entries += _bars(ax, mixture)
     else:
         entries.append((ax.plot(mixture.grid, total, color=INK, linewidth=0.9, zorder=3)[0], "all states"))
@@ -48,7 +51,12 @@ def draw_emissions(ax: Axes, mixture: Mixture) -> Axes:
     else:
         name_x_ticks(ax, symbols)
     tallest = mixture.histogram.max()
-    ax.set_ylim(0, 1.05 * np.clip(np.nanmax(total), tallest, _HEADROOM * tallest))
+    top = np.clip(np.nanmax(total), tallest, _HEADROOM * tallest)
+    if not stacked and tallest > _LOPSIDED * mixture.histogram.sum() and len(mixture.histogram) > _MOST_BARS:
+        ax.set_yscale("log")
+        ax.set_ylim(mixture.histogram[mixture.histogram > 0].min() / 3, 1.5 * top)
+    else:
+        ax.set_ylim(0, 1.05 * top)
     ax.set_xlim(mixture.edges[0], mixture.edges[-1])
     annotate(ax, "Emissions", mixture.shown.name, "probability" if mixture.discrete else "density")
     add_legend(ax, entries)
@@ -59,10 +67,10 @@ def _curves(ax: Axes, mixture: Mixture) -> list[tuple[Any, str]]:
     marked = mixture.discrete and len(mixture.grid) <= _MOST_MARKED
     entries = []
     for k, label in enumerate(mixture.labels):
-        marks = {"marker": marker(k), "markersize": 2.5, "linewidth": 1} if marked else {}
-        entries.append(
-            (ax.plot(mixture.grid, mixture.parts[:, k], **(line_style(k) | marks))[0], state_name(label))
-        )
+        style = line_style(k)
+        if marked:
+            style.update(marker=marker(k), markersize=2.5, linewidth=1)
+        entries.append((ax.plot(mixture.grid, mixture.parts[:, k], **style)[0], state_name(label)))
     return entries
 
 

@@ -69,34 +69,40 @@ def look_ahead(
     widest_first = sorted(np.ravel(levels).tolist(), reverse=True)
     if not widest_first:
         raise ValueError("levels needs at least one share for an interval to cover, such as (0.5, 0.95).")
-    tail = _sufficient_tail(fit, shown)
-    first = shown.sequence * steps if tail is None else 0
+    data, sequence = _sufficient_data(fit, shown) or (None, shown.sequence)
+    rows = slice(sequence * steps, (sequence + 1) * steps)
     tables = {
-        level: fit.forecast(steps, tail, future=future, level=level, seed=seed).iloc[first : first + steps]
+        level: fit.forecast(steps, data, future=future, level=level, seed=seed).iloc[rows]
         for level in (widest_first if shown.data.symbols is None else widest_first[:1])
     }
     return Outlook(shown, tables)
 
 
-def _sufficient_tail(fit: Fit, shown: Selection) -> Sequences | None:
-    """The end of the shown sequence, if the data is long and the chain has forgotten the rest.
+def _sufficient_data(fit: Fit, shown: Selection) -> tuple[Sequences, int] | None:
+    """Shorter data with the same forecast, as where the chain forgets, and the shown sequence's number there.
 
     With discrete states the intervals are simulated, and each path runs through all the data given.
     """
     rows = np.arange(len(fit.data.values))
-    if len(rows) <= _LONG or not fit.has_discrete_states or fit.replay.law.varying:
+    simulated = fit.has_discrete_states and shown.data.symbols is None
+    if len(rows) <= _LONG or not simulated or fit.replay.law.varying:
         return None
     if fit.replay.scene().batch or shown.data.lengths != fit.data.lengths:
         return None
     if not np.array_equal(shown.data.table, fit.data.table, equal_nan=True):
         return None
-    end = shown.rows.stop
-    tail = fit.data.select((rows >= max(shown.rows.start, end - _TAIL)) & (rows < end))
+    end, sequence = shown.rows.stop, fit.data.starts.cumsum() - 1
+    kept = (rows >= end - _TAIL) & (sequence == shown.sequence)
+    if len(fit.data.lengths) > 1:
+        # A panel stays a panel, by keeping the opening of one other sequence.
+        kept[np.flatnonzero(sequence == int(shown.sequence == 0))[:_TAIL]] = True
+    short = fit.data.select(kept)
     try:
-        same = np.allclose(fit.filter(tail).iloc[-1], fit.filter().iloc[end - 1], rtol=0, atol=1e-6)
+        last = fit.filter(short).iloc[kept[:end].sum() - 1]
     except ValueError:  # The chain cannot start where the tail does.
         return None
-    return tail if same else None
+    same = np.allclose(last, fit.filter().iloc[end - 1], rtol=0, atol=1e-6)
+    return (short, min(shown.sequence, 1)) if same else None
 
 
 def draw_forecast(ax: Axes, outlook: Outlook, history: int | None = None) -> Axes:

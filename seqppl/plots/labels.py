@@ -50,7 +50,7 @@ def name_x_ticks(ax: Axes, names: Sequence[Any], *, may_turn: bool = True) -> No
     """Names at 0, 1, ...: all if they fit, turned upright if that helps, and otherwise every few."""
     width = inches(ax)[0]
     longest = max(len(shortened(name)) for name in names[:: max(len(names) // 100, 1)])
-    fitting = int(width / (CHARACTER_WIDTH * (longest + 2)))
+    fitting = int(width / (CHARACTER_WIDTH * (longest + min(longest, 2))))
     turned = may_turn and fitting < len(names) and longest > 2
     places = _every_few(len(names), int(width / _LINE_HEIGHT) if turned else fitting)
     ax.set_xticks(places, [shortened(names[k]) for k in places], rotation=90 * turned, **LITERAL)

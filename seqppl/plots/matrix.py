@@ -11,7 +11,7 @@ from seqppl.plots.shading import require_discrete
 from seqppl.plots.style import INK
 from seqppl.results import Fit
 
-_CELL_WIDTH, _CELL_HEIGHT = 4.5 * CHARACTER_WIDTH, 0.14
+_CELL_WIDTH, _CELL_HEIGHT = 5.5 * CHARACTER_WIDTH, 0.14
 
 
 def transition(fit: Fit, ax: Axes | None = None) -> Axes:
@@ -51,4 +51,6 @@ def _rounded(p: float) -> str:
     """Rounding must not make a move look impossible or certain."""
     if p in (0, 1):
         return f"{p:.0f}"
-    return "<0.01" if p < 0.005 else ">0.99" if p >= 0.995 else f"{p:.2f}"
+    if 0.01 <= p <= 0.99:
+        return f"{p:.2f}"
+    return "<.001" if p < 0.001 else ">.999" if p > 0.999 else f"{p:.3f}"

@@ -130,7 +130,7 @@ def _sampled_parts(fit: Fit, shown: Selection, edges: np.ndarray) -> np.ndarray:
     draws = max(_SAMPLES // len(shown.pooled), 1)
     weights, samples = fit.replay.collect(_weighted_samples, fit.replay.scene(), draws=draws)
     seen = ~np.isnan(shown.pooled)
-    weights, samples = weights[:, seen], samples.reshape(*weights.shape, -1)[:, seen, :, shown.column]
+    weights, samples = weights[:, seen], samples.reshape(*weights.shape, -1)[..., shown.column][:, seen]
     counts = [
         np.histogram(samples[..., k], edges, weights=weights[..., k])[0] for k in range(weights.shape[-1])
     ]

@@ -11,7 +11,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+from seqppl.data import Sequences
 from seqppl.plots import bands, curves, fans, replicas, residual_panels, shading
 from seqppl.plots.densities import draw_emissions
 from seqppl.plots.labels import LITERAL
@@ -42,25 +44,29 @@ class _Plan:
     notes: list[str] = field(default_factory=list)
 
     @contextmanager
-    def unless_refused(self, subject: str) -> Iterator[None]:
+    def unless_refused(self, subject: str, *also: type[Exception]) -> Iterator[None]:
+        refusals: tuple[type[Exception], ...] = (ValueError, NotImplementedError, *also)
         try:
             yield
-        except (ValueError, NotImplementedError) as refusal:
+        except refusals as refusal:
             self.notes.append(f"No {subject}. {refusal}".strip())
 
 
 def overview(
     fit: Fit, *, sequence: Hashable = None, column: Hashable = None, draws: int | None = None
 ) -> Figure:
-    """The page that suits the fit. Without `sequence` and `column`, it shows the first few."""
+    """The page that suits the fit. By default it shows the longest few sequences or first few columns."""
     plan, light = _Plan(), thinned(fit, draws)
     answers = False
     with plan.unless_refused("states, forecast or checks"):
         fit.replay.require_unchanged()
         answers = True
     first = select(light, sequence, column) if answers else Selection.of(fit.data, sequence, column)
-    columns = _first_few(first, "column") if column is None else [first]
-    sequences = _first_few(first, "sequence") if sequence is None else [first]
+    sequences = (
+        [first] if sequence is not None else [replace(first, sequence=k) for k in _longest(first.data)]
+    )
+    first, width = sequences[0], min(len(first.data.columns), _MOST_SERIES)
+    columns = [first] if column is not None else [replace(first, column=k) for k in range(width)]
     series = sequences if len(sequences) > 1 else columns
 
     if not answers:
@@ -83,10 +89,8 @@ def overview(
     return _lay_out(plan, fit.title)
 
 
-def _first_few(first: Selection, part: str) -> list[Selection]:
-    count = len(first.data.columns if part == "column" else first.data.lengths)
-    changes: list[dict[str, Any]] = [{part: number} for number in range(min(count, _MOST_SERIES))]
-    return [replace(first, **change) for change in changes]
+def _longest(data: Sequences) -> list[int]:
+    return np.argsort(np.negative(data.lengths), kind="stable")[:_MOST_SERIES].tolist()
 
 
 def _plan_prior(
@@ -125,7 +129,7 @@ def _plan_bands(plan: _Plan, fit: Fit, series: list[Selection]) -> None:
     """A state on the data's scale is drawn over its series, and the others below, for the first sequence."""
     table = fit.smooth()
     for entry in range(len(bands.labels_in(fit, table))):
-        column = bands.tracked_column(fit, series[0], table, entry)
+        column = bands.tracked_column(fit, series[0], entry)
         panel = partial(bands.draw_states, fit=fit, table=table, entries=[entry])
         rows = [row for row, shown in enumerate(series) if shown.column == column]
         for row in rows:
@@ -152,7 +156,8 @@ def _plan_summaries(plan: _Plan, fit: Fit, columns: list[Selection], *, only_sho
     if fit.replay.law.varying and fit.model.needed_ahead:
         plan.notes.append(f"No forecast. It needs future values of {', '.join(fit.model.needed_ahead)}.")
         return
-    with plan.unless_refused("forecast"):
+    # A model that holds arrays as long as the data fails on more steps, and JAX calls that a TypeError.
+    with plan.unless_refused("forecast", *[TypeError] * bool(fit.replay.law.varying)):
         steps = int(np.clip(len(first.values) // 10, *_FORECAST_STEPS))
         plan.summaries.append(partial(fans.draw_forecast, outlook=fans.look_ahead(fit, first, steps)))
 
@@ -163,7 +168,7 @@ def _lay_out(plan: _Plan, title: str) -> Figure:
     notes = [line for note in plan.notes for line in textwrap.wrap(note, 125, max_lines=2)]
     heights = [_TIMELINE_HEIGHT * len(plan.timelines), *[_SUMMARY_HEIGHT] * len(rows)]
     height = min(sum(heights) + _TEXT_HEIGHT * (len(heading) + len(notes)), _MOST_HEIGHT)
-    figure = plt.figure(figsize=(_WIDTH, height), layout="constrained")
+    figure = plt.figure(figsize=(_WIDTH, height), layout=ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.05))
     figure.suptitle("\n".join(heading), fontsize="medium", fontweight="bold", **LITERAL)
     if notes:
         figure.supxlabel("\n".join(notes), x=0.01, ha="left", fontsize="small", **LITERAL)

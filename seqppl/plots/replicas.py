@@ -18,6 +18,8 @@ from seqppl.results.checks import autocorrelations, replicate
 
 _SHARES = np.linspace(0.005, 0.995, 100)
 _LEAST_DRAWS = 40
+# A chain with more possible moves than this gets fewer draws.
+_CHEAP_MOVES = 100
 _SERIES_SHOWN = 5
 _BAND = tint(MODEL, 0.3)
 
@@ -52,8 +54,10 @@ def predictive_check(
 
 def simulate(fit: Fit, draws: int | None = None, seed: int = 0) -> np.ndarray:
     """[draw, time, column], as `Fit.simulate` gives them but with symbols left as codes."""
-    count = max(affordable_draws(fit), _LEAST_DRAWS) if draws is None else draws
-    return replicate(fit.replay, fit.replay.scene(), count, seed)
+    if draws is None:
+        moves = np.prod(fit.replay.law.transition.shape[-2:]) if fit.has_discrete_states else 1
+        draws = max(int(affordable_draws(fit) * min(_CHEAP_MOVES / moves, 1)), _LEAST_DRAWS)
+    return replicate(fit.replay, fit.replay.scene(), draws, seed)
 
 
 def beside_observed(simulated: np.ndarray, shown: Selection, *, only_shown: bool) -> np.ndarray:
@@ -73,6 +77,7 @@ def _compare(ax: Axes, x: np.ndarray, features: np.ndarray, *, joined: bool, leg
     lower, *middle, upper = np.quantile(features[1:], (0.025, 0.25, 0.75, 0.975), axis=0)
     median = np.median(features[1:], axis=0)
     band: Any
+    typical: Any
     if joined:
         band = ax.fill_between(x, lower, upper, color=_BAND, linewidth=0)
         typical = ax.plot(x, median, color=MODEL, linewidth=1, linestyle="--")[0]

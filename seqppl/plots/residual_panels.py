@@ -11,7 +11,7 @@ from scipy import stats
 from seqppl.plots.canvas import as_result, chosen_panels, several_axes
 from seqppl.plots.labels import annotate
 from seqppl.plots.selection import Selection, select, thinned
-from seqppl.plots.series import MOST_POINTS, extreme_rows
+from seqppl.plots.series import MOST_POINTS
 from seqppl.plots.style import GREY, MODEL, PALE
 from seqppl.plots.timeline import Timeline
 from seqppl.results import Fit
@@ -65,17 +65,20 @@ def lag_count(shown: Selection) -> int:
 
 
 def _dots(count: int) -> dict[str, Any]:
-    return {"marker": ".", "linestyle": "none", "color": MODEL, "markersize": 4 if count < 500 else 1.5}
+    return {
+        "marker": ".",
+        "linestyle": "none",
+        "color": MODEL,
+        "markersize": 4 if count < 500 else 1.5 if count < 20_000 else 0.4,
+    }
 
 
 def _series(ax: Axes, shown: Selection, errors: np.ndarray) -> None:
     timeline, own = Timeline(shown.times), errors[shown.rows]
-    # The extremes alone would leave the middle empty.
-    rows = np.union1d(extreme_rows(own), np.arange(0, len(own), -(-len(own) // MOST_POINTS)))
     ax.axhspan(-_BOUND, _BOUND, color=PALE, linewidth=0, zorder=0)
-    ax.plot(timeline.x[rows], own[rows], **_dots(len(rows)))
+    ax.plot(timeline.x, own, rasterized=len(own) > MOST_POINTS, **_dots(len(own)))
     timeline.mark(ax)
-    ylabel = shown.name if len(shown.data.columns) > 1 else "residual"
+    ylabel = f"residual of {shown.name}" if len(shown.data.columns) > 1 else "residual"
     annotate(ax, shown.titled("Residuals"), timeline.name, ylabel)
 
 

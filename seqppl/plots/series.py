@@ -56,18 +56,20 @@ def draw_values(
     ax: Axes, x: np.ndarray, y: np.ndarray, symbols: Sequence[Any] | None, **style: Any
 ) -> Line2D:
     """Observations: a line of numbers, or a row of marks for each symbol."""
+    style.setdefault("color", INK)
     if symbols is None:
-        return draw_line(ax, x, y, **({"color": INK, "linewidth": 0.9 if len(x) < 500 else 0.5} | style))
+        style.setdefault("linewidth", 0.9 if len(x) < 500 else 0.5 if len(x) < MOST_POINTS else 0.25)
+        return draw_line(ax, x, y, **style)
     name_y_ticks(ax, symbols)
     ax.set_ylim(-0.5, len(symbols) - 0.5)
     if len(x) <= _MOST_JOINED_SYMBOLS:
-        joined = {"color": INK, "marker": ".", "markersize": 4, "linewidth": 0.5, "drawstyle": "steps-mid"}
-        return ax.plot(x, y, **(joined | style))[0]
+        return ax.plot(x, y, ".-", markersize=4, linewidth=0.5, drawstyle="steps-mid", **style)[0]
     # One mark for each symbol that occurs in a block.
     block = np.arange(len(x)) * MOST_POINTS // len(x)
     rows = np.unique(block * (len(symbols) + 1) + np.nan_to_num(y, nan=len(symbols)), return_index=True)[1]
-    marks = {"color": INK, "marker": "|", "markersize": min(8, 60 / len(symbols)), "markeredgewidth": 0.5}
-    return ax.plot(x[rows], y[rows], linestyle="none", **(marks | style))[0]
+    return ax.plot(x[rows], y[rows], "|", markersize=min(8, 60 / len(symbols)), markeredgewidth=0.5, **style)[
+        0
+    ]
 
 
 def draw_series(ax: Axes, shown: Selection, title: str = "Data") -> Timeline:

@@ -45,9 +45,11 @@ class Timeline:
             ax.xaxis.set_major_formatter(mdates.ConciseDateFormatter(locator, zone))
         elif self.numeric:
             digits = len(f"{np.abs(self.x).max():.0f}") + 3
-            bins = int(np.clip(width / (CHARACTER_WIDTH * digits), 2, 9))
+            bins = int(np.clip(width / (CHARACTER_WIDTH * digits), 3, 9))
             whole = self.times.dtype.kind != "f"
-            ax.xaxis.set_major_locator(MaxNLocator(bins, integer=whole, steps=[1, 2, 2.5, 5, 10]))
+            ax.xaxis.set_major_locator(
+                MaxNLocator(bins, integer=whole, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10])
+            )
         else:
             name_x_ticks(ax, self.times, may_turn=False)
         ax.set_xlim(self.edges[0], self.edges[-1])
