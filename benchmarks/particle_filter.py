@@ -87,9 +87,7 @@ def ask_peer(python: str, y: np.ndarray, count: int, repeats: int) -> Runs:
     request = json.dumps([y.tolist(), count, repeats])
     answer = subprocess.run([python, __file__, "--as-peer"], input=request, capture_output=True, text=True)
     if answer.returncode:
-        sys.exit(
-            f"{answer.stderr}\nThe peer failed. Pass --peer-python, a Python that has `particles` installed."
-        )
+        sys.exit(f"{answer.stderr}\nThe peer failed. Pass --peer-python, a Python that has `particles` installed.")
     return json.loads(answer.stdout)
 
 
@@ -101,12 +99,8 @@ def require_agreement(ours: Runs, theirs: Runs, count: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument(
-        "--peer-python", default=sys.executable, help="a Python that has `particles` installed"
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has `particles` installed")
     parser.add_argument("--particles", type=int, nargs="+", default=[100, 1000, 100_000])
     parser.add_argument("--as-peer", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -124,9 +118,7 @@ def main() -> None:
         theirs = ask_peer(options.peer_python, y, count, repeats)
         require_agreement(ours, theirs, count)
         fast, slow = (1000 * np.median(runs["seconds"]) for runs in (ours, theirs))
-        answers = [
-            f"{np.mean(r['estimates']):.2f} ({np.std(r['estimates'], ddof=1):.2f})" for r in (ours, theirs)
-        ]
+        answers = [f"{np.mean(r['estimates']):.2f} ({np.std(r['estimates'], ddof=1):.2f})" for r in (ours, theirs)]
         print(
             f"{count:>7}{fast:>9.1f} ms{slow:>9.1f} ms{slow / fast:>7.1f}{answers[0]:>18}{answers[1]:>18}"
             f"{compilation:>7.1f} s"

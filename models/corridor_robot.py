@@ -64,24 +64,19 @@ def drive(key: Array, moves: np.ndarray, start: float) -> tuple[np.ndarray, np.n
     started = numpyro.handlers.condition(story, {"position_0": jnp.array(start)})
     sites = numpyro.handlers.trace(numpyro.handlers.seed(started, key)).get_trace(moves)
     positions, readings = (
-        np.array([sites[f"{name}_{t}"]["value"] for t in range(len(moves))])
-        for name in ("position", "reading")
+        np.array([sites[f"{name}_{t}"]["value"] for t in range(len(moves))]) for name in ("position", "reading")
     )
     return positions, readings
 
 
 def picture(clouds: Cloud, positions: np.ndarray, readings: np.ndarray, steps: list[int]) -> Figure:
-    figure, panels = plt.subplots(
-        len(steps), sharex=True, figsize=(8, 1.2 * len(steps) + 1), layout="constrained"
-    )
+    figure, panels = plt.subplots(len(steps), sharex=True, figsize=(8, 1.2 * len(steps) + 1), layout="constrained")
     edges = np.linspace(0, CORRIDOR_LENGTH, 161)
     for panel, t in zip(panels, steps, strict=True):
         for door in DOORS:
             doorway = panel.axvspan(door - DOOR_WIDTH / 2, door + DOOR_WIDTH / 2, color=GREY, linewidth=0)
         particles, weights = np.asarray(clouds.particles[t]), np.exp(clouds.log_weights[t])
-        belief = panel.stairs(
-            np.histogram(particles, edges, weights=weights)[0], edges, fill=True, color=BLUE
-        )
+        belief = panel.stairs(np.histogram(particles, edges, weights=weights)[0], edges, fill=True, color=BLUE)
         truth = panel.axvline(positions[t], color=VERMILION, linestyle="--")
         near = weights[abs(particles - positions[t]) < 1].sum()
         panel.set_title(
@@ -114,9 +109,7 @@ def main(arguments: list[str] | None = None) -> None:
             f"Step {t}: the robot is at {positions[t]:.1f} m, and believes "
             f"{belief.mean[t]:.1f} m with a standard deviation of {np.sqrt(belief.cov[t]):.1f} m."
         )
-    picture(law.clouds(filter_key, readings), positions, readings, [0, 4, 12, 20, 29]).savefig(
-        options.out, dpi=150
-    )
+    picture(law.clouds(filter_key, readings), positions, readings, [0, 4, 12, 20, 29]).savefig(options.out, dpi=150)
     print(f"Saved {options.out}")
 
 

@@ -96,9 +96,7 @@ def _after_filling(law: Any, y: Any, key: Any) -> Any:
     return law.one_step(law.impute(key, y))
 
 
-def _log_scores(
-    fit: Fit, blank: Scene, truth: Scene, rows: np.ndarray, step: np.ndarray, seed: int
-) -> np.ndarray:
+def _log_scores(fit: Fit, blank: Scene, truth: Scene, rows: np.ndarray, step: np.ndarray, seed: int) -> np.ndarray:
     """log p(y at each row | the data before the origin)."""
     scores = np.full(len(rows), np.nan)
     for horizon in np.unique(step):
@@ -113,9 +111,7 @@ def _log_scores(
     return scores
 
 
-def _score(
-    fit: Fit, blank: Scene, truth: Scene, origin: int, horizon: int, level: float, seed: int
-) -> pd.DataFrame:
+def _score(fit: Fit, blank: Scene, truth: Scene, origin: int, horizon: int, level: float, seed: int) -> pd.DataFrame:
     step = positions(truth.data.lengths) - origin + 1
     rows = np.flatnonzero((step >= 1) & (step <= horizon))
     observed = truth.data.table[rows]
@@ -123,7 +119,7 @@ def _score(
     table["log_score"] = _log_scores(fit, blank, truth, rows, step[rows], seed)
     table["crps"] = table["coverage"] = np.nan
     if truth.data.symbols is None:
-        paths = forecasts.simulate_rows(fit.replay, blank, rows, seed, _PATHS)
+        paths = forecasts.simulate_future(fit.replay, blank, rows, seed, _PATHS)
         angles = np.isin(truth.data.columns, fit.model.angle_columns(fit.data))
         together = np.concatenate([paths, np.nan_to_num(observed)[None]])
         together[..., angles] = unwrap(together[..., angles], 0)
@@ -144,16 +140,10 @@ def _origins(origins: int | Sequence[int], length: int, horizon: int) -> list[in
         require_whole("origins", origins, minimum=1)
         last = length - horizon
         if last < max(length // 2, 1):
-            raise ValueError(
-                f"A horizon of {horizon} leaves too little of {length} steps to fit on. Shorten it."
-            )
+            raise ValueError(f"A horizon of {horizon} leaves too little of {length} steps to fit on. Shorten it.")
         return sorted({int(origin) for origin in np.linspace(last, max(length // 2, 1), origins).round()})
-    if not len(origins) or not all(
-        isinstance(origin, int | np.integer) and 0 < origin < length for origin in origins
-    ):
-        raise ValueError(
-            f"Each origin is the number of steps to fit on, from 1 to {length - 1}; got {list(origins)}."
-        )
+    if not len(origins) or not all(isinstance(origin, int | np.integer) and 0 < origin < length for origin in origins):
+        raise ValueError(f"Each origin is the number of steps to fit on, from 1 to {length - 1}; got {list(origins)}.")
     return sorted(set(origins))
 
 

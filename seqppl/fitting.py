@@ -8,9 +8,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from seqppl.data import Sequences, require_whole
-from seqppl.infer import em, optimise, sampling, svi
+from seqppl.infer import em, optimise, pmmh, sampling, svi
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.preparation import build_target
 from seqppl.infer.search import given_values
@@ -20,29 +21,34 @@ from seqppl.zoo.base import Model, require_choice
 from seqppl.zoo.custom import Custom
 
 
-def _nuts(
-    task: Task, *, chains: int, warmup: int, draws: int, target_accept: float | None = None
-) -> Estimate:
+def _nuts(task: Task, *, chains: int, warmup: int, draws: int, target_accept: float | None = None) -> Estimate:
     naming = Naming(task.model, task.data, task.outline)
 
     def unsettled(estimate: Estimate) -> bool:
         return diagnostics.more_care_would_help(summarise(naming, estimate, chains=True), estimate)
 
-    return sampling.sample(
-        task, unsettled, chains=chains, warmup=warmup, draws=draws, target_accept=target_accept
-    )
+    return sampling.sample(task, unsettled, chains=chains, warmup=warmup, draws=draws, target_accept=target_accept)
 
 
 METHODS: dict[str, Callable[..., Estimate]] = {
     "nuts": _nuts,
+    "pmmh": pmmh.sample,
     "svi": svi.variational,
     "em": em.expectation_maximisation,
-    **{
-        name: partial(optimise.optimise, method=name)
-        for name in ("map", "mle", "least_squares", "yule_walker")
-    },
+    **{name: partial(optimise.optimise, method=name) for name in ("map", "mle", "least_squares", "yule_walker")},
     "prior": sampling.sample_prior,
 }
+
+
+def _with_gradients(model: Model, method: str) -> Model:
+    over_path = model.over_latent_path()
+    if over_path is None or method != "nuts":
+        alternative = "" if over_path is None else ", or 'nuts', which samples the latent path as well"
+        raise ValueError(
+            f"{model} holds a StateSpace, whose likelihood is a noisy estimate without a usable gradient, so "
+            f"method={method!r} would give a wrong answer. Use method='pmmh'{alternative}."
+        )
+    return over_path
 
 
 def as_model(model: Any, covariates: Sequence[str] | str = ()) -> Model:
@@ -63,7 +69,7 @@ def fit(
     model: Any,
     data: Any,
     *,
-    method: str = "nuts",
+    method: str | None = None,
     seed: int = 0,
     chains: int = 4,
     warmup: int = 1000,
@@ -83,8 +89,8 @@ def fit(
     Args:
         model: a zoo model, or a NumPyro function of the observations.
         data: an array, a Series, a DataFrame, or a list of sequences. NaN is missing.
-        method: "nuts", "svi", "map", "mle" or "em"; for `zoo.AR` also "least_squares" and "yule_walker".
-            "prior" draws from the prior, for a prior predictive check.
+        method: "nuts" by default, or "pmmh" if the model holds a `StateSpace`; "svi", "map", "mle" or "em"; for
+            `zoo.AR` also "least_squares" and "yule_walker". "prior" draws from the prior, for a predictive check.
         seed: the same seed gives the same result, whatever the number of cores.
         chains, warmup, draws: the size of a NUTS run. `draws` also serves SVI and the prior.
         progress: whether to show progress bars on standard error.
@@ -93,8 +99,8 @@ def fit(
         init: starting values by parameter name. The search then has this one start, unless `starts` is given.
         fixed: parameters to hold at these values.
         starts: how many starting points to search from.
-        options: `target_accept` for NUTS; `max_iterations` for the others; `tolerance` for EM; `guide` and
-            `batch_size` for SVI.
+        options: `target_accept` for NUTS; `particles` and `thinning` for PMMH; `guide` and `batch_size` for SVI;
+            `tolerance` for EM; `max_iterations` for SVI and the point estimates.
     """
     unprepared = as_model(model, covariates)
     sequences = unprepared.read(data, column, id, time)
@@ -121,7 +127,7 @@ def fit_prepared(
     model: Model,
     data: Sequences,
     *,
-    method: str = "nuts",
+    method: str | None = None,
     seed: int = 0,
     chains: int = 4,
     warmup: int = 1000,
@@ -132,30 +138,50 @@ def fit_prepared(
     **options: Any,
 ) -> Fit:
     """`fit`, for a model whose priors are already frozen. It gives no warning."""
+    with jax.enable_x64(True):
+        target, sketch = build_target(model, data)
+    method = ("nuts" if sketch.exact else "pmmh") if method is None else method
     require_choice("method", method, METHODS)
     sizes = {"chains": chains, "warmup": warmup, "draws": draws}
-    least = {"seed": 0, "chains": 1, "warmup": 0, "draws": 4, "starts": 1, "max_iterations": 0}
+    least = {
+        "seed": 0,
+        "chains": 1,
+        "warmup": 0,
+        "draws": 4,
+        "starts": 1,
+        "max_iterations": 0,
+        "particles": 2,
+        "thinning": 1,
+    }
     for name, value in (sizes | {"seed": seed, "starts": starts} | options).items():
         if name in least and not (name == "starts" and value is None):
             require_whole(name, value, minimum=least[name])
     accepted = [
-        name
-        for name, item in inspect.signature(METHODS[method]).parameters.items()
-        if item.kind is item.KEYWORD_ONLY
+        name for name, item in inspect.signature(METHODS[method]).parameters.items() if item.kind is item.KEYWORD_ONLY
     ]
     for name in options.keys() - accepted:
         own = ", ".join(option for option in accepted if option not in (*sizes, "method")) or "none"
-        raise TypeError(
-            f"fit has no option {name!r} for method={method!r}. That method's own options are: {own}."
-        )
+        raise TypeError(f"fit has no option {name!r} for method={method!r}. That method's own options are: {own}.")
 
-    with jax.enable_x64(True):
-        target, sketch = build_target(model, data)
-        given = given_values(model, sketch, init or {})
+    # The host's matrices are small: BLAS threads only slow them, and would tie the result to the number of cores.
+    with jax.enable_x64(True), threadpool_limits(1, "blas"):
+        worked, worked_target, worked_sketch = model, target, sketch
+        if not sketch.exact and method not in ("pmmh", "prior"):
+            worked = _with_gradients(model, method)
+            worked_target, worked_sketch = build_target(worked, data)
+        given = given_values(worked, worked_sketch, init or {})
         task = Task(
-            model, data, jax.device_put(target), sketch, np.random.default_rng(seed), given, starts, progress
+            worked,
+            data,
+            jax.device_put(worked_target),
+            worked_sketch,
+            np.random.default_rng(seed),
+            given,
+            starts,
+            progress,
         )
         estimate = METHODS[method](
             task, **{name: value for name, value in sizes.items() if name in accepted}, **options
         )
+    estimate.draws = {name: estimate.draws[name] for name in sketch.order}
     return Fit(model, data, method, estimate, target.program, sketch)

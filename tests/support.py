@@ -32,7 +32,8 @@ def load_case(name):
 
 def _reference_file(name):
     if not REFERENCE_DATA.is_dir():
-        pytest.skip("reference data not found: set SEQPPL_REFERENCE_DATA to the folder that holds it")
+        give_up = pytest.fail if os.environ.get("SEQPPL_REQUIRE_REFERENCE_DATA") else pytest.skip
+        give_up("reference data not found: set SEQPPL_REFERENCE_DATA to the folder that holds it")
     return REFERENCE_DATA / name
 
 

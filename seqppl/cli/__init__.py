@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -72,13 +73,11 @@ def _parser() -> argparse.ArgumentParser:
         type=lambda text: int(text) if text.isdigit() else text,
         help="of binomial emissions: a number or a column",
     )
-    model.add_argument(
-        "--transition", metavar="FORMULA", help='covariates of the transitions, as in "~ x + (1 | id)"'
-    )
+    model.add_argument("--transition", metavar="FORMULA", help='covariates of the transitions, as in "~ x + (1 | id)"')
     model.add_argument("--regressors", metavar="FORMULA")
 
     run = fit.add_argument_group("fitting and output")
-    run.add_argument("--method", default="nuts", choices=METHODS)
+    run.add_argument("--method", choices=METHODS, help="by default nuts, or pmmh where that is needed")
     run.add_argument("--seed", type=int, default=0, metavar="N")
     run.add_argument("--draws", type=int, default=1000, metavar="N", help="for each chain")
     run.add_argument("--forecast", type=int, metavar="N", help="steps to forecast")
@@ -100,7 +99,7 @@ def _emission(given: list[str]) -> str | dict[str, str]:
 def _model(arguments: argparse.Namespace) -> zoo.Model:
     family = MODELS[arguments.model]
     accepted = inspect.signature(family).parameters
-    settings = {
+    settings: dict[str, Any] = {
         name: value
         for name, value in _DEFAULTS.items()
         if name in accepted and accepted[name].default is inspect.Parameter.empty
@@ -118,11 +117,7 @@ def _model(arguments: argparse.Namespace) -> zoo.Model:
     ):
         if (value := getattr(arguments, option)) is None:
             continue
-        name = (
-            {"states": "latent_dim", "regressors": "controls"}.get(option, option)
-            if family is zoo.LDS
-            else option
-        )
+        name = {"states": "latent_dim", "regressors": "controls"}.get(option, option) if family is zoo.LDS else option
         if name not in accepted or (family is zoo.Markov and option == "states"):
             raise ValueError(f"--{option} does not apply to {arguments.model}. Leave it out.")
         settings[name] = _emission(value) if option == "emission" else value
@@ -144,9 +139,7 @@ def _require_room(folder: Path, overwrite: bool) -> None:
         raise ValueError(f"Cannot write to {folder}: {existing} is not a folder that you can write in.")
     taken = [name for name in OUTPUTS if os.path.lexists(folder / name)]
     if taken and not overwrite:
-        raise ValueError(
-            f"{folder} already holds {', '.join(taken)}. Choose another folder, or pass --overwrite."
-        )
+        raise ValueError(f"{folder} already holds {', '.join(taken)}. Choose another folder, or pass --overwrite.")
 
 
 def _write(folder: Path, fit: Fit, tables: dict[str, pd.DataFrame], overwrite: bool) -> None:

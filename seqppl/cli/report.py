@@ -34,8 +34,7 @@ def flat(table: pd.DataFrame) -> pd.DataFrame:
     if table.columns.nlevels == 1:
         return table
     names = [
-        f"P({name})" if kind in ("state", "probability") else f"{name} {kind}".strip()
-        for kind, name in table.columns
+        f"P({name})" if kind in ("state", "probability") else f"{name} {kind}".strip() for kind, name in table.columns
     ]
     return table.set_axis(names, axis=1)
 
@@ -53,9 +52,7 @@ def show(title: str, table: pd.DataFrame, *, index: bool = True) -> None:
             str(name), 3 if str(name).startswith("P(") else None
         )
         with np.errstate(divide="ignore", invalid="ignore"):
-            digits = (
-                np.nan_to_num(np.log10(column.abs() / spread) + 3, nan=4, posinf=4).clip(4, 15).astype(int)
-            )
+            digits = np.nan_to_num(np.log10(column.abs() / spread) + 3, nan=4, posinf=4).clip(4, 15).astype(int)
         cells[name] = [
             _number(x, n) if decimals is None or np.isnan(x) else f"{x:.{decimals}f}"
             for x, n in zip(column, digits, strict=True)

@@ -44,9 +44,7 @@ def describe_rows(data: Sequences, at_fault: np.ndarray) -> str:
     return "; ".join(data.label(row) for row in rows[:3]) + more
 
 
-def with_future(
-    data: Sequences, steps: int, future: Any, needed: Sequence[str]
-) -> tuple[Sequences, np.ndarray]:
+def with_future(data: Sequences, steps: int, future: Any, needed: Sequence[str]) -> tuple[Sequences, np.ndarray]:
     """`data.extended(steps)`, with the covariates of the new rows taken from the table `future`.
 
     In a panel, a covariate that never changes within a sequence is carried forward unless `future` has it.
@@ -89,9 +87,7 @@ def _aligned(future: Any, extended: Sequences, is_new: np.ndarray) -> pd.DataFra
 
     ids = labels(wanted.names[0]) if wanted.nlevels > 1 else None
     if ids is None and len(extended.lengths) > 1:
-        raise ValueError(
-            f"future= needs a column {wanted.names[0]!r}, to say which sequence each row continues."
-        )
+        raise ValueError(f"future= needs a column {wanted.names[0]!r}, to say which sequence each row continues.")
     times = labels(wanted.names[-1])
     if times is None and isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex):
         times = table.index
@@ -109,7 +105,5 @@ def _aligned(future: Any, extended: Sequences, is_new: np.ndarray) -> pd.DataFra
     if (rows < 0).any():
         absent = np.zeros(len(is_new), bool)
         absent[is_new] = rows < 0
-        raise ValueError(
-            f"future= has no row for {describe_rows(extended, absent)}. Add it, or ask for fewer steps."
-        )
+        raise ValueError(f"future= has no row for {describe_rows(extended, absent)}. Add it, or ask for fewer steps.")
     return table.iloc[rows]

@@ -29,14 +29,10 @@ def read_table(path: str | Path) -> pd.DataFrame:
         _require_small(path.stat().st_size)
         if suffix in _UNSUPPORTED:
             raise ValueError(f"{suffix} files are not supported. Save it as CSV, TSV, .xlsx or Parquet.")
-        return (_read_excel if suffix in _EXCEL else _read_parquet if suffix in _PARQUET else _read_text)(
-            path
-        )
+        return (_read_excel if suffix in _EXCEL else _read_parquet if suffix in _PARQUET else _read_text)(path)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f'Cannot read {path}: line {line} is not UTF-8 text. Save it as "CSV UTF-8".'
-        ) from None
+        raise ValueError(f'Cannot read {path}: line {line} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     except (OSError, ValueError, csv.Error) as error:
         raise ValueError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
@@ -54,13 +50,9 @@ def write_table(frame: pd.DataFrame | pd.Series, path: str | Path) -> None:
 
 def _safe_index(index: pd.Index) -> pd.Index:
     if isinstance(index, pd.MultiIndex):
-        return pd.MultiIndex.from_arrays(
-            [_safe_index(index.get_level_values(i)) for i in range(index.nlevels)]
-        )
+        return pd.MultiIndex.from_arrays([_safe_index(index.get_level_values(i)) for i in range(index.nlevels)])
     if index.dtype.kind in "OU":
-        index = pd.Index(
-            [_as_text(label) for label in index], dtype=object, name=index.name, tupleize_cols=False
-        )
+        index = pd.Index([_as_text(label) for label in index], dtype=object, name=index.name, tupleize_cols=False)
     return index.rename(_as_text(index.name))
 
 
@@ -133,19 +125,14 @@ def _read_text(path: Path) -> pd.DataFrame:
 def _find_separator(text: str) -> tuple[str, int]:
     """The separator that splits most of the first lines alike, and the most fields that one of them has."""
     lines = [line for line in islice(io.StringIO(text), 4 * PREAMBLE_ROWS) if line.strip("\n ")] or [""]
-    widths = {
-        mark: [len(row) for row in csv.reader(lines, delimiter=mark, skipinitialspace=True)]
-        for mark in "\t;|,"
-    }
+    widths = {mark: [len(row) for row in csv.reader(lines, delimiter=mark, skipinitialspace=True)] for mark in "\t;|,"}
 
     def lines_split_alike(mark: str) -> int:
         return max(Counter(width for width in widths[mark] if width > 1).values(), default=0)
 
     # Decimal commas split lines too, so commas come last and must do strictly better.
     separator = max(widths, key=lines_split_alike)
-    numerals = (
-        re.fullmatch(r"\s*[-+]?[\d.]+,[\d.]+([eE][-+]?\d+)?\s*", line) for line in lines if "," in line
-    )
+    numerals = (re.fullmatch(r"\s*[-+]?[\d.]+,[\d.]+([eE][-+]?\d+)?\s*", line) for line in lines if "," in line)
     if separator == "," and "," not in lines[0] and all(numerals):
         separator = "\t"  # one column, whose commas are decimal
     return separator, max(widths[separator])

@@ -105,11 +105,7 @@ def _without_notes(body: pd.DataFrame) -> pd.DataFrame:
     if body.shape[1] == 1 or body.empty or not _is_datum(body.iloc[0, 0]):
         return body
     end = len(body)
-    while (
-        (body.iloc[end - 1, 1:] == "").all()
-        and not _is_datum(cell := body.iloc[end - 1, 0])
-        and len(cell) > 4
-    ):
+    while (body.iloc[end - 1, 1:] == "").all() and not _is_datum(cell := body.iloc[end - 1, 0]) and len(cell) > 4:
         end -= 1
     return body.iloc[:end]
 

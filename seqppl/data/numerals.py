@@ -8,9 +8,7 @@ _GROUP = "[ '\u00a0\u202f\u2019]"
 
 def _numeral(decimal: str, thousands: str) -> str:
     whole = rf"(?:[1-9][0-9]{{0,2}}(?:(?:{thousands}|{_GROUP})[0-9]{{3}})+|[0-9]+)"
-    return (
-        rf"[-+{chr(0x2212)}]?(?:(?:{whole}(?:{decimal}[0-9]*)?|{decimal}[0-9]+)(?:[eE][-+]?[0-9]+)?|[iI]nf)"
-    )
+    return rf"[-+{chr(0x2212)}]?(?:(?:{whole}(?:{decimal}[0-9]*)?|{decimal}[0-9]+)(?:[eE][-+]?[0-9]+)?|[iI]nf)"
 
 
 _WITH_MARK = {".": _numeral(r"\.", ","), ",": _numeral(",", r"\.")}
@@ -58,9 +56,7 @@ def _decimal_mark(text: pd.Series, fits: pd.DataFrame, marks_in_file: set[str], 
     proven = _proven_marks(fits)
     if len(proven) == 2:
         examples = " and ".join(f"{text[line]!r} on line {line}" for line in proven.values())
-        raise ValueError(
-            f"column {text.name!r} mixes decimal points and commas: {examples}. Use one of them."
-        )
+        raise ValueError(f"column {text.name!r} mixes decimal points and commas: {examples}. Use one of them.")
     if proven or len(marks_in_file) == 1:
         return next(iter(proven or marks_in_file))
     numbers = text[fits["."]]

@@ -74,9 +74,7 @@ def _as_array(data: Any) -> np.ndarray:
         return np.array(items, dtype=object)
     cells = np.asarray(data)
     if cells.ndim == 0:
-        raise ValueError(
-            f"The data must be an array, a list, a Series or a DataFrame; got {type(data).__name__}."
-        )
+        raise ValueError(f"The data must be an array, a list, a Series or a DataFrame; got {type(data).__name__}.")
     if cells.dtype.names:
         raise ValueError("The data is a structured array. Pass pandas.DataFrame(data).")
     require_within_row_limit(len(cells))
@@ -104,9 +102,7 @@ def _from_parts(
         raise ValueError("The data is empty. Pass at least one observation.")
     for key, part in zip(ids, parts, strict=True):
         if not (_is_nested(part) or (isinstance(part, str) and not isinstance(ids, pd.RangeIndex))):
-            raise ValueError(
-                f"The data is ragged: sequence {key} is the single value {part!r}. Make it a list."
-            )
+            raise ValueError(f"The data is ragged: sequence {key} is the single value {part!r}. Make it a list.")
         if len(part) == 0:
             raise ValueError(f"Sequence {key} is empty. Leave it out.")
     lengths = [len(part) for part in parts]
@@ -166,14 +162,8 @@ def _from_table(
     if frame.empty:
         raise ValueError("The data is empty. Pass at least one observation.")
     if frame.columns.has_duplicates:
-        raise ValueError(
-            f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one."
-        )
-    if (
-        id is time is None
-        and frame.index.nlevels > 1
-        and TIME_NAMES.issuperset(map(plain_name, frame.index.names))
-    ):
+        raise ValueError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one.")
+    if id is time is None and frame.index.nlevels > 1 and TIME_NAMES.issuperset(map(plain_name, frame.index.names)):
         # An index of (year, month) spells one time, not an id and a time.
         joined = join_calendar_columns(frame.index.to_frame(index=False, allow_duplicates=True))
         frame = frame if joined is None else frame.set_axis(joined[0])
@@ -196,15 +186,12 @@ def _from_table(
         id_labels = levels.pop(1 if time_first and not is_plainly_time(levels[1]) else 0)
     if len(levels) > 1:
         if id is None or time is None:
-            raise ValueError(
-                f"The index has levels {listing(frame.index.names)}. Name two with id= and time=."
-            )
+            raise ValueError(f"The index has levels {listing(frame.index.names)}. Name two with id= and time=.")
         levels = []
     if id_labels is not None:
         if id_labels.hasnans:
             raise ValueError(
-                f"The id is missing in row {id_labels.isna().argmax()} (counting from 0). "
-                "Fill it in or remove the row."
+                f"The id is missing in row {id_labels.isna().argmax()} (counting from 0). Fill it in or remove the row."
             )
         sequence, ids = id_labels.factorize(sort=id is not None)
         ids = ids.rename(id_labels.name)
@@ -213,9 +200,7 @@ def _from_table(
     chosen = list(dict.fromkeys(find_column(list(frame.columns), name) for name in wanted))
     # A covariate that is no column here is the id or the time, or is missed when the model asks for it.
     present = {plain_name(name) for name in frame}
-    explaining = {
-        name: find_column(list(frame.columns), name) for name in covariates if plain_name(name) in present
-    }
+    explaining = {name: find_column(list(frame.columns), name) for name in covariates if plain_name(name) in present}
     extras = pd.DataFrame({name: frame[found].reset_index(drop=True) for name, found in explaining.items()})
     if times is None:
         # A lone column is the values, whatever its name.
@@ -237,9 +222,7 @@ def _from_table(
     elif times is None:
         times = pd.Index(frame.groupby(sequence).cumcount().to_numpy(), name="time")
     dtype = frame.dtypes.iloc[0]
-    shares_categories = isinstance(dtype, pd.CategoricalDtype) and all(
-        other == dtype for other in frame.dtypes
-    )
+    shares_categories = isinstance(dtype, pd.CategoricalDtype) and all(other == dtype for other in frame.dtypes)
     cells = frame.iloc[:, 0].to_numpy() if frame.shape[1] == 1 else frame.to_numpy()
     columns = tuple(str(name) for name in frame.columns)
     return Rows(

@@ -67,9 +67,7 @@ class Sequences:
         ids = self.index.get_level_values(0)[self.starts].repeat(lengths) if self.index.nlevels > 1 else None
         covariates = self._covariates_at(np.where(is_new, -1, (~is_new).cumsum() - 1))
         index = labelled(ids, times)
-        return replace(
-            self, values=values, index=index, lengths=tuple(lengths.tolist()), covariates=covariates
-        ), is_new
+        return replace(self, values=values, index=index, lengths=tuple(lengths.tolist()), covariates=covariates), is_new
 
     def _covariates_at(self, rows: np.ndarray) -> pd.DataFrame | None:
         return None if self.covariates is None else self.covariates.reindex(rows).reset_index(drop=True)
@@ -81,9 +79,7 @@ class Sequences:
         # A slice, unlike a mask, is sure to keep the frequency of dates.
         index = self.index[rows[0] : rows[-1] + 1] if len(self.lengths) == 1 else self.index[kept]
         kept_lengths = tuple(lengths[lengths > 0].tolist())
-        return Sequences(
-            self.values[kept], index, kept_lengths, self.columns, self.symbols, self._covariates_at(rows)
-        )
+        return Sequences(self.values[kept], index, kept_lengths, self.columns, self.symbols, self._covariates_at(rows))
 
     def head(self, n: int) -> "Sequences":
         """The first `n` rows of each sequence."""
@@ -100,7 +96,7 @@ class Sequences:
             return pd.Series(cells, self.index, name=self.columns[0]).infer_objects()
         return pd.DataFrame(cells.reshape(len(cells), -1), self.index, list(self.columns)).infer_objects()
 
-    def label(self, row: int) -> str:
+    def label(self, row: int | np.integer) -> str:
         """A row's label for a message, such as "1951Q2" or "sequence 2, time 7"."""
         return describe(self.index, int(row))
 

@@ -146,9 +146,7 @@ def _first_business_day(days: np.ndarray, months: np.ndarray) -> np.ndarray:
 
 def _shift_numbers(times: pd.Index, amounts: np.ndarray) -> pd.Index:
     if times.dtype.kind == "f":
-        return pd.Index(
-            [float(f"{time:.15g}") for time in times.to_numpy(float) + amounts]
-        )  # 0.3, not 0.30..04
+        return pd.Index([float(f"{time:.15g}") for time in times.to_numpy(float) + amounts])  # 0.3, not 0.30..04
     return pd.Index(times.to_numpy(np.int64) + amounts)
 
 

@@ -46,10 +46,7 @@ def is_plainly_time(labels: pd.Index, sequence: np.ndarray | None = None) -> boo
         return True
     if name not in TIME_NAMES:
         return False
-    if (
-        labels.dtype.kind == "O"
-        and 2 * pd.to_numeric(labels.astype(object), errors="coerce").isna().mean() > 1
-    ):
+    if labels.dtype.kind == "O" and 2 * pd.to_numeric(labels.astype(object), errors="coerce").isna().mean() > 1:
         return False
     # A few repeats are mistakes in a time column, which are reported later; many mean it is not one.
     return name in _ALWAYS_TIME or repeats(labels, sequence) <= max(1, len(labels) // 10)
@@ -82,9 +79,7 @@ def join_calendar_columns(frame: pd.DataFrame) -> tuple[pd.Index, list[Hashable]
     ]:
         used = [names[part] for part in parts if part in names]
         if len(used) == len(parts) and frame[used].notna().all(axis=None):
-            year, *rest = (
-                frame[name].astype(str).str.replace(r"^[qQ]|\.0$", "", regex=True) for name in used
-            )
+            year, *rest = (frame[name].astype(str).str.replace(r"^[qQ]|\.0$", "", regex=True) for name in used)
             joined = pd.Index(year.str.cat(rest, sep=separator), name=unit)
             if holds_dates(joined):
                 return joined, used
@@ -162,9 +157,7 @@ def _from_text(text: pd.Series, subject: str) -> pd.Series:
     if mostly(_QUARTER):
         parts = text.str.extract(f"^(?:{_QUARTER})$")
         year, quarter = parts[0].fillna(parts[3]), parts[1].fillna(parts[2])
-        return _dates(year + "-" + quarter.map({"1": "01", "2": "04", "3": "07", "4": "10"})).dt.to_period(
-            "Q"
-        )
+        return _dates(year + "-" + quarter.map({"1": "01", "2": "04", "3": "07", "4": "10"})).dt.to_period("Q")
     if mostly(_YEAR_MONTH):
         return _dates(only(_YEAR_MONTH).str.replace(r"^(\d{4})m(\d)", r"\1-\2", regex=True)).dt.to_period("M")
     if mostly(_WEEK):
@@ -175,8 +168,7 @@ def _from_text(text: pd.Series, subject: str) -> pd.Series:
     text = only(DATE)
     if (short := text.notna() & ~text.str.contains(r"(?:^|[^\d+:])\d{4}", na=False)).any():
         raise ValueError(
-            f"{subject} holds '{text[short].iloc[0]}', whose two-digit year is ambiguous. "
-            "Write dates as in 2024-01-31."
+            f"{subject} holds '{text[short].iloc[0]}', whose two-digit year is ambiguous. Write dates as in 2024-01-31."
         )
     return _dates(_year_first(text, subject))
 

@@ -18,9 +18,7 @@ def encode(cells: np.ndarray, symbols: Any, place: Place) -> tuple[np.ndarray, t
     """A new float64 array of the same shape, and the alphabet if the cells are symbols."""
     flat = cells.ravel()
     if cells.dtype.kind in "mM":
-        raise ValueError(
-            f"Found a date or duration {place(0)}. Choose the values with column=, or convert it."
-        )
+        raise ValueError(f"Found a date or duration {place(0)}. Choose the values with column=, or convert it.")
     if cells.dtype.kind in "biuf" and (symbols is None or symbols is False):
         values, alphabet = flat.astype(np.float64), None
     else:
@@ -30,9 +28,7 @@ def encode(cells: np.ndarray, symbols: Any, place: Place) -> tuple[np.ndarray, t
     return values.reshape(cells.shape), alphabet
 
 
-def _encode_distinct(
-    flat: np.ndarray, symbols: Any, place: Place
-) -> tuple[np.ndarray, tuple[Any, ...] | None]:
+def _encode_distinct(flat: np.ndarray, symbols: Any, place: Place) -> tuple[np.ndarray, tuple[Any, ...] | None]:
     try:
         codes, found = pd.factorize(flat if flat.dtype.kind in "iuO" else flat.astype(object))
     except TypeError:
@@ -48,9 +44,7 @@ def _encode_distinct(
     distinct = [_plain(cell) for cell in found]
     for code, cell in enumerate(distinct):
         if isinstance(cell, complex):
-            raise ValueError(
-                f"Found the complex number {cell} {first(code)}. Use real and imaginary columns."
-            )
+            raise ValueError(f"Found the complex number {cell} {first(code)}. Use real and imaginary columns.")
         if isinstance(cell, datetime.date | datetime.timedelta | pd.Period):
             raise ValueError(f"Found the time {cell} {first(code)}. Choose the values with column=.")
         if not isinstance(cell, str | int | float):
@@ -71,9 +65,7 @@ def _encode_distinct(
             )
         symbols = True
 
-    alphabet = _alphabet(
-        sorted(distinct, key=lambda s: (isinstance(s, str), s)) if symbols is True else symbols
-    )
+    alphabet = _alphabet(sorted(distinct, key=lambda s: (isinstance(s, str), s)) if symbols is True else symbols)
     code_of = {symbol: code for code, symbol in enumerate(alphabet)}
     for code, cell in enumerate(distinct):
         if cell not in code_of:

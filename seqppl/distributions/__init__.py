@@ -8,6 +8,7 @@ from seqppl.distributions.gaussian_latent import GaussianLatent, StateMoments
 from seqppl.distributions.hidden_markov import HiddenMarkov, LabelledHiddenMarkov
 from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGaussian
 from seqppl.distributions.markov_chain import MarkovChain
+from seqppl.distributions.state_space import StateSpace
 from seqppl.distributions.switching import SwitchingAutoregressive
 from seqppl.distributions.vector_autoregressive import VectorAutoregressive
 
@@ -25,6 +26,7 @@ __all__ = [
     "SequenceDistribution",
     "StateMoments",
     "StateProbabilities",
+    "StateSpace",
     "SwitchingAutoregressive",
     "TimeVarying",
     "VectorAutoregressive",

@@ -26,9 +26,7 @@ class _Steps(NamedTuple):
     possible: Array
 
 
-def companion_problem(
-    y: Array, offset: Array, modelled: Array, weights: Array, shift: Array, cov: Array
-) -> Problem:
+def companion_problem(y: Array, offset: Array, modelled: Array, weights: Array, shift: Array, cov: Array) -> Problem:
     """y[t] ~ N(weights . past + shift, cov) as a system whose state is the last p rows of y, less `offset`.
 
     A row that is not `modelled` is taken as given: it enters the state without noise.
@@ -39,9 +37,7 @@ def companion_problem(
     transition = matmul(newest, jnp.where(each, weights, 0)) + jnp.eye(size, k=-outputs, dtype=y.dtype)
     shift = jnp.pad(jnp.where(modelled[:, None], shift, jnp.nan_to_num(y)), ((0, 0), (0, size - outputs)))
     cov = jnp.pad(jnp.where(each, cov, 0), ((0, 0), (0, size - outputs), (0, size - outputs)))
-    system = gaussian.System(
-        shift[0], cov[0], transition, shift, cov, newest.T, jnp.zeros((outputs, outputs), y.dtype)
-    )
+    system = gaussian.System(shift[0], cov[0], transition, shift, cov, newest.T, jnp.zeros((outputs, outputs), y.dtype))
     unknown = ~modelled[:, None] & jnp.isnan(y)
     return Problem(system, jnp.where(modelled[:, None], y, jnp.nan), jnp.where(unknown, jnp.nan, offset))
 
@@ -111,9 +107,7 @@ class Autoregressive(GaussianLatent):
         mean = intercept / jnp.where(stationary, 1 - coefficients.sum(-1), 1)
         opening = position < self.order
         shift = jnp.where(opening, mean * (1 - table[rows].sum(-1)), intercept)
-        return _Steps(
-            table[rows], shift, parameters["noise_sd"] ** 2 * variances[rows], stationary | ~opening
-        )
+        return _Steps(table[rows], shift, parameters["noise_sd"] ** 2 * variances[rows], stationary | ~opening)
 
     def _modelled(self, y: Array, position: Array) -> Array:
         if self.start == "stationary":
@@ -139,9 +133,7 @@ class Autoregressive(GaussianLatent):
         weights = jnp.pad(steps.weights, ((0, 0), (0, int(self.order == 0))))[:, None]
         # With no stationary law nothing has variance, so that every observation is impossible.
         variance = jnp.where(steps.possible.all(), steps.variance, 0)[:, None, None]
-        return companion_problem(
-            y[:, None], offset[:, None], modelled, weights, steps.shift[:, None], variance
-        )
+        return companion_problem(y[:, None], offset[:, None], modelled, weights, steps.shift[:, None], variance)
 
     def _shown(self, problem: Problem, y: Array, states: Array) -> Array:
         return states[:, :1] + problem.offset
@@ -166,10 +158,7 @@ class Autoregressive(GaussianLatent):
                 return jnp.append(value, past)[: self.order], value
 
             drive = jnp.where(steps.possible, steps.shift + noise, jnp.nan)
-            return (
-                lax.scan(step, steps.weights[0], (steps.weights, drive, position == 0))[1]
-                + parameters["offset"]
-            )
+            return lax.scan(step, steps.weights[0], (steps.weights, drive, position == 0))[1] + parameters["offset"]
 
         draws = self.expand((*sample_shape, *self.batch_shape))._map(single, key=key)
         if validation.is_concrete(draws) and np.isnan(draws).any():

@@ -47,6 +47,8 @@ class SequenceDistribution(Distribution):
     """
 
     axes: ClassVar[dict[str, str]] = {}
+    # Whether the likelihood is computed, and not estimated by particles.
+    exact: ClassVar[bool] = True
     pytree_data_fields: tuple[str, ...] = ("starts",)
     pytree_aux_fields: tuple[str, ...] = ("varying", "complete")
     starts: Any
@@ -64,13 +66,9 @@ class SequenceDistribution(Distribution):
             raise ValueError(f"length must be the number of time steps, at least 1; got {length!r}.")
         self.varying = frozenset(name for name, value in parameters.items() if isinstance(value, TimeVarying))
         self.complete = False
-        self.starts = (
-            None if starts is None else np.array(starts, bool) if validation.is_concrete(starts) else starts
-        )
+        self.starts = None if starts is None else np.array(starts, bool) if validation.is_concrete(starts) else starts
         if starts is not None and np.shape(self.starts)[-1:] != (length,):
-            raise ValueError(
-                f"starts needs one entry for each of {length} steps; got shape {np.shape(starts)}."
-            )
+            raise ValueError(f"starts needs one entry for each of {length} steps; got shape {np.shape(starts)}.")
 
         batch_shapes = [batch_shape, np.shape(self.starts)[:-1]]
         sizes = {"T": (length, "length")}
@@ -87,9 +85,7 @@ class SequenceDistribution(Distribution):
     def _axes_of(self, name: str) -> str:
         return "T" * (name in self.varying) + self.axes[name]
 
-    def _check_axes(
-        self, name: str, shape: tuple[int, ...], sizes: dict[str, tuple[int, str]]
-    ) -> tuple[int, ...]:
+    def _check_axes(self, name: str, shape: tuple[int, ...], sizes: dict[str, tuple[int, str]]) -> tuple[int, ...]:
         """Hold a parameter's shape against the sizes seen so far, and return its batch shape."""
         axes = self._axes_of(name)
         batch_ndim = len(shape) - len(axes)
@@ -144,6 +140,10 @@ class SequenceDistribution(Distribution):
         other.starts, other.complete = starts, complete
         return other
 
+    def outline(self) -> Self:
+        """As much of the distribution as can be returned from `jit`."""
+        return self
+
     def _values(self, y: Any) -> Array:
         """`y` as a floating array, after checking its shape."""
         y = np.array(y) if validation.is_concrete(y) else y
@@ -169,9 +169,7 @@ class SequenceDistribution(Distribution):
         """Whether each time step holds any value."""
         return ~jnp.isnan(self._values(y)).all(tuple(range(1 - self.event_dim, 0)))
 
-    def _map(
-        self, function: Callable[..., Any], *operands: tuple[Array, int], key: Array | None = None
-    ) -> Any:
+    def _map(self, function: Callable[..., Any], *operands: tuple[Array, int], key: Array | None = None) -> Any:
         """`function(parameters, *operands, [key])` for each sequence in the batch.
 
         Each operand comes with the number of trailing axes that belong to one sequence.
@@ -183,9 +181,7 @@ class SequenceDistribution(Distribution):
             pairs.append((jnp.asarray(self.starts, bool), 1))
 
         def single(arrays: list[Array], *keys: Array) -> Any:
-            parameters = dict(
-                zip(named, arrays, strict=False), starts=None if self.starts is None else arrays[-1]
-            )
+            parameters = dict(zip(named, arrays, strict=False), starts=None if self.starts is None else arrays[-1])
             return function(parameters, *arrays[len(named) : len(named) + len(operands)], *keys)
 
         own_batches = [array.shape[: array.ndim - ndim] for array, ndim in pairs]
@@ -228,9 +224,7 @@ class SequenceDistribution(Distribution):
         if not isinstance(steps, int | np.integer) or steps < 0:
             raise ValueError(f"steps must be the number of time steps to look ahead; got {steps!r}.")
         if self.starts is not None:
-            raise ValueError(
-                "Sequences laid end to end have no single future. Pad each with NaN and use `impute`."
-            )
+            raise ValueError("Sequences laid end to end have no single future. Pad each with NaN and use `impute`.")
         y = self._values(y)
         padding = [(0, steps if axis == y.ndim - self.event_dim else 0) for axis in range(y.ndim)]
         return self.laid_out(self.length + steps), jnp.pad(y, padding, constant_values=jnp.nan)

@@ -55,9 +55,7 @@ class DiscreteLatent(SequenceDistribution):
     def _shown_probs(self, probs: Array) -> Array:
         if probs.shape[-1] == self.states:
             return probs
-        return probs @ jax.nn.one_hot(
-            self._shown_states(jnp.arange(probs.shape[-1])), self.states, dtype=probs.dtype
-        )
+        return probs @ jax.nn.one_hot(self._shown_states(jnp.arange(probs.shape[-1])), self.states, dtype=probs.dtype)
 
     def _scored(self, y: Any) -> Array:
         return self._observed(y)
@@ -164,9 +162,7 @@ class DiscreteLatent(SequenceDistribution):
 
         def single(chain: discrete.Chain, log_emission: Array) -> tuple[Array, Array, Array]:
             def log_likelihood(initial: Array, transition: Array, log_emission: Array) -> Array:
-                return discrete.log_likelihood(
-                    discrete.Chain(initial, transition, chain.starts), log_emission
-                )
+                return discrete.log_likelihood(discrete.Chain(initial, transition, chain.starts), log_emission)
 
             initial, transition, smoothed = jax.grad(log_likelihood, (0, 1, 2))(*chain[:2], log_emission)
             return chain.initial * initial, chain.transition * transition, smoothed

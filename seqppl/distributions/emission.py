@@ -30,9 +30,7 @@ def log_density(emission: Distribution, y: Array, complete: bool) -> Array:
     events = _event_axes(emission)
     usable = emission.support(y) & ~missing.any(events)
     # A value that is not used is replaced first: masking its density afterwards leaves a NaN gradient.
-    stand_in = lax.stop_gradient(
-        emission.support.feasible_like(jnp.zeros(jnp.shape(usable) + emission.event_shape))
-    )
+    stand_in = lax.stop_gradient(emission.support.feasible_like(jnp.zeros(jnp.shape(usable) + emission.event_shape)))
     value = jnp.where(jnp.expand_dims(usable, events), y, stand_in.astype(y.dtype))
     density = _log_prob(emission, value.astype(int) if emission.support.is_discrete else value)
     # A partly missing value of a family that cannot be marginalised has no density.
@@ -58,9 +56,7 @@ def _(emission: dist.ExpandedDistribution, y: Array, complete: bool) -> Array:
 
 @log_density.register
 def _(emission: dist.Independent, y: Array, complete: bool) -> Array:
-    return log_density(emission.base_dist, y, complete).sum(
-        tuple(range(-emission.reinterpreted_batch_ndims, 0))
-    )
+    return log_density(emission.base_dist, y, complete).sum(tuple(range(-emission.reinterpreted_batch_ndims, 0)))
 
 
 def _by_component(emission: dist.MixtureSameFamily, y: Array, complete: bool) -> Array:

@@ -46,9 +46,7 @@ class GaussianLatent(SequenceDistribution):
             y = y.reshape(len(y), -1)
             return function(self._problem(parameters, y, resumed=bool(after)), y, *rest)
 
-        return self._map(
-            single, (self._values(y), self.event_dim), *zip(after, (1, 2), strict=False), key=key
-        )
+        return self._map(single, (self._values(y), self.event_dim), *zip(after, (1, 2), strict=False), key=key)
 
     def _as_values(self, table: Array) -> Array:
         return table.reshape(table.shape[:-2] + self.event_shape)
@@ -68,15 +66,11 @@ class GaussianLatent(SequenceDistribution):
 
     def filter(self, y: Any) -> StateMoments:
         """The law of state[t] given y[:t+1]."""
-        return self._checked(
-            y, *self._run(lambda p, y: self._moments(p, y, gaussian.filter(p.system, p.y)), y)
-        )
+        return self._checked(y, *self._run(lambda p, y: self._moments(p, y, gaussian.filter(p.system, p.y)), y))
 
     def smooth(self, y: Any) -> StateMoments:
         """The law of state[t] given y."""
-        return self._checked(
-            y, *self._run(lambda p, y: self._moments(p, y, gaussian.smooth(p.system, p.y)), y)
-        )
+        return self._checked(y, *self._run(lambda p, y: self._moments(p, y, gaussian.smooth(p.system, p.y)), y))
 
     def predict(self, y: Any, steps: int) -> StateMoments:
         """The law of the state at the `steps` times that follow `y`."""
@@ -100,15 +94,11 @@ class GaussianLatent(SequenceDistribution):
     def sample_states(self, key: Array, y: Any) -> Array:
         """One draw of the whole path given `y`."""
         validation.require_possible(self.one_step(y))
-        return self._run(
-            lambda p, y, key: self._shown(p, y, gaussian.sample_path(key, p.system, p.y)), y, key
-        )
+        return self._run(lambda p, y, key: self._shown(p, y, gaussian.sample_path(key, p.system, p.y)), y, key)
 
     def impute(self, key: Array, y: Any) -> Array:
         def single(problem: Problem, y: Array, key: Array) -> Array:
-            return jnp.where(
-                jnp.isnan(y), gaussian.impute(key, problem.system, problem.y) + problem.offset, y
-            )
+            return jnp.where(jnp.isnan(y), gaussian.impute(key, problem.system, problem.y) + problem.offset, y)
 
         validation.require_possible(self.one_step(y))
         return self._as_values(self._run(single, y, key))
@@ -139,10 +129,7 @@ class GaussianLatent(SequenceDistribution):
 
         def single(problem: Problem, _: Array) -> tuple[Array, Array]:
             system, smoothed = problem.system, gaussian.smooth(problem.system, problem.y)
-            cov = (
-                matmul(matmul(system.observation, smoothed.cov), system.observation.mT)
-                + system.observation_cov
-            )
+            cov = matmul(matmul(system.observation, smoothed.cov), system.observation.mT) + system.observation_cov
             return matvec(system.observation, smoothed.mean) + problem.offset, diagonal(cov)
 
         return jax.tree.map(self._as_values, self._run(single, y))

@@ -36,7 +36,7 @@ class HiddenMarkov(DiscreteLatent):
 
     arg_constraints: ClassVar = {"initial": constraints.simplex, "transition": constraints.simplex}
     axes: ClassVar = {"initial": "K", "transition": "KK"}
-    pytree_data_fields = ("initial", "transition", "emission")
+    pytree_data_fields: tuple[str, ...] = ("initial", "transition", "emission")
     emission: Distribution
 
     def __init__(
@@ -50,9 +50,7 @@ class HiddenMarkov(DiscreteLatent):
         validate_args: bool | None = None,
     ) -> None:
         if not isinstance(constant(emission), Distribution):
-            raise TypeError(
-                f"emission must be a NumPyro distribution, such as Normal(means, sds); got {emission!r}."
-            )
+            raise TypeError(f"emission must be a NumPyro distribution, such as Normal(means, sds); got {emission!r}.")
         own_axes = (length,) * isinstance(emission, TimeVarying) + np.shape(constant(initial))[-1:]
         shape = constant(emission).batch_shape
         if shape[-len(own_axes) :] != own_axes:
@@ -128,6 +126,17 @@ class HiddenMarkov(DiscreteLatent):
         path_key, emission_key = jax.random.split(key)
         return self._emit(emission_key, self.sample_states(path_key, y), self._values(y))
 
+    def continuation(self, y: Any, rows: Array) -> "HiddenMarkov":
+        """The law of the values at `rows`: runs of steps that each come after all of their sequence's data.
+
+        It is as long as `rows`, so drawing from it does not cost a pass over the data. Nothing may vary over time.
+        """
+        starts = jnp.diff(rows, prepend=-2) != 1
+        if self.starts is not None:
+            starts |= self.starts[rows]
+        initial = TimeVarying(self._predicted(y)[rows])
+        return HiddenMarkov(initial, self.transition, self.emission, length=len(rows), starts=starts)
+
     def _mix(self, probs: Array, by_state: Array) -> Array:
         entries = self.emission.event_dim
         return (jnp.expand_dims(probs, tuple(range(-entries, 0))) * by_state).sum(-1 - entries)
@@ -136,9 +145,7 @@ class HiddenMarkov(DiscreteLatent):
         """Normal scores of P(Y[t] < y[t] | y[:t]) and P(Y[t] <= y[t] | y[:t]), entry by entry."""
         predicted, missing = self._predicted(y), jnp.isnan(self._values(y))
         bounds = self._for_each_state(lambda y: emissions.cdf_bounds(self.emission, y), y)
-        low, high = (
-            jnp.where(missing, jnp.nan, normal_scores(self._mix(predicted, bound))) for bound in bounds
-        )
+        low, high = (jnp.where(missing, jnp.nan, normal_scores(self._mix(predicted, bound))) for bound in bounds)
         return low, high
 
     def fitted_moments(self, y: Any) -> tuple[Array, Array]:
@@ -155,8 +162,7 @@ class HiddenMarkov(DiscreteLatent):
         """For categorical emissions, the probability of each symbol in a fresh observation at each time."""
         probs = self.emission.probs
         return (
-            self.smooth(y).probs[..., None]
-            * (probs if "emission" in self.varying else probs[..., None, :, :])
+            self.smooth(y).probs[..., None] * (probs if "emission" in self.varying else probs[..., None, :, :])
         ).sum(-2)
 
 
@@ -174,9 +180,7 @@ class LabelledHiddenMarkov(HiddenMarkov):
     ) -> None:
         super().__init__(initial, transition, emission, length=length, **options)
         if np.shape(known) != (length,):
-            raise ValueError(
-                f"known needs one entry for each of {length} steps; got shape {np.shape(known)}."
-            )
+            raise ValueError(f"known needs one entry for each of {length} steps; got shape {np.shape(known)}.")
         self.known = known
         self.varying |= {"known"}
 

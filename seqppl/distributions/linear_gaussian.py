@@ -95,21 +95,24 @@ class LinearGaussian(GaussianLatent):
         return self._map(single, (self._values(y), 2), *zip(expectations, (2, 3, 3, 1), strict=True)).sum()
 
 
+def diffuse_ratio(dtype: Any) -> float:
+    """About a million in float64. Rounding grows with it, and the error of not being infinite is its inverse square."""
+    return float(jnp.finfo(dtype).eps) ** (-3 / 8)
+
+
 class DiffuseLinearGaussian(LinearGaussian):
     """A `LinearGaussian` of one output whose initial covariance is so large that it says nothing.
 
     The observations that pin the state down are taken as given, so the likelihood is that of the rest
     and does not depend on how large the covariance is. `transition` and `observation` must be constants.
-    Make the initial standard deviations about a million times the spread of the data.
+    Make the initial standard deviations `diffuse_ratio` times the spread of the data.
     """
 
     def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
-        fixed = {
-            name: lax.stop_gradient(parameters[name]) for name in ("transition", "observation", "initial_cov")
-        }
+        fixed = {name: lax.stop_gradient(parameters[name]) for name in ("transition", "observation", "initial_cov")}
         problem = super()._problem(parameters | fixed, y, resumed=resumed)
         # On a log scale, halfway between the initial variance and any that the data can explain.
-        return problem._replace(vague=1e-6 * diagonal(fixed["initial_cov"]).max())
+        return problem._replace(vague=diagonal(fixed["initial_cov"]).max() / diffuse_ratio(y.dtype))
 
     def log_prob(self, value: Any) -> Array:
         return self._run(lambda p, _: gaussian.diffuse_log_likelihood(p.system, p.y, p.vague), value)

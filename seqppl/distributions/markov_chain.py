@@ -60,11 +60,7 @@ class MarkovChain(DiscreteLatent):
 
     def _chain(self, parameters: Parameters) -> discrete.Chain:
         chain = super()._chain(parameters)
-        return (
-            chain._replace(transition=jnp.roll(chain.transition, 1 - self.order, 0))
-            if chain.time_varying
-            else chain
-        )
+        return chain._replace(transition=jnp.roll(chain.transition, 1 - self.order, 0)) if chain.time_varying else chain
 
     def _path_chain(self, chain: discrete.Chain) -> discrete.Chain:
         if self.order == 1:
@@ -107,16 +103,12 @@ class MarkovChain(DiscreteLatent):
         period = self.order + 1
 
         def with_symbol(phase: Array, symbol: Array) -> Array:
-            terms = self._complete_terms(
-                parameters, jnp.where(jnp.arange(len(y)) % period == phase, symbol, y)
-            )
+            terms = self._complete_terms(parameters, jnp.where(jnp.arange(len(y)) % period == phase, symbol, y))
             padded = jnp.pad(terms, (0, self.order))
             return sum((padded[lag : lag + len(y)] for lag in range(1, period)), terms)
 
         time = jnp.arange(len(y))
-        scores = jax.vmap(jax.vmap(with_symbol, (None, 0), 1), (0, None))(
-            jnp.arange(period), jnp.arange(self.states)
-        )
+        scores = jax.vmap(jax.vmap(with_symbol, (None, 0), 1), (0, None))(jnp.arange(period), jnp.arange(self.states))
         scores = scores[time % period, time]
         return scores[time, y.astype(int)] - log_sum_exp(scores)
 

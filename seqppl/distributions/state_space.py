@@ -33,8 +33,7 @@ def _settings(particles: int, resampling: str, ess_threshold: float) -> Settings
         raise ValueError(f"resampling must be one of {', '.join(RESAMPLERS)}; got {resampling!r}.")
     if not 0 <= ess_threshold <= 1:
         raise ValueError(
-            "ess_threshold is a share of the particles, from 0 (never resample) to 1 (always); "
-            f"got {ess_threshold!r}."
+            f"ess_threshold is a share of the particles, from 0 (never resample) to 1 (always); got {ess_threshold!r}."
         )
     return Settings(require_count("particles", particles, 2), resampling, float(ess_threshold))
 
@@ -44,8 +43,7 @@ def _with_time_first(covariates: Any, length: int) -> Any:
         part = np.array(part) if validation.is_concrete(part) else jnp.asarray(part)
         if part.shape[:1] != (length,):
             raise ValueError(
-                f"Each covariate needs one entry for each of {length} steps, on its first axis; "
-                f"got shape {part.shape}."
+                f"Each covariate needs one entry for each of {length} steps, on its first axis; got shape {part.shape}."
             )
         return part
 

@@ -44,9 +44,7 @@ class KeyedStateSpace(ParticleLatent):
         return self._run(queries.likelihood, self.key, value).log_increments.sum(-1)
 
     def one_step(self, y: Any) -> Array:
-        return jnp.where(
-            self._observed(y), self._run(queries.likelihood, self.key, y).log_increments, jnp.nan
-        )
+        return jnp.where(self._observed(y), self._run(queries.likelihood, self.key, y).log_increments, jnp.nan)
 
     def ess(self, y: Any) -> Array:
         """The effective sample size at each time; 0 where no particle allows the observation."""

@@ -94,15 +94,11 @@ class Laws:
             self._given["proposal"] = proposal
         for name, function in self._given.items():
             if name != "initial" or not isinstance(function, Distribution):
-                _require_function(
-                    name, function, _ARGUMENTS[name] + ("covariate",) * (covariates is not None)
-                )
+                _require_function(name, function, _ARGUMENTS[name] + ("covariate",) * (covariates is not None))
         jax.eval_shape(self._inspect, covariates)
         # The compiled code belongs to this object, and is freed with it. A cache keyed on the functions would
         # miss a change in a variable that they read.
-        self.ask = jax.jit(
-            lambda query, options, *arguments: query(self, *options, *arguments), static_argnums=(0, 1)
-        )
+        self.ask = jax.jit(lambda query, options, *arguments: query(self, *options, *arguments), static_argnums=(0, 1))
 
     def _law(self, name: str, covariate: Any, *arguments: Array) -> Distribution:
         law = self._given[name]
@@ -130,9 +126,7 @@ class Laws:
             proposal = self._law("proposal", covariate, state, jnp.zeros(self.value_shape))
             self._require_state_shape("proposal", proposal, first.shape)
 
-    def _describe_values(
-        self, state: Array, covariate: Any
-    ) -> tuple[tuple[int, ...], constraints.Constraint]:
+    def _describe_values(self, state: Array, covariate: Any) -> tuple[tuple[int, ...], constraints.Constraint]:
         emission = self._law("emission", covariate, state)
         return emission.event_shape, _fixed_support(emission)
 
@@ -145,9 +139,7 @@ class Laws:
             )
 
     def _sample(self, key: Array, count: int, law_of: Callable[..., Distribution], *given: Array) -> Array:
-        noise = particle.standard_normal(
-            key, (count, *self.state.shape), jnp.result_type(float, self.state.dtype)
-        )
+        noise = particle.standard_normal(key, (count, *self.state.shape), jnp.result_type(float, self.state.dtype))
         draws = jax.vmap(lambda key, noise, *given: _draw(law_of(*given), key, noise))
         return draws(jax.random.split(key, count), noise, *given).astype(self.state.dtype)
 
@@ -159,9 +151,7 @@ class Laws:
 
     def _log_move(self, name: str, before: Array, after: Array, covariate: Any, *y: Array) -> Array:
         after = after.astype(jnp.result_type(float, after))
-        return jax.vmap(lambda x, to: _log_density(self._law(name, covariate, x, *y), to, True))(
-            before, after
-        )
+        return jax.vmap(lambda x, to: _log_density(self._law(name, covariate, x, *y), to, True))(before, after)
 
     def _propose(self, key: Array, particles: Array, y: Array, covariate: Any) -> tuple[Array, Array]:
         y = y.astype(int) if self.value_support.is_discrete else y

@@ -42,9 +42,7 @@ def _split(model: SequenceDistribution, parameters: dict[str, Any]) -> tuple[Any
 
 
 def _linear_gaussian(model: LinearGaussian, parameters: dict[str, Any]) -> tuple[Laws, Any]:
-    roots = {
-        name: jax.jit(covariance_root)(value) for name, value in parameters.items() if name.endswith("_cov")
-    }
+    roots = {name: jax.jit(covariance_root)(value) for name, value in parameters.items() if name.endswith("_cov")}
     noise = diagonal(roots["observation_cov"])
     if validation.is_concrete(noise) and not np.all(noise > 0):
         raise ValueError(
@@ -89,9 +87,7 @@ class _HiddenMarkovLaws(Laws):
         model._batch_shape = ()
         return model
 
-    def _describe_values(
-        self, state: Array, covariate: Any
-    ) -> tuple[tuple[int, ...], constraints.Constraint]:
+    def _describe_values(self, state: Array, covariate: Any) -> tuple[tuple[int, ...], constraints.Constraint]:
         return self._hidden._value_shape(), self._hidden._value_support()
 
     def _log_emission(self, particles: Array, y: Array, covariate: Any) -> Array:
@@ -123,9 +119,7 @@ class _HiddenMarkovLaws(Laws):
 def laws_of(model: SequenceDistribution) -> tuple[Laws, Any]:
     """The laws of an exact model, and the covariates that carry what varies in it."""
     if not isinstance(model, HiddenMarkov | LinearGaussian):
-        raise TypeError(
-            f"StateSpace.of takes a HiddenMarkov or a LinearGaussian; got {type(model).__name__}."
-        )
+        raise TypeError(f"StateSpace.of takes a HiddenMarkov or a LinearGaussian; got {type(model).__name__}.")
     if isinstance(model, DiffuseLinearGaussian):
         raise ValueError(
             "Particles drawn from a diffuse start all miss the data. Use a LinearGaussian whose initial_cov "
@@ -134,9 +128,7 @@ def laws_of(model: SequenceDistribution) -> tuple[Laws, Any]:
     dtype = jnp.result_type(float, *(getattr(model, name) for name in model.axes))
     parameters = {name: jnp.asarray(getattr(model, name), dtype) for name in model.axes}
     batched = [name for name, value in parameters.items() if value.ndim > len(model._axes_of(name))]
-    if isinstance(model, HiddenMarkov) and len(model.emission.batch_shape) > 1 + (
-        "emission" in model.varying
-    ):
+    if isinstance(model, HiddenMarkov) and len(model.emission.batch_shape) > 1 + ("emission" in model.varying):
         batched.append("emission")
     if batched:
         raise ValueError(

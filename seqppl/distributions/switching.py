@@ -15,6 +15,7 @@ from seqppl.distributions.discrete_latent import DiscreteLatent, StateProbabilit
 from seqppl.distributions.hidden_markov import normal_scores
 from seqppl.kernels import discrete, windows
 from seqppl.kernels.autodiff import log_sum_exp
+from seqppl.kernels.matrices import matmul, vecmat
 
 _CELLS_AT_ONCE = 2**16
 
@@ -89,9 +90,7 @@ class SwitchingAutoregressive(DiscreteLatent):
         copies = self.states**self.remembered
         # The regimes before the first value are set to 0. They have left the window by the first scored value.
         padding = [(0, 0)] * (initial.ndim - 1) + [(0, self.states * (copies - 1))]
-        return discrete.Chain(
-            jnp.pad(initial, padding), jnp.tile(transition, (copies, 1)), parameters["starts"]
-        )
+        return discrete.Chain(jnp.pad(initial, padding), jnp.tile(transition, (copies, 1)), parameters["starts"])
 
     def _shown_states(self, states: Array) -> Array:
         return states % self.states
@@ -105,23 +104,22 @@ class SwitchingAutoregressive(DiscreteLatent):
         deviations = (y - parameters["offset"])[:, None] - parameters["mean"]
         position = windows.positions(parameters["starts"], len(y))
         inside = jnp.arange(self.order) < position[:, None]
-        return deviations, jnp.where(
-            inside[..., None], windows.lagged(deviations, self.order, position), jnp.nan
-        )
+        return deviations, jnp.where(inside[..., None], windows.lagged(deviations, self.order, position), jnp.nan)
 
     def _errors(self, parameters: Parameters, now: Array, past: Array) -> tuple[Array, Array]:
         """The standardised error in each of the chain's states, and whether each time is scored."""
         scored = ~(jnp.isnan(now[:, 0]) | jnp.isnan(past[..., 0]).any(1))
         now, past = jnp.where(scored[:, None], now, 0), jnp.where(scored[:, None, None], past, 0)
-        errors = self._by_state(now - parameters["intercept"])
-        for lag in range(self.order):
-            earlier = past[:, lag]
-            if self.remembered:
-                earlier = jnp.tile(
-                    jnp.repeat(earlier, self.states ** (lag + 1), -1), self.states ** (self.order - lag - 1)
-                )
-            errors -= self._by_state(parameters["coefficients"][..., lag]) * earlier
-        return errors / self._by_state(parameters["noise_sd"]), scored
+        # regime_at[lag, k, s] says whether the chain's state s holds regime k at that lag.
+        lags = np.arange(self.order + 1).clip(max=self.remembered)
+        digits = np.arange(self.states ** (self.remembered + 1)) // self.states ** lags[:, None] % self.states
+        regime_at = (digits[:, None] == np.arange(self.states)[:, None]).astype(now.dtype)
+        weights = self._by_state(
+            jnp.insert(-parameters["coefficients"].mT, 0, 1, axis=-2) / parameters["noise_sd"][..., None, :]
+        )
+        table = (weights[..., None, :] * regime_at).reshape(*weights.shape[:-2], -1, digits.shape[1])
+        terms = jnp.concatenate([(now - parameters["intercept"])[:, None], past], 1).reshape(len(now), -1)
+        return matmul(terms, table) if table.ndim == 2 else vecmat(terms, table), scored
 
     def _log_density(self, parameters: Parameters, now: Array, past: Array) -> Array:
         errors, scored = self._errors(parameters, now, past)
@@ -203,18 +201,14 @@ class SwitchingAutoregressive(DiscreteLatent):
                 y - level,
                 windows.positions(parameters["starts"], len(y)) == 0,
             )
-            return jnp.where(
-                jnp.isnan(y), lax.scan(step, jnp.zeros(self.order, y.dtype), inputs)[1] + level, y
-            )
+            return jnp.where(jnp.isnan(y), lax.scan(step, jnp.zeros(self.order, y.dtype), inputs)[1] + level, y)
 
         return self._map(single, (states, 1), (y, 1), key=key)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """The deviations before the first value are taken to be zero."""
         path_key, noise_key = jax.random.split(key)
-        return self._fill(
-            noise_key, self._prior_path(path_key, sample_shape), jnp.full(self.length, jnp.nan), 0.0
-        )
+        return self._fill(noise_key, self._prior_path(path_key, sample_shape), jnp.full(self.length, jnp.nan), 0.0)
 
     def impute(self, key: Array, y: Any) -> Array:
         """Each missing value is drawn given the values before it. That is exact for those at the end."""

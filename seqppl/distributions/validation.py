@@ -105,6 +105,4 @@ class OrMissing(constraints.Constraint):
 
 @biject_to.register(OrMissing)
 def _biject_to_complete(constraint: OrMissing) -> Any:
-    return biject_to(
-        constraints.independent(constraint.base, constraint.event_dim - constraint.base.event_dim)
-    )
+    return biject_to(constraints.independent(constraint.base, constraint.event_dim - constraint.base.event_dim))

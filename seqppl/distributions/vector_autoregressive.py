@@ -81,9 +81,7 @@ class VectorAutoregressive(GaussianLatent):
     def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
         y = y - parameters["offset"]
         position = windows.positions(parameters["starts"], len(y))
-        modelled = (
-            position >= 0 if resumed else windows.past_first_run(~jnp.isnan(y).any(1), self.order, position)
-        )
+        modelled = position >= 0 if resumed else windows.past_first_run(~jnp.isnan(y).any(1), self.order, position)
         return companion_problem(
             y,
             parameters["offset"],

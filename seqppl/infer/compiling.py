@@ -42,9 +42,7 @@ def in_chunks(function: Any, shared: Any, draws: Any, size: int, **static: Any) 
 
 def for_all(function: Any, shared: Any, draws: Any, size: int, **static: Any) -> Any:
     """`in_chunks`, joined into one stack."""
-    return jax.tree.map(
-        lambda *parts: np.concatenate(parts), *in_chunks(function, shared, draws, size, **static)
-    )
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *in_chunks(function, shared, draws, size, **static))
 
 
 def random_keys(rng: np.random.Generator, count: int) -> np.ndarray:

@@ -25,9 +25,7 @@ def _expected_log_joint(target: Target, z: Any, held: Values, expectations: list
     def objective(z: Any) -> tuple[Any, Values]:
         trace = target.trace(z, held)
         sequences = sequence_sites(trace)
-        total = log_density(
-            trace, lambda site: is_observed(site) and all(site is not other for other in sequences)
-        )
+        total = log_density(trace, lambda site: is_observed(site) and all(site is not other for other in sequences))
         for site, expected in zip(sequences, expectations, strict=True):
             weight = 1 if site["scale"] is None else site["scale"]
             total += weight * site["fn"].expected_log_joint(expected, site["value"])
@@ -78,9 +76,7 @@ class _Run:
                 self.trace.append(float(following.log_likelihood))
 
     def optimum(self, tolerance: float) -> Optimum:
-        return Optimum(
-            self.current.values, self.trace[-1], self.gain <= tolerance, self.collapse, np.array(self.trace)
-        )
+        return Optimum(self.current.values, self.trace[-1], self.gain <= tolerance, self.collapse, np.array(self.trace))
 
 
 def _still_rising(task: Task, values: Values, unit: np.ndarray) -> str | None:

@@ -24,9 +24,7 @@ def _candidate_axes(model: Model, sketch: Outline) -> Iterator[_Axes]:
     """Which axes might index states: those that the model names so, or else any of the right length."""
     names = [slot.name for slot in sketch.slots]
     if dims := model.dims():
-        named = {
-            name: tuple(k for k, dim in enumerate(dims.get(name, ())) if dim in STATE_DIMS) for name in names
-        }
+        named = {name: tuple(k for k, dim in enumerate(dims.get(name, ())) if dim in STATE_DIMS) for name in names}
         yield tuple((name, axes) for name, axes in named.items() if axes)
         return
     choices = []
@@ -45,9 +43,7 @@ def _relabelled(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The point, and the log-likelihood and log prior there, under each order of the states."""
     points = locate(target, stack([symmetry.permute(values, order) for order in orders]))
-    return points, np.array(
-        [evaluate(target, z)[1:3] if np.isfinite(z).all() else (np.nan, np.nan) for z in points]
-    )
+    return points, np.array([evaluate(target, z)[1:3] if np.isfinite(z).all() else (np.nan, np.nan) for z in points])
 
 
 def find_symmetry(target: Target, model: Model, sketch: Outline, z: np.ndarray) -> Symmetry | None:
@@ -81,7 +77,9 @@ def _all_orders(states: int) -> list[np.ndarray]:
 def _features(target: Target, model: Model, symmetry: Symmetry, draws: Values) -> np.ndarray:
     """[draw, state, feature]: numbers that describe each state, with positive ones on a log scale."""
     dims = model.dims()
-    axes = {name: (0,) for name in model.telling_states_apart if dims[name][:1] == STATE_DIMS[:1]}
+    axes: dict[str, tuple[int, ...]] = {
+        name: (0,) for name in model.telling_states_apart if dims[name][:1] == STATE_DIMS[:1]
+    }
     if not axes:
         # Weights over the states, such as an initial distribution, say little about which is which.
         weights = {slot.name for slot in target.slots if slot.is_simplex}

@@ -21,7 +21,7 @@ def _padded(batch: Sequences, rows: int, sequences: int, carried: tuple[str, ...
         kept = [name for name in carried if name in covariates]
         covariates[kept] = covariates[kept].ffill()
     extra = sequences - len(batch.lengths)
-    lengths = (*batch.lengths, *[1] * (extra - 1), padding.sum() - extra + 1)
+    lengths = (*batch.lengths, *[1] * (extra - 1), int(padding.sum()) - extra + 1)
     return replace(batch, values=values, index=batch.index[source], lengths=lengths, covariates=covariates)
 
 
@@ -39,16 +39,10 @@ def minibatches(task: Task, size: int) -> Program:
     # Dealing sequences out by length gives the batches nearly the same number of rows.
     shuffled = task.rng.permutation(len(data.lengths))
     batch_of = np.empty(len(data.lengths), int)
-    batch_of[shuffled[np.argsort(np.array(data.lengths)[shuffled], kind="stable")]] = (
-        np.arange(len(batch_of)) % count
-    )
+    batch_of[shuffled[np.argsort(np.array(data.lengths)[shuffled], kind="stable")]] = np.arange(len(batch_of)) % count
     of_row = np.repeat(batch_of, data.lengths)
     batches = [data.select(of_row == k) for k in range(count)]
     rows, sequences = max(len(b.values) for b in batches) + 2, max(len(b.lengths) for b in batches) + 1
-    programs = [
-        task.target.program.on(_padded(batch, rows, sequences, task.model.needed_ahead)) for batch in batches
-    ]
-    y, inputs, starts = jax.tree.map(
-        lambda *parts: np.stack(parts), *((p.y, p.inputs, p.starts) for p in programs)
-    )
+    programs = [task.target.program.on(_padded(batch, rows, sequences, task.model.needed_ahead)) for batch in batches]
+    y, inputs, starts = jax.tree.map(lambda *parts: np.stack(parts), *((p.y, p.inputs, p.starts) for p in programs))
     return replace(programs[0], y=y, inputs=inputs, starts=starts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -24,7 +24,7 @@ class Metric(NamedTuple):
     centre: np.ndarray
     factor: np.ndarray  # a matrix, or its diagonal
 
-    def position(self, u: np.ndarray) -> np.ndarray:
+    def position(self, u: Any) -> Any:
         return self.centre + (u @ self.factor.T if self.factor.ndim == 2 else u * self.factor)
 
     def whiten(self, z: np.ndarray) -> np.ndarray:
@@ -134,9 +134,7 @@ def visits(
         return np.ones((len(points), 1))
     flat = points.reshape(-1, points.shape[-1])
     shares = [
-        mode.log_share(
-            labels.align_points(target, model, symmetry, np.vstack([mode.metric.centre, flat]))[1:]
-        )
+        mode.log_share(labels.align_points(target, model, symmetry, np.vstack([mode.metric.centre, flat]))[1:])
         for mode in modes
     ]
     nearest = np.argmax(shares, 0).reshape(points.shape[:2])

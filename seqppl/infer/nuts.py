@@ -1,10 +1,8 @@
 """NUTS: one compiled chain, run from a thread for each chain and steered from the host."""
 
-import os
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +14,7 @@ from numpyro.infer import hmc_util
 from seqppl.infer.compiling import as_key, compiled, random_keys
 from seqppl.infer.modes import Metric
 from seqppl.infer.target import Target, evaluate
+from seqppl.infer.threads import Tick, side_by_side
 
 MAX_TREE_DEPTH = 10
 # A block of transitions runs without the host. It is kept short, so that Ctrl-C is heard.
@@ -44,9 +43,7 @@ def _kinetic(_: Any, momentum: Array) -> Array:
 
 
 @compiled
-def _advance(
-    target: Target, metric: Metric, state: _State, count: Array, adapt: Array, acceptance: Array
-) -> Any:
+def _advance(target: Target, metric: Metric, state: _State, count: Array, adapt: Array, acceptance: Array) -> Any:
     """`count` transitions. Returns the new state, and for each a row of u, its gradient and the statistics."""
     _, leapfrog = hmc_util.velocity_verlet(lambda u: -target.log_posterior(metric.position(u)), _kinetic)
     _, average = hmc_util.dual_averaging()
@@ -73,9 +70,7 @@ def _advance(
             average(acceptance - accepted, state.averaging),
             state.averaging,
         )
-        state = _State(
-            tree.z_proposal, tree.z_proposal_pe, tree.z_proposal_grad, averaging, jax.random.key_data(key)
-        )
+        state = _State(tree.z_proposal, tree.z_proposal_pe, tree.z_proposal_grad, averaging, jax.random.key_data(key))
         stats = (
             -state.potential,
             tree.z_proposal_energy,
@@ -100,9 +95,7 @@ def _first_state(target: Target, metric: Metric, rng: np.random.Generator) -> _S
     floor = evaluate(target, metric.centre).value - 3 * target.size - 10
     while not ((found := evaluate(target, metric.position(u))).finite and found.value > floor):
         u /= 2
-    gradient = -(
-        found.gradient @ metric.factor if metric.factor.ndim == 2 else found.gradient * metric.factor
-    )
+    gradient = -(found.gradient @ metric.factor if metric.factor.ndim == 2 else found.gradient * metric.factor)
     return _State(u, np.array(-found.value), gradient, _fresh_averaging(np.log(0.3)), random_keys(rng, 1)[0])
 
 
@@ -122,9 +115,7 @@ def _refit(metric: Metric, state: _State, u: np.ndarray, gradients: np.ndarray) 
         return Metric(metric.centre, metric.factor * change), state._replace(
             u=state.u / change, gradient=state.gradient * change
         )
-    spread, slope = (
-        (x - x.mean(0)).T @ (x - x.mean(0)) + _METRIC_WEIGHT * np.eye(x.shape[1]) for x in (u, gradients)
-    )
+    spread, slope = ((x - x.mean(0)).T @ (x - x.mean(0)) + _METRIC_WEIGHT * np.eye(x.shape[1]) for x in (u, gradients))
     root, inverse_root = _matrix_power(slope, 0.5), _matrix_power(slope, -0.5)
     change = _matrix_power(inverse_root @ _matrix_power(root @ spread @ root, 0.5) @ inverse_root, 0.5)
     if not np.isfinite(change).all():
@@ -133,42 +124,33 @@ def _refit(metric: Metric, state: _State, u: np.ndarray, gradients: np.ndarray) 
     return Metric(metric.centre, metric.factor @ change), state
 
 
-class _Stopped(Exception):
-    pass
-
-
 class _Chain:
-    def __init__(
-        self, advance: Callable[..., Any], metric: Metric, state: _State, stop: threading.Event
-    ) -> None:
-        self.advance, self.metric, self.state, self.stop = advance, metric, state, stop
-        self.done = 0
+    def __init__(self, advance: Callable[..., Any], metric: Metric, state: _State) -> None:
+        self.advance, self.metric, self.state = advance, metric, state
         self._block = 1
 
-    def _run(self, count: int, adapt: bool) -> list[np.ndarray]:
+    def _run(self, count: int, tick: Tick, *, adapt: bool) -> list[np.ndarray]:
         size = len(self.metric.centre)
         blocks = []
         while count > 0:
-            if self.stop.is_set():
-                raise _Stopped
             steps, began = min(self._block, count), time.perf_counter()
             self.state, rows = jax.device_get(self.advance(self.metric, self.state, steps, adapt))
             blocks.append(rows[:steps].copy())
             affordable = steps * _BLOCK_SECONDS / (time.perf_counter() - began)
             self._block = int(np.clip(affordable, 1, min(4 * self._block, _BLOCK)))
-            self.done += steps
+            tick(steps)
             count -= steps
         return np.split(np.concatenate(blocks), [size, 2 * size], axis=1)
 
-    def sample(self, warmup: int, draws: int, thinning: int) -> tuple[np.ndarray, np.ndarray]:
-        with jax.enable_x64(True), np.errstate(invalid="ignore"):
+    def sample(self, warmup: int, draws: int, thinning: int, tick: Tick) -> tuple[np.ndarray, np.ndarray]:
+        with np.errstate(invalid="ignore"):
             windows = hmc_util.build_adaptation_schedule(warmup) if warmup else []
             for window in windows:
-                u, gradients, _ = self._run(window.end - window.start + 1, adapt=True)
+                u, gradients, _ = self._run(window.end - window.start + 1, tick, adapt=True)
                 if window is not windows[-1]:
                     self.metric, state = _refit(self.metric, self.state, u, gradients)
                     self.state = state._replace(averaging=_fresh_averaging(state.averaging[1]))
-            u, _, stats = self._run(draws * thinning, adapt=False)
+            u, _, stats = self._run(draws * thinning, tick, adapt=False)
         stats = stats.reshape(draws, thinning, -1)
         # A divergence counts even if its own draw is not kept.
         stats[:, -1, _STATS.index("diverging")] = stats[..., _STATS.index("diverging")].max(1)
@@ -188,23 +170,13 @@ def run_chains(
     states = [_first_state(target, metric, rng) for metric in metrics]
     # Compiled here, because NumPyro's handlers are global and tracing in two threads would mix them up.
     executable = _advance.lower(target, metrics[0], states[0], 0, False, effort.target_accept).compile()
-    stop = threading.Event()
-    chains = [
-        _Chain(lambda *arguments: executable(target, *arguments, effort.target_accept), metric, state, stop)
-        for metric, state in zip(metrics, states, strict=True)
-    ]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with ThreadPoolExecutor(cores) as pool:
-        try:
-            futures = [pool.submit(chain.sample, warmup, draws, effort.thinning) for chain in chains]
-            while wait(futures, 0.1, FIRST_EXCEPTION).not_done:
-                bar.update(sum(chain.done for chain in chains) - bar.n)
-                for future in filter(Future.done, futures):
-                    future.result()
-            bar.update(sum(chain.done for chain in chains) - bar.n)
-        finally:
-            stop.set()
-    points, table = map(np.stack, zip(*(future.result() for future in futures), strict=True))
+
+    def advance(*arguments: Any) -> Any:
+        return executable(target, *arguments, effort.target_accept)
+
+    chains = [_Chain(advance, metric, state) for metric, state in zip(metrics, states, strict=True)]
+    results = side_by_side([partial(chain.sample, warmup, draws, effort.thinning) for chain in chains], bar)
+    points, table = map(np.stack, zip(*results, strict=True))
     stats = dict(zip(_STATS, np.moveaxis(table, -1, 0), strict=True))
     counts = {name: stats[name].astype(int) for name in ("n_steps", "tree_depth")}
     return points, stats | counts | {"diverging": stats["diverging"] > 0}

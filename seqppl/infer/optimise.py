@@ -53,9 +53,7 @@ def optimise(task: Task, method: str, *, max_iterations: int = MOST_ITERATIONS) 
     inspected = [_inspect(task, objective, summit) for summit in optima]
     for summit, optimum in zip(optima, inspected, strict=True):
         if not optimum.collapse:
-            best = _inspect(
-                task, objective, climb(task.target, objective, summit.z, starts.unit, 1e-8, max_iterations)
-            )
+            best = _inspect(task, objective, climb(task.target, objective, summit.z, starts.unit, 1e-8, max_iterations))
             if not best.collapse:
                 return conclude(
                     task,

@@ -81,20 +81,16 @@ def conclude(task: Task, objective: Objective, optima: list[Optimum], unit: np.n
     target, best = task.target, optima[0]
     distinct = [best]
     for optimum in sorted(optima[1:], key=lambda optimum: -optimum.objective):
-        if (
-            optimum.converged
-            and not optimum.collapse
-            and optimum.objective < distinct[-1].objective - _SAME_OPTIMUM
-        ):
+        if optimum.converged and not optimum.collapse and optimum.objective < distinct[-1].objective - _SAME_OPTIMUM:
             distinct.append(optimum)
     del distinct[_MOST_OPTIMA:]
 
     values = [optimum.values for optimum in distinct]
     # Labels that the user's starting values gave are kept.
     if not task.init:
-        generic = np.where(
-            np.isfinite(z := point_of(target, best.values)), z, 0
-        ) + 0.02 * unit * task.rng.normal(size=target.size)
+        generic = np.where(np.isfinite(z := point_of(target, best.values)), z, 0) + 0.02 * unit * task.rng.normal(
+            size=target.size
+        )
         if symmetry := labels.find_symmetry(target, task.model, task.outline, generic):
             values = [
                 symmetry.permute(one, labels.standard_orders(target, task.model, symmetry, stack([one]))[0])
@@ -111,13 +107,9 @@ def conclude(task: Task, objective: Objective, optima: list[Optimum], unit: np.n
         numbers={"log_likelihood": float(log_likelihood), "parameters": target.size},
     )
     if best.collapse:
-        estimate.problems.append(
-            f"At the last iteration {best.collapse}, and the likelihood has no maximum there."
-        )
+        estimate.problems.append(f"At the last iteration {best.collapse}, and the likelihood has no maximum there.")
         return estimate
     if not best.converged:
-        estimate.problems.append(
-            "The search stopped before it converged. Raise max_iterations, or try another method."
-        )
-    estimate.errors = standard_errors(target, objective, point_of(target, winner), unit, task.rng)
+        estimate.problems.append("The search stopped before it converged. Raise max_iterations, or try another method.")
+    estimate.errors = standard_errors(target, objective, point_of(target, winner), unit, task.rng, task.model.angles)
     return estimate

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import biject_to
 
-from seqppl.data import Sequences
+from seqppl.data import Sequences, require_variation
 from seqppl.distributions import DiscreteLatent, MarkovChain
 from seqppl.distributions.validation import OrMissing
 from seqppl.infer.compiling import compiled
@@ -41,6 +41,7 @@ class Outline(NamedTuple):
     order: tuple[str, ...]  # in which the model names them
     plates: dict[str, dict[int, str]]  # the axes of each parameter that plates name
     observed: tuple[str, ...]  # the observed sites that hold a sequence distribution
+    exact: bool  # whether the likelihood is, or only an estimate
     states: int | None  # how many hidden states there are, if they are discrete
 
 
@@ -52,9 +53,7 @@ def outline(program: Program) -> Outline:
         _require_fittable(trace)
         values, laws = named_values(trace), [site["fn"] for site in sequence_sites(trace)]
         plates = {name: _plates(trace[name]) for name in values}
-        hidden = {
-            law.states for law in laws if isinstance(law, DiscreteLatent) and not isinstance(law, MarkovChain)
-        }
+        hidden = {law.states for law in laws if isinstance(law, DiscreteLatent) and not isinstance(law, MarkovChain)}
         slots = tuple(slot_of(site) for site in trace.values() if is_latent(site))
         found.append(
             (
@@ -62,6 +61,7 @@ def outline(program: Program) -> Outline:
                 tuple(values),
                 plates,
                 tuple(site["name"] for site in sequence_sites(trace)),
+                all(law.exact for law in laws),
                 hidden.pop() if len(hidden) == 1 else None,
             )
         )
@@ -79,9 +79,7 @@ def _plates(site: Site) -> dict[int, str]:
 
 def _require_fittable(trace: Trace) -> None:
     if not any(map(is_observed, trace.values())):
-        raise ValueError(
-            "The model observes nothing. Pass the data to a site, as in numpyro.sample('y', ..., obs=y)."
-        )
+        raise ValueError("The model observes nothing. Pass the data to a site, as in numpyro.sample('y', ..., obs=y).")
     for name, site in trace.items():
         if site["type"] == "param":
             raise ValueError(
@@ -103,14 +101,14 @@ def _fingerprint(program: Program, shapes: dict[str, Any]) -> str:
 
 def identified(program: Program) -> tuple[Program, Outline]:
     """The program, such that a compiled function is reused for it only if it computes the same."""
-    if not isinstance(program.model, Custom):
+    model = copy.copy(program.model)
+    if not isinstance(model, Custom):
         return program, outline(program)
     try:
         sketch = outline(program)
     except _NEEDS_CONSTANT_DATA:
         program = program.with_constant_data()
         sketch = outline(program)
-    model = copy.copy(program.model)
     model.fingerprint = _fingerprint(program, sketch.shapes)
     return replace(program, model=model), sketch
 
@@ -119,15 +117,11 @@ def build_target(model: Model, data: Sequences) -> tuple[Target, Outline]:
     program, sketch = identified(Program.of(model, data))
     require_known("fixed", model.fixed, sketch.order)
     require_known("priors", model.priors, [slot.name for slot in sketch.slots] + list(model.fixed))
-    if program.starts is not None and not sketch.observed:
-        raise ValueError(
-            "The data is several sequences, but the model has no seqppl distribution to keep them apart."
-        )
+    if program.starts is not None and not sketch.observed and isinstance(model, Custom):
+        raise ValueError("The data is several sequences, but the model has no seqppl distribution to keep them apart.")
     if not sum(slot.size for slot in sketch.slots):
-        raise ValueError(
-            "The model has no parameter left to estimate. Use its distribution's own methods instead."
-        )
-    return Target(program, sketch.slots), sketch
+        raise ValueError("The model has no parameter left to estimate. Use its distribution's own methods instead.")
+    return Target(program, sketch.slots, sketch.exact), sketch
 
 
 @compiled
@@ -138,7 +132,7 @@ def _observed(target: Target, z: Any) -> Any:
             outside = ~(support.base(site["value"]) | jnp.isnan(site["value"]))
         else:
             outside = jnp.zeros(jnp.shape(site["value"]), bool)
-        return site["fn"], site["value"], outside
+        return site["fn"].outline(), site["value"], outside
 
     return [described(site) for site in sequence_sites(target.trace(z))]
 
@@ -147,6 +141,8 @@ def require_valid(target: Target, z: np.ndarray, data: Sequences) -> None:
     """Check the parameters of each sequence site at z, and that the data is in its support."""
     for law, value, outside in jax.device_get(_observed(target, z)):
         law.validate_args()
+        if not law.support.is_discrete and len(data.values) > 1 and value.size == data.values.size:
+            require_variation(data)
         if outside.any():
             where = np.unravel_index(outside.argmax(), outside.shape)
             place = data.label(where[0]) if len(value) == len(data.values) else f"position {where[0]}"

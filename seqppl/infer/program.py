@@ -13,7 +13,8 @@ from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from seqppl.data import Sequences
-from seqppl.distributions import SequenceDistribution
+from seqppl.distributions import SequenceDistribution, StateSpace
+from seqppl.infer.compiling import as_key
 from seqppl.zoo import Model
 
 Site = dict[str, Any]
@@ -26,9 +27,7 @@ class _Constants:
     def __init__(self, y: np.ndarray, inputs: dict[str, np.ndarray]) -> None:
         self.arguments = (y, inputs)
         arrays = {"": y} | inputs
-        self._key = tuple(
-            (name, a.shape, a.dtype, hashlib.sha256(a.tobytes()).digest()) for name, a in arrays.items()
-        )
+        self._key = tuple((name, a.shape, a.dtype, hashlib.sha256(a.tobytes()).digest()) for name, a in arrays.items())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Constants) and self._key == other._key
@@ -40,9 +39,10 @@ class _Constants:
 class _Layout(Messenger):
     """Tells a model written for one sequence where each of several begins, and whether any value is missing."""
 
-    def __init__(self, y: Any, starts: Any, complete: bool) -> None:
+    def __init__(self, program: "Program", y: Any) -> None:
         super().__init__()
-        self.y, self.starts, self.complete = y, starts, complete
+        self.program, self.y, self.starts = program, y, program.starts
+        self.noisy_sites = 0
 
     def process_message(self, msg: Site) -> None:
         law = msg.get("fn")
@@ -54,7 +54,11 @@ class _Layout(Messenger):
                 f"{msg['name']!r} has length {law.length}. Write the model for one sequence, with length=len(y)."
             )
         starts = self.starts if law.starts is None else law.starts
-        msg["fn"] = law.laid_out(law.length, starts, complete=self.complete and msg["value"] is self.y)
+        law = law.laid_out(law.length, starts, complete=self.program.complete and msg["value"] is self.y)
+        if isinstance(law, StateSpace):
+            self.noisy_sites += 1
+            law = law.keyed(jax.random.fold_in(as_key(self.program.noise), self.noisy_sites), self.program.particles)
+        msg["fn"] = law
 
 
 @jax.tree_util.register_dataclass
@@ -66,6 +70,9 @@ class Program:
     starts: Any
     complete: bool = field(metadata={"static": True})
     constants: _Constants | None = field(default=None, metadata={"static": True})
+    # For a particle filter: its raw key, and a number of particles in place of the model's own.
+    noise: Any = field(default_factory=lambda: np.zeros(2, np.uint32))
+    particles: int | None = field(default=None, metadata={"static": True})
 
     @classmethod
     def of(cls, model: Model, data: Sequences) -> "Program":
@@ -77,7 +84,7 @@ class Program:
 
     def on(self, data: Sequences) -> "Program":
         """The same model, with its priors and encodings unchanged, on other data."""
-        program = Program.of(self.model, data)
+        program = replace(Program.of(self.model, data), particles=self.particles)
         return program if self.constants is None else program.with_constant_data()
 
     def trace(self, choose: Callable[[Site], Any], key: Any = None) -> Trace:
@@ -87,7 +94,7 @@ class Program:
             handlers.trace() as trace,
             handlers.seed(rng_seed=key) if key is not None else contextlib.nullcontext(),
             handlers.substitute(substitute_fn=lambda site: choose(site) if is_latent(site) else None),
-            _Layout(y, self.starts, self.complete),
+            _Layout(self, y),
         ):
             self.model(y, **inputs)
         return trace
@@ -105,9 +112,7 @@ def is_observed(site: Site) -> bool:
 
 
 def sequence_sites(trace: Trace) -> list[Site]:
-    return [
-        site for site in trace.values() if is_observed(site) and isinstance(site["fn"], SequenceDistribution)
-    ]
+    return [site for site in trace.values() if is_observed(site) and isinstance(site["fn"], SequenceDistribution)]
 
 
 def log_density(trace: Trace, counted: Callable[[Site], bool]) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from seqppl.infer import labels, nuts
 from seqppl.infer.compiling import random_keys
 from seqppl.infer.estimate import Estimate, Task
-from seqppl.infer.modes import Mode, find_modes, visits
+from seqppl.infer.modes import Mode, find_modes, rough_mode, visits
 from seqppl.infer.target import Symmetry, Target, constrain, from_prior
 from seqppl.zoo.base import Values
 
@@ -20,7 +20,9 @@ _MOST_WORK = 1e9
 
 def locate_modes(task: Task, target: Target) -> tuple[Target, Symmetry | None, list[Mode]]:
     with task.bar("finding modes", None) as bar:
-        starts = task.find_starts(task.model.search_width, target)
+        starts = task.find_starts(max(task.model.search_width, 1), target)
+        if not task.model.search_width:
+            return target, None, [rough_mode(starts.points[0], starts.unit)]
         bar.reset(len(starts.points))
         return find_modes(target, task.model, task.outline, starts, task.rng, bar.update)
 
@@ -65,9 +67,7 @@ def describe_modes(
 
 
 def as_chains(values: Values, chains: int) -> Values:
-    return {
-        name: value.reshape(chains, len(value) // chains, *value.shape[1:]) for name, value in values.items()
-    }
+    return {name: value.reshape(chains, len(value) // chains, *value.shape[1:]) for name, value in values.items()}
 
 
 def sample(

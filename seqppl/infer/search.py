@@ -51,9 +51,7 @@ def _blind_candidates(target: Target, data: Sequences, rng: np.random.Generator)
     has_units = target.per_coordinate([slot.has_units for slot in target.slots])
     is_ratio = target.per_coordinate([slot.is_simplex for slot in target.slots])
     log_spread = np.log(observed.std() or 1) + near_zero / 2 - 1
-    like_data = np.where(
-        has_units, rng.choice(observed, drawn.shape), np.where(is_ratio, near_zero, log_spread)
-    )
+    like_data = np.where(has_units, rng.choice(observed, drawn.shape), np.where(is_ratio, near_zero, log_spread))
     # Whole sites are mixed and matched, since a prior that suits one may be hopelessly vague for another.
     source = np.array([target.per_coordinate(list(rng.choice(3, len(target.slots)))) for _ in drawn])
     source[: _CANDIDATES // 3] = 0

@@ -45,9 +45,7 @@ def _machinery(target: Target, metric: Metric, guide: type, rate: Any) -> tuple[
     # A guide needs only the shapes from its model, and a cheap stand-in spares compiling the real one again.
     scale = {"init_scale": 0.8} if guide in GUIDES.values() else {}
     approximation = guide(lambda _: standard_normal(), init_loc_fn=init_to_feasible, **scale)
-    svi = SVI(
-        model, approximation, numpyro.optim.Adam(rate), Trace_ELBO(_PARTICLES, vectorize_particles=False)
-    )
+    svi = SVI(model, approximation, numpyro.optim.Adam(rate), Trace_ELBO(_PARTICLES, vectorize_particles=False))
     return svi, svi.init(jax.random.key(0), target)
 
 
@@ -71,9 +69,7 @@ def _round(
 
 def _on_batch(target: Target, batches: Program, pick: Any) -> Target:
     batch = jax.tree.map(lambda stack: stack[pick], (batches.y, batches.inputs, batches.starts))
-    return replace(
-        target, batch=(replace(batches, y=batch[0], inputs=batch[1], starts=batch[2]), len(batches.y))
-    )
+    return replace(target, batch=(replace(batches, y=batch[0], inputs=batch[1], starts=batch[2]), len(batches.y)))
 
 
 @partial(over_draws, static_argnames="guide")
@@ -118,9 +114,7 @@ def variational(
     rounds_at_rate = 0
     with task.bar("SVI", None, leave=True) as bar:
         while rates and len(elbo) * len(picks) < max_iterations:
-            state, losses = _round(
-                target, batches, metric, state, rates[0], random_keys(task.rng, 1)[0], picks, family
-            )
+            state, losses = _round(target, batches, metric, state, rates[0], random_keys(task.rng, 1)[0], picks, family)
             elbo.append(-np.asarray(losses))
             bar.update(len(picks))
             rounds_at_rate += 1
@@ -130,9 +124,7 @@ def variational(
     keys = random_keys(task.rng, max(draws, _WEIGHED_DRAWS))
     points, log_weights = for_all(_draw, (target, metric, state), keys, 50, guide=family)
     aligned = labels.align_draws(target, task.model, symmetry, points[:draws])
-    estimate = Estimate(
-        as_chains(constrain(target, aligned), 1), trace=np.nanmean(elbo, 1), log_weights=log_weights
-    )
+    estimate = Estimate(as_chains(constrain(target, aligned), 1), trace=np.nanmean(elbo, 1), log_weights=log_weights)
     estimate.mode_stats, estimate.mode_values, estimate.problems = describe_modes(
         task, target, symmetry, modes, points[None], np.median(aligned, 0)
     )

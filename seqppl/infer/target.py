@@ -79,6 +79,7 @@ def slot_of(site: Site) -> Slot:
 class Target:
     program: Program
     slots: tuple[Slot, ...] = field(metadata={"static": True})
+    exact: bool = field(metadata={"static": True})
     symmetry: Symmetry | None = field(default=None, metadata={"static": True})
     # With minibatches: the part of the data that stands in for it all, and how many such parts there are.
     batch: tuple[Program, Any] | None = None
@@ -90,8 +91,7 @@ class Target:
     def split(self, z: Any) -> dict[str, Any]:
         ends = itertools.accumulate(slot.size for slot in self.slots)
         return {
-            slot.name: z[end - slot.size : end].reshape(slot.shape)
-            for slot, end in zip(self.slots, ends, strict=True)
+            slot.name: z[end - slot.size : end].reshape(slot.shape) for slot, end in zip(self.slots, ends, strict=True)
         }
 
     def per_coordinate(self, values: list[Any]) -> np.ndarray:
@@ -119,7 +119,7 @@ class Target:
             likelihood = log_density(trace, is_observed)
         else:
             likelihood = self.batch[1] * log_density(self.batch[0].replay(named_values(trace)), is_observed)
-        return likelihood, self._log_prior(trace), jacobian
+        return likelihood, self._log_prior(trace), jnp.asarray(jacobian)
 
     def _log_prior(self, trace: Trace) -> Array:
         symmetry = self.symmetry
@@ -129,9 +129,7 @@ class Target:
         # labelling for the chains to miss.
         orders = np.array(list(itertools.permutations(range(symmetry.states))))
         values = named_values(trace)
-        each = jax.vmap(
-            lambda order: log_density(self.program.replay(symmetry.permute(values, order)), is_latent)
-        )
+        each = jax.vmap(lambda order: log_density(self.program.replay(symmetry.permute(values, order)), is_latent))
         return logsumexp(each(orders))
 
     def log_posterior(self, z: Array) -> Array:
@@ -146,7 +144,7 @@ def _evaluate(target: Target, z: Array, objective: Objective) -> Array:
         counted = jnp.where(objective.prior, prior, 0) + jnp.where(objective.jacobian, jacobian, 0)
         return likelihood + counted, jnp.stack([likelihood, prior])
 
-    (value, terms), gradient = jax.value_and_grad(total, has_aux=True)(z)
+    (value, terms), gradient = jax.value_and_grad(total, has_aux=True)(z) if target.exact else (total(z), 0 * z)
     return jnp.concatenate([value[None], terms, gradient])
 
 
@@ -163,7 +161,8 @@ class Evaluation(NamedTuple):
 
 def evaluate(target: Target, z: np.ndarray, objective: Objective = POSTERIOR) -> Evaluation:
     result = np.array(_evaluate(target, z, objective))
-    return Evaluation(*result[:3].tolist(), result[3:])
+    value, log_likelihood, log_prior = result[:3].tolist()
+    return Evaluation(value, log_likelihood, log_prior, result[3:])
 
 
 @over_draws

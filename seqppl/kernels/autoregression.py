@@ -37,9 +37,7 @@ def short_history_predictors(coefficients: Array) -> tuple[Array, Array, Array]:
         stationary &= jnp.abs(weights[k]) < 1
         partial = jnp.where(stationary, weights[k], 0)
         unexplained = (1 - partial) * (1 + partial)
-        shorter = (
-            jnp.where(jnp.arange(order) < k, weights + partial * _reversed_head(weights, k), 0) / unexplained
-        )
+        shorter = jnp.where(jnp.arange(order) < k, weights + partial * _reversed_head(weights, k), 0) / unexplained
         return (shorter, variance / unexplained, stationary), (shorter, variance / unexplained)
 
     one = jnp.ones((), coefficients.dtype)

@@ -92,9 +92,7 @@ def draw_states(
     if column is not None:
         values = shown.data.table[shown.rows, column]
         # Where nothing is hidden, the mean is the data itself but for the gaps.
-        style = (
-            {"color": GREY, "linewidth": 0.6} if fit.has_hidden_states else {"linewidth": 1.2, "zorder": 3}
-        )
+        style = {"color": GREY, "linewidth": 0.6} if fit.has_hidden_states else {"linewidth": 1.2, "zorder": 3}
         legend.append((draw_values(ax, timeline.x, values, None, **style), "observed"))
         in_view.append(values)
     for number, entry in enumerate(entries):

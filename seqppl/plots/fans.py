@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from seqppl.data import Sequences, require_whole
+from seqppl.data import require_whole
 from seqppl.plots.canvas import WIDE, one_axes
 from seqppl.plots.labels import add_legend, annotate
 from seqppl.plots.selection import Selection, select, statistic, thinned
@@ -20,8 +20,6 @@ from seqppl.results import Fit
 
 LEVELS = (0.5, 0.95)
 _LEAST_HISTORY = 40
-# Data of more than so many rows is forecast from so many, where that gives the same answer.
-_LONG, _TAIL = 2000, 500
 
 
 @dataclass(frozen=True)
@@ -69,40 +67,12 @@ def look_ahead(
     widest_first = sorted(np.ravel(levels).tolist(), reverse=True)
     if not widest_first:
         raise ValueError("levels needs at least one share for an interval to cover, such as (0.5, 0.95).")
-    data, sequence = _sufficient_data(fit, shown) or (None, shown.sequence)
-    rows = slice(sequence * steps, (sequence + 1) * steps)
+    rows = slice(shown.sequence * steps, (shown.sequence + 1) * steps)
     tables = {
-        level: fit.forecast(steps, data, future=future, level=level, seed=seed).iloc[rows]
+        level: fit.forecast(steps, future=future, level=level, seed=seed).iloc[rows]
         for level in (widest_first if shown.data.symbols is None else widest_first[:1])
     }
     return Outlook(shown, tables)
-
-
-def _sufficient_data(fit: Fit, shown: Selection) -> tuple[Sequences, int] | None:
-    """Shorter data with the same forecast, as where the chain forgets, and the shown sequence's number there.
-
-    With discrete states the intervals are simulated, and each path runs through all the data given.
-    """
-    rows = np.arange(len(fit.data.values))
-    simulated = fit.has_discrete_states and shown.data.symbols is None
-    if len(rows) <= _LONG or not simulated or fit.replay.law.varying:
-        return None
-    if fit.replay.scene().batch or shown.data.lengths != fit.data.lengths:
-        return None
-    if not np.array_equal(shown.data.table, fit.data.table, equal_nan=True):
-        return None
-    end, sequence = shown.rows.stop, fit.data.starts.cumsum() - 1
-    kept = (rows >= end - _TAIL) & (sequence == shown.sequence)
-    if len(fit.data.lengths) > 1:
-        # A panel stays a panel, by keeping the opening of one other sequence.
-        kept[np.flatnonzero(sequence == int(shown.sequence == 0))[:_TAIL]] = True
-    short = fit.data.select(kept)
-    try:
-        last = fit.filter(short).iloc[kept[:end].sum() - 1]
-    except ValueError:  # The chain cannot start where the tail does.
-        return None
-    same = np.allclose(last, fit.filter().iloc[end - 1], rtol=0, atol=1e-6)
-    return (short, min(shown.sequence, 1)) if same else None
 
 
 def draw_forecast(ax: Axes, outlook: Outlook, history: int | None = None) -> Axes:
@@ -125,9 +95,7 @@ def draw_forecast(ax: Axes, outlook: Outlook, history: int | None = None) -> Axe
         entries.append((draw_values(ax, timeline.x[:past], shown.values[recent], None), "observed"))
         ax.axvline(timeline.edges[past], color=GREY, linewidth=0.6, linestyle=":")
     mean = statistic(widest, "mean", shown.column)
-    entries.append(
-        (ax.plot(x, mean, color=MODEL, linewidth=1.5, marker="o" if len(x) == 1 else "")[0], "mean")
-    )
+    entries.append((ax.plot(x, mean, color=MODEL, linewidth=1.5, marker="o" if len(x) == 1 else "")[0], "mean"))
     # A single step has no width of its own.
     span = x if len(x) > 1 else timeline.edges[-2:]
     for rank, (level, table) in enumerate(outlook.tables.items(), 1):

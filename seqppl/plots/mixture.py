@@ -131,7 +131,5 @@ def _sampled_parts(fit: Fit, shown: Selection, edges: np.ndarray) -> np.ndarray:
     weights, samples = fit.replay.collect(_weighted_samples, fit.replay.scene(), draws=draws)
     seen = ~np.isnan(shown.pooled)
     weights, samples = weights[:, seen], samples.reshape(*weights.shape, -1)[..., shown.column][:, seen]
-    counts = [
-        np.histogram(samples[..., k], edges, weights=weights[..., k])[0] for k in range(weights.shape[-1])
-    ]
+    counts = [np.histogram(samples[..., k], edges, weights=weights[..., k])[0] for k in range(weights.shape[-1])]
     return np.stack(counts, -1) / np.diff(edges)[:, None] / weights.sum()

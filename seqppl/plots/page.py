@@ -52,9 +52,7 @@ class _Plan:
             self.notes.append(f"No {subject}. {refusal}".strip())
 
 
-def overview(
-    fit: Fit, *, sequence: Hashable = None, column: Hashable = None, draws: int | None = None
-) -> Figure:
+def overview(fit: Fit, *, sequence: Hashable = None, column: Hashable = None, draws: int | None = None) -> Figure:
     """The page that suits the fit. By default it shows the longest few sequences or first few columns."""
     plan, light = _Plan(), thinned(fit, draws)
     answers = False
@@ -62,9 +60,7 @@ def overview(
         fit.replay.require_unchanged()
         answers = True
     first = select(light, sequence, column) if answers else Selection.of(fit.data, sequence, column)
-    sequences = (
-        [first] if sequence is not None else [replace(first, sequence=k) for k in _longest(first.data)]
-    )
+    sequences = [first] if sequence is not None else [replace(first, sequence=k) for k in _longest(first.data)]
     first, width = sequences[0], min(len(first.data.columns), _MOST_SERIES)
     columns = [first] if column is not None else [replace(first, column=k) for k in range(width)]
     series = sequences if len(sequences) > 1 else columns
@@ -79,9 +75,7 @@ def overview(
         _plan_summaries(plan, light, columns[:2], only_shown=sequence is not None)
         with plan.unless_refused("residuals"):
             errors = residual_panels.residuals_of(light, first, only_shown=sequence is not None)
-            plan.checks.append(
-                [partial(draw, shown=first, errors=errors) for draw in residual_panels.PANELS.values()]
-            )
+            plan.checks.append([partial(draw, shown=first, errors=errors) for draw in residual_panels.PANELS.values()])
     if fit.estimate.trace is not None:
         plan.summaries.append(partial(trace, fit))
     if fit.problems:
@@ -93,9 +87,7 @@ def _longest(data: Sequences) -> list[int]:
     return np.argsort(np.negative(data.lengths), kind="stable")[:_MOST_SERIES].tolist()
 
 
-def _plan_prior(
-    plan: _Plan, fit: Fit, series: list[Selection], columns: list[Selection], *, only_shown: bool
-) -> None:
+def _plan_prior(plan: _Plan, fit: Fit, series: list[Selection], columns: list[Selection], *, only_shown: bool) -> None:
     with plan.unless_refused("simulations"):
         simulated = replicas.simulate(fit)
 
@@ -103,9 +95,7 @@ def _plan_prior(
             sets = replicas.beside_observed(simulated, shown, only_shown=only_shown)
             return partial(replicas.PANELS[name], shown=shown, sets=sets)
 
-        plan.summaries += [
-            panel(name, shown) for shown in columns for name in ("distribution", "autocorrelation")
-        ]
+        plan.summaries += [panel(name, shown) for shown in columns for name in ("distribution", "autocorrelation")]
         plan.timelines += [panel("series", shown) for shown in series]
     plan.timelines = plan.timelines or [partial(draw_series, shown=shown) for shown in series]
 
@@ -116,9 +106,7 @@ def _plan_timelines(plan: _Plan, fit: Fit, series: list[Selection]) -> None:
     with plan.unless_refused("states"):
         if fit.has_discrete_states and fit.has_hidden_states:
             path, labels = fit.viterbi(), fit.replay.state_labels(fit.replay.law.states)
-            plan.timelines = [
-                partial(shading.draw_regimes, shown=shown, path=path, labels=labels) for shown in series
-            ]
+            plan.timelines = [partial(shading.draw_regimes, shown=shown, path=path, labels=labels) for shown in series]
             if one_sequence:
                 plan.timelines.append(partial(shading.draw_probabilities, shown=first, table=fit.smooth()))
         elif not fit.has_discrete_states and (fit.has_hidden_states or not first.data.complete):

@@ -37,9 +37,7 @@ def thinned(fit: Fit, draws: int | None) -> Fit:
         return fit
     light = copy.copy(fit)
     light.replay = copy.copy(fit.replay)
-    light.replay.draws = pick(
-        fit.replay.draws, ((np.arange(draws) + 0.5) * fit.replay.count / draws).astype(int)
-    )
+    light.replay.draws = pick(fit.replay.draws, ((np.arange(draws) + 0.5) * fit.replay.count / draws).astype(int))
     light.replay.count = draws
     return light
 

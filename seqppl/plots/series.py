@@ -52,9 +52,7 @@ def draw_band(ax: Axes, x: np.ndarray, lower: np.ndarray, upper: np.ndarray, **s
     )
 
 
-def draw_values(
-    ax: Axes, x: np.ndarray, y: np.ndarray, symbols: Sequence[Any] | None, **style: Any
-) -> Line2D:
+def draw_values(ax: Axes, x: np.ndarray, y: np.ndarray, symbols: Sequence[Any] | None, **style: Any) -> Line2D:
     """Observations: a line of numbers, or a row of marks for each symbol."""
     style.setdefault("color", INK)
     if symbols is None:
@@ -67,9 +65,7 @@ def draw_values(
     # One mark for each symbol that occurs in a block.
     block = np.arange(len(x)) * MOST_POINTS // len(x)
     rows = np.unique(block * (len(symbols) + 1) + np.nan_to_num(y, nan=len(symbols)), return_index=True)[1]
-    return ax.plot(x[rows], y[rows], "|", markersize=min(8, 60 / len(symbols)), markeredgewidth=0.5, **style)[
-        0
-    ]
+    return ax.plot(x[rows], y[rows], "|", markersize=min(8, 60 / len(symbols)), markeredgewidth=0.5, **style)[0]
 
 
 def draw_series(ax: Axes, shown: Selection, title: str = "Data") -> Timeline:

@@ -24,9 +24,7 @@ class Timeline:
         self.dates = _as_dates(times)
         self.numeric = times.dtype.kind in "iuf" and times.is_monotonic_increasing
         if self.dates is not None:
-            self.x = mdates.date2num(
-                (self.dates.tz_convert(None) if self.dates.tz else self.dates).to_numpy()
-            )
+            self.x = mdates.date2num((self.dates.tz_convert(None) if self.dates.tz else self.dates).to_numpy())
         else:
             self.x = times.to_numpy(float) if self.numeric else np.arange(len(times), dtype=float)
         steps = np.diff(self.x) if len(times) > 1 else np.ones(1)
@@ -47,9 +45,7 @@ class Timeline:
             digits = len(f"{np.abs(self.x).max():.0f}") + 3
             bins = int(np.clip(width / (CHARACTER_WIDTH * digits), 3, 9))
             whole = self.times.dtype.kind != "f"
-            ax.xaxis.set_major_locator(
-                MaxNLocator(bins, integer=whole, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10])
-            )
+            ax.xaxis.set_major_locator(MaxNLocator(bins, integer=whole, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10]))
         else:
             name_x_ticks(ax, self.times, may_turn=False)
         ax.set_xlim(self.edges[0], self.edges[-1])

@@ -71,8 +71,7 @@ def hmm_logs(
     wrong = (np.isnan(log_likelihoods) | np.isposinf(log_likelihoods)).any(axis=1)
     if wrong.any():
         raise ValueError(
-            f"log_emission holds NaN or +inf at time step {wrong.argmax()}; "
-            "a missing observation is NaN in every state"
+            f"log_emission holds NaN or +inf at time step {wrong.argmax()}; a missing observation is NaN in every state"
         )
     states = log_likelihoods.shape[1]
     with np.errstate(divide="ignore"):

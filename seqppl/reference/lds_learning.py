@@ -56,9 +56,7 @@ def lds_em(
         }
         return replace(model, **{name: updates[name] for name in learn})
 
-    return expectation_maximisation(
-        start, lambda model: rts_smoother(model, values), m_step, iterations, tolerance
-    )
+    return expectation_maximisation(start, lambda model: rts_smoother(model, values), m_step, iterations, tolerance)
 
 
 class _Regression(NamedTuple):
@@ -81,9 +79,7 @@ class _Regression(NamedTuple):
         """The mean over t of E[(v - B u) (v - B u)'], with residuals taken before squaring to keep digits."""
         residuals = self.output_mean - self.input_mean @ slope.T
         shared = slope @ self.cross_cov.T
-        uncertainty = covariance_difference(
-            self.output_cov + slope @ self.input_cov @ slope.T, shared + shared.T
-        )
+        uncertainty = covariance_difference(self.output_cov + slope @ self.input_cov @ slope.T, shared + shared.T)
         return (residuals.T @ residuals + uncertainty) / len(residuals)
 
 

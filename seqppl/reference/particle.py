@@ -75,9 +75,7 @@ def bootstrap_filter(
             ParticleCollapseWarning,
             stacklevel=2,
         )
-    return ParticleEstimate(
-        float(log_likelihood), np.array(means), np.array(history), log_weights, ess, collapsed
-    )
+    return ParticleEstimate(float(log_likelihood), np.array(means), np.array(history), log_weights, ess, collapsed)
 
 
 def _systematic_resample(rng: np.random.Generator, weights: np.ndarray) -> np.ndarray:

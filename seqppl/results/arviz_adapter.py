@@ -30,11 +30,7 @@ def convergence(draws: np.ndarray) -> dict[str, np.ndarray]:
     """Diagnostics of each column of draws[chain, draw, column]. A single chain is held against its own halves."""
     chains = xr.Dataset({"x": (("chain", "draw", "column"), draws)})
     half = draws.shape[1] // 2
-    split = (
-        chains
-        if len(draws) > 1
-        else xr.Dataset({"x": (chains.x.dims, draws[0, : 2 * half].reshape(2, half, -1))})
-    )
+    split = chains if len(draws) > 1 else xr.Dataset({"x": (chains.x.dims, draws[0, : 2 * half].reshape(2, half, -1))})
     with _quietly() as az:
         return {
             "ess_bulk": az.ess(chains, method="bulk")["x"].values,
@@ -51,9 +47,7 @@ def leave_one_out(log_likelihood: np.ndarray, efficiency: float = 1.0) -> tuple[
     if varies.any():
         terms = xr.Dataset({"y": (("chain", "draw", "unit"), log_likelihood[..., varies])})
         with _quietly() as az:
-            result = az.loo(
-                package({"posterior": terms, "log_likelihood": terms}), pointwise=True, reff=efficiency
-            )
+            result = az.loo(package({"posterior": terms, "log_likelihood": terms}), pointwise=True, reff=efficiency)
             elpd[varies] = result.loo_i if az.__version__.startswith("0.") else result.elpd_i
             pareto_k[varies] = result.pareto_k
     return elpd, pareto_k

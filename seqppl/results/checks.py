@@ -30,8 +30,7 @@ def autocorrelations(x: np.ndarray, starts: np.ndarray, lags: int) -> np.ndarray
     sequence = starts.cumsum()
     x = np.nan_to_num(x - np.nanmean(x, -1, keepdims=True))
     products = [
-        (x[..., lag:] * x[..., :-lag] * (sequence[lag:] == sequence[:-lag])).sum(-1)
-        for lag in range(1, lags + 1)
+        (x[..., lag:] * x[..., :-lag] * (sequence[lag:] == sequence[:-lag])).sum(-1) for lag in range(1, lags + 1)
     ]
     with np.errstate(invalid="ignore"):
         return np.stack(products, -1) / (x**2).sum(-1, keepdims=True)
@@ -45,12 +44,8 @@ def _column_tests(errors: np.ndarray, starts: np.ndarray, lags: int | None) -> p
         raise ValueError(f"Tests need at least 8 residuals, and there are {n}.")
     lags = lags or min(int(np.sqrt(n)), 40)
     require_whole("lags", lags, minimum=1)
-    pairs = np.array(
-        [(seen[k:] & seen[:-k] & (sequence[k:] == sequence[:-k])).sum() for k in range(1, lags + 1)]
-    )
-    ljung_box = (
-        n * (n + 2) * (autocorrelations(errors, starts, lags)[pairs > 0] ** 2 / pairs[pairs > 0]).sum()
-    )
+    pairs = np.array([(seen[k:] & seen[:-k] & (sequence[k:] == sequence[:-k])).sum() for k in range(1, lags + 1)])
+    ljung_box = n * (n + 2) * (autocorrelations(errors, starts, lags)[pairs > 0] ** 2 / pairs[pairs > 0]).sum()
     third = round(n / 3)
     ratio = (present[-third:] ** 2).sum() / (present[:third] ** 2).sum()
     rows = {
@@ -72,10 +67,7 @@ def _by_column(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 def residual_tests(errors: np.ndarray, data: Sequences, lags: int | None) -> pd.DataFrame:
     return _by_column(
-        {
-            name: _column_tests(own, data.starts, lags)
-            for name, own in zip(data.columns, errors.T, strict=True)
-        }
+        {name: _column_tests(own, data.starts, lags) for name, own in zip(data.columns, errors.T, strict=True)}
     )
 
 
@@ -111,9 +103,7 @@ def _features(values: np.ndarray, data: Sequences) -> dict[str, np.ndarray]:
 
 def predictive_check(replicas: np.ndarray, data: Sequences) -> pd.DataFrame:
     tables = {}
-    for name, observed, simulated in zip(
-        data.columns, data.table.T, np.moveaxis(replicas, -1, 0), strict=True
-    ):
+    for name, observed, simulated in zip(data.columns, data.table.T, np.moveaxis(replicas, -1, 0), strict=True):
         both = np.vstack([observed, np.where(np.isnan(observed), np.nan, simulated)])
         with np.errstate(over="ignore", invalid="ignore"):
             features = pd.DataFrame(_features(both, data))
@@ -124,7 +114,7 @@ def predictive_check(replicas: np.ndarray, data: Sequences) -> pd.DataFrame:
             LOWER: fake.quantile(0.025),
             UPPER: fake.quantile(0.975),
         }
-        tables[name] = pd.DataFrame(
-            table | {"p_value": (fake.gt(real) + fake.eq(real) / 2).mean()}
-        ).rename_axis("statistic")
+        tables[name] = pd.DataFrame(table | {"p_value": (fake.gt(real) + fake.eq(real) / 2).mean()}).rename_axis(
+            "statistic"
+        )
     return _by_column(tables)

@@ -34,17 +34,19 @@ def _require_comparable(fits: dict[str, Fit]) -> None:
     (first, reference), *_ = fits.items()
     expected = reference.replay.scene().data
     for name, fit in fits.items():
+        fit.replay.require_exact()
         if fit.method not in ("nuts", "svi", "pmmh"):
             raise ValueError(
                 f"{name} was fitted by {fit.method}, and LOO needs posterior draws. Use NUTS, or compare fit.aic."
             )
         data = fit.replay.scene().data
-        same = data.lengths == expected.lengths and pd.DataFrame(
-            data.to_pandas().to_numpy()
-        ).convert_dtypes().equals(pd.DataFrame(expected.to_pandas().to_numpy()).convert_dtypes())
+        same = data.lengths == expected.lengths and pd.DataFrame(data.to_pandas().to_numpy()).convert_dtypes().equals(
+            pd.DataFrame(expected.to_pandas().to_numpy()).convert_dtypes()
+        )
         if not same:
             raise ValueError(
-                f"{first} and {name} were fitted to different data, so their scores cannot be compared. Fit both to the "
+                f"{first} and {name} were fitted to different data, so their scores cannot be "
+                "compared. Fit both to the "
                 "same values, on the same scale."
             )
 
@@ -79,9 +81,7 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point") -> pd.Da
     for name, fit in named.items():
         terms = pointwise.terms(fit.replay, question)[:, shared]
         if by == "sequence":
-            terms = np.add.reduceat(
-                terms, np.flatnonzero(np.diff(data.starts.cumsum()[shared], prepend=0)), axis=1
-            )
+            terms = np.add.reduceat(terms, np.flatnonzero(np.diff(data.starts.cumsum()[shared], prepend=0)), axis=1)
         efficiency = float(np.nan_to_num(fit.summary()["ess_bulk"].mean() / len(terms), nan=1.0))
         held_out[name], pareto_k = arviz_adapter.leave_one_out(
             terms.reshape(fit.posterior.sizes["chain"], -1, terms.shape[1]), efficiency

@@ -28,22 +28,22 @@ def sampling_problems(summary: pd.DataFrame, estimate: Estimate) -> list[str]:
     problems = []
     if r_hat.max() > MOST_R_HAT:
         problems.append(
-            f"The chains disagree: r-hat is {r_hat.max():.3f} for {r_hat.idxmax()}, and should be at most {MOST_R_HAT}. "
+            f"The chains disagree: r-hat is {r_hat.max():.3f} for {r_hat.idxmax()}, and should be "
+            f"at most {MOST_R_HAT}. "
             "Try more draws and warmup; if it stays, try a smaller model or firmer priors."
         )
     elif ess.min() < LEAST_ESS:
         problems.append(
-            f"There are few effective draws: {ess.min():.0f} for {ess.idxmin()}, where {LEAST_ESS} are needed. Try more draws."
+            f"There are few effective draws: {ess.min():.0f} for {ess.idxmin()}, where {LEAST_ESS} are "
+            "needed. Try more draws."
         )
-    if divergent := int(stats["diverging"].sum()):
+    if divergent := int(np.sum(stats.get("diverging", 0))):
         problems.append(
             f"{divergent} of {stats['diverging'].size} draws diverged, so part of the posterior may have been missed. "
             "Try target_accept=0.999, a smaller model, or priors that keep scales away from zero."
         )
-    if (stats["tree_depth"] >= MAX_TREE_DEPTH).mean() > 0.1 and problems:
-        problems.append(
-            "The sampler's paths were often cut short, as when the data cannot tell parameters apart."
-        )
+    if np.mean(stats.get("tree_depth", 0) >= MAX_TREE_DEPTH) > 0.1 and problems:
+        problems.append("The sampler's paths were often cut short, as when the data cannot tell parameters apart.")
     return problems
 
 

@@ -36,18 +36,14 @@ def _stationary(_: None, transition: Any) -> Any:
 def _matrices(replay: Replay, program: Program | None = None) -> np.ndarray:
     """[draw, ..., from, to]. Without a program, a transition that varies is taken at its typical value."""
     if not states.is_discrete(replay):
-        raise ValueError(
-            f"This is for models with discrete states, and those of {replay.model} are continuous."
-        )
+        raise ValueError(f"This is for models with discrete states, and those of {replay.model} are continuous.")
     law = replay.law
-    count = int(np.clip(_OPERATIONS / law.transition.shape[-2] ** 3, 1, replay.count))
+    count = int(np.clip(_OPERATIONS / law.transition.shape[-2] ** 3, min(20, replay.count), replay.count))
     draws = pick(replay.draws, np.arange(count) * replay.count // count)
     if program is None and "transition" in law.varying and "transition" in draws:
         return draws["transition"]
     if program is None and ("transition" in law.varying or law.transition.ndim > 2):
-        raise ValueError(
-            "The model has several transition matrices, and no site named 'transition' for a typical one."
-        )
+        raise ValueError("The model has several transition matrices, and no site named 'transition' for a typical one.")
     with jax.enable_x64(True):
         return for_all(_transition, program or replay.program, draws, min(count, 50))
 
@@ -94,11 +90,7 @@ def n_step(replay: Replay, steps: int) -> pd.DataFrame:
     matrices = _matrices(replay)
     histories, symbols = matrices.shape[-2:]
     probs = _by_last_symbol(np.linalg.matrix_power(_square(matrices), steps).mean(0), symbols)
-    rows = (
-        replay.state_labels(symbols)
-        if histories == symbols
-        else replay.model.coords(replay.data).get("history")
-    )
+    rows = replay.state_labels(symbols) if histories == symbols else replay.model.coords(replay.data).get("history")
     return pd.DataFrame(probs, rows, replay.state_labels(symbols)).rename_axis(index="from", columns="to")
 
 
@@ -128,9 +120,7 @@ def _sweep(replay: Replay, covariate: str, values: Any) -> tuple[Sequences, pd.I
     model, data = replay.model, replay.data
     design = model.designs.get("transition")
     options = (
-        model.covariates
-        if design is None
-        else [name for name in design.formula.variables if name not in design.groups]
+        model.covariates if design is None else [name for name in design.formula.variables if name not in design.groups]
     )
     if "transition" not in replay.law.varying or covariate not in options:
         raise ValueError(
@@ -144,9 +134,7 @@ def _sweep(replay: Replay, covariate: str, values: Any) -> tuple[Sequences, pd.I
     column = table[covariate]
     if values is None:
         values = (
-            np.linspace(column.min(), column.max(), _CURVE_POINTS)
-            if continuous(column)
-            else sorted(column.unique())
+            np.linspace(column.min(), column.max(), _CURVE_POINTS) if continuous(column) else sorted(column.unique())
         )
     grid = pd.DataFrame(
         {name: own.mean() if continuous(own) else own.mode()[0] for name, own in table.items()},
@@ -169,6 +157,4 @@ def curves(replay: Replay, covariate: str, values: Any, *, long_run: bool) -> pd
     if long_run:
         return _summary(_long_run(matrices), pd.MultiIndex.from_product([grid, labels]))
     rows = labels if matrices.shape[-2] == len(labels) else replay.model.coords(replay.data)["history"]
-    return _summary(
-        matrices, pd.MultiIndex.from_product([grid, rows, labels], names=[covariate, "from", "to"])
-    )
+    return _summary(matrices, pd.MultiIndex.from_product([grid, rows, labels], names=[covariate, "from", "to"]))

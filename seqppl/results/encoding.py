@@ -103,14 +103,10 @@ def describe_data(data: Sequences) -> tuple[dict[str, Any], np.ndarray]:
     """All but the values: a description, and the labels and covariates as the bytes of a Parquet table."""
     covariates = pd.DataFrame() if data.covariates is None else data.covariates
     columns = [
-        data.index.get_level_values(k).to_series(index=range(len(data.index)))
-        for k in range(data.index.nlevels)
+        data.index.get_level_values(k).to_series(index=range(len(data.index))) for k in range(data.index.nlevels)
     ]
     table = pd.DataFrame(
-        {
-            str(k): _uniform(column)
-            for k, column in enumerate([*columns, *(covariates[name] for name in covariates)])
-        }
+        {str(k): _uniform(column) for k, column in enumerate([*columns, *(covariates[name] for name in covariates)])}
     )
     described = {
         "lengths": data.lengths,
@@ -129,10 +125,6 @@ def rebuild_data(described: dict[str, Any], values: np.ndarray, table_bytes: np.
     index = table.set_index(list(table.columns[:levels])).index.set_names(described["index"])
     if described["frequency"] and described["frequency"] != "C":
         index = pd.DatetimeIndex(index, freq=described["frequency"])
-    covariates = (
-        table.iloc[:, levels:].set_axis(described["covariates"], axis=1) if described["covariates"] else None
-    )
+    covariates = table.iloc[:, levels:].set_axis(described["covariates"], axis=1) if described["covariates"] else None
     symbols = None if described["symbols"] is None else tuple(described["symbols"])
-    return Sequences(
-        values, index, tuple(described["lengths"]), tuple(described["columns"]), symbols, covariates
-    )
+    return Sequences(values, index, tuple(described["lengths"]), tuple(described["columns"]), symbols, covariates)

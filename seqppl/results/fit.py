@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from seqppl.data import Sequences
+from seqppl.data import Sequences, require_whole
 from seqppl.distributions import Autoregressive, MarkovChain, VectorAutoregressive
 from seqppl.infer.estimate import Estimate
 from seqppl.infer.preparation import Outline
@@ -73,9 +73,7 @@ class Fit:
         if not stats:
             return pd.DataFrame()
         parameters = pd.DataFrame(self.naming.flatten(values, 1).T, self.naming.entries())
-        return pd.concat([pd.DataFrame(stats).T, parameters.loc[self._summary.index]]).rename_axis(
-            columns="mode"
-        )
+        return pd.concat([pd.DataFrame(stats).T, parameters.loc[self._summary.index]]).rename_axis(columns="mode")
 
     @cached_property
     def problems(self) -> list[str]:
@@ -91,6 +89,11 @@ class Fit:
     def notes(self) -> list[str]:
         """What else a reader of the results should know."""
         return self.model.remarks(self.data) + diagnostics.notes(self._summary, self.estimate)
+
+    @property
+    def diagnostics(self) -> dict[str, float]:
+        """What the method settled on, such as the target acceptance and thinning, or the number of particles."""
+        return dict(self.estimate.numbers)
 
     def _number(self, name: str) -> float:
         if name not in self.estimate.numbers:
@@ -129,7 +132,7 @@ class Fit:
             raise AttributeError(f"Only SVI has a Pareto k, and the method was {self.method!r}.")
         return arviz_adapter.pareto_k(self.estimate.log_weights)
 
-    def groups(self, *, log_likelihood: bool) -> dict[str, xr.Dataset]:
+    def groups(self, *, log_likelihood: bool | None) -> dict[str, xr.Dataset]:
         groups = {"posterior": self.posterior}
         if stats := self.estimate.sample_stats:
             coords = {name: self.posterior[name] for name in ("chain", "draw")}
@@ -140,8 +143,11 @@ class Fit:
             self.replay, self.posterior.sizes["chain"], log_likelihood=log_likelihood
         )
 
-    def to_arviz(self, *, log_likelihood: bool = True) -> Any:
-        """What the installed ArviZ takes. The log-likelihood is log p(y[t] | every other y), as LOO needs."""
+    def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
+        """What the installed ArviZ takes. The log-likelihood is log p(y[t] | every other y), as LOO needs.
+
+        By default it is there wherever it is valid; asking for it where it is not gives the reason.
+        """
         return arviz_adapter.package(self.groups(log_likelihood=log_likelihood))
 
     # The states.
@@ -215,10 +221,13 @@ class Fit:
         self, steps: int, draws: int = 1000, data: Any = None, *, future: Any = None, seed: int = 0
     ) -> xr.DataArray:
         """Joint draws of the next `steps` values."""
+        require_whole("draws", draws, minimum=1)
         scene, rows = self.replay.ahead(steps, data, future)
         self.replay.require_possible(scene)
         return values_over_time(
-            forecasts.simulate_rows(self.replay, scene, rows, seed, draws), scene.data, scene.data.index[rows]
+            forecasts.simulate_future(self.replay, scene, rows, seed, draws),
+            scene.data,
+            scene.data.index[rows],
         )
 
     def log_score(self, data: Any = None) -> pd.Series:
@@ -231,9 +240,7 @@ class Fit:
     def residuals(self, data: Any = None, *, seed: int = 0) -> pd.Series | pd.DataFrame:
         """One-step residuals, which are independent standard normal if the model is right."""
         scene = self.replay.scene(data)
-        table = pd.DataFrame(
-            checks.residuals(self.replay, scene, seed), scene.data.index, list(scene.data.columns)
-        )
+        table = pd.DataFrame(checks.residuals(self.replay, scene, seed), scene.data.index, list(scene.data.columns))
         return table.iloc[:, 0] if table.shape[1] == 1 else table
 
     def residual_tests(self, data: Any = None, *, lags: int | None = None, seed: int = 0) -> pd.DataFrame:
@@ -244,9 +251,7 @@ class Fit:
     def simulate(self, draws: int = 1, data: Any = None, *, seed: int = 0) -> xr.DataArray:
         """New data at the same times, each set under its own draw of the parameters."""
         scene = self.replay.scene(data)
-        return values_over_time(
-            checks.replicate(self.replay, scene, draws, seed), scene.data, scene.data.index
-        )
+        return values_over_time(checks.replicate(self.replay, scene, draws, seed), scene.data, scene.data.index)
 
     def predictive_check(self, draws: int = 500, *, seed: int = 0) -> pd.DataFrame:
         """Statistics of the data beside those of simulated data. A p-value near 0 or 1 marks a misfit."""

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from seqppl.distributions import GaussianLatent, HiddenMarkov, MarkovChain
 from seqppl.results import states
 from seqppl.results.parameters import unwrap
-from seqppl.results.replay import Replay, Scene, one_step
+from seqppl.results.replay import Continuations, Replay, Scene, one_step
 from seqppl.results.tables import mixture_statistics, statistics_table, tails
 
 # Where intervals are simulated, the number of paths: as many as so many steps in all allow, within these bounds.
@@ -29,13 +29,21 @@ def _symbol_probs(law: Any, y: Any, key: Any) -> Any:
     return law.fitted_probs(y)
 
 
-def simulate_rows(
-    replay: Replay, scene: Scene, rows: np.ndarray, seed: int, draws: int | None = None
-) -> np.ndarray:
+def simulate_rows(replay: Replay, scene: Scene, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
     """[draw, row, column]: joint draws of the missing values at these rows."""
-    draws = draws or int(np.clip(_SIMULATED_STEPS / len(scene.data.values), *_PATHS))
     paths = replay.collect(imputed, scene, draws=draws, seed=seed, rows=rows)
     return paths.reshape(draws, len(rows), -1).astype(float)
+
+
+def simulate_future(replay: Replay, scene: Scene, rows: np.ndarray, seed: int, draws: int | None = None) -> np.ndarray:
+    """`simulate_rows`, for rows that follow all the data of their sequence."""
+    passes = int(np.clip(_SIMULATED_STEPS / len(scene.data.values) * replay.outline.exact, *_PATHS))
+    if not isinstance(replay.law, HiddenMarkov) or replay.law.varying or scene.batch:
+        return simulate_rows(replay, scene, rows, seed, draws or passes)
+    draws = draws or int(np.clip(_SIMULATED_STEPS / len(rows), *_PATHS))
+    passes = min(passes, draws, replay.count)
+    paths = replay.collect(Continuations(-(-draws // passes)), scene, draws=passes, seed=seed, rows=rows)
+    return paths.swapaxes(0, 1).reshape(-1, len(rows), scene.data.values[0].size)[:draws].astype(float)
 
 
 def predictive_statistics(
@@ -44,7 +52,7 @@ def predictive_statistics(
     """Mean, sd and interval of the missing values at these rows: exact where that is known, else simulated."""
     if isinstance(replay.law, GaussianLatent):
         return mixture_statistics(replay.ask(_moments, scene, rows=rows), replay.count, level)
-    paths = simulate_rows(replay, scene, rows, seed)
+    paths = simulate_future(replay, scene, rows, seed)
     angles = np.isin(scene.data.columns, replay.model.angle_columns(replay.data))
     paths[..., angles] = unwrap(paths[..., angles], 0)
     lower, upper = np.quantile(paths, tails(level), axis=0, method="inverted_cdf")
@@ -68,7 +76,7 @@ def _symbol_table(replay: Replay, scene: Scene, rows: np.ndarray, seed: int) -> 
     elif len(data.columns) == 1 and hasattr(replay.law.emission, "probs"):
         probs = replay.average(_symbol_probs, scene, rows=rows)[:, None, : len(symbols)]
     else:
-        paths = simulate_rows(replay, scene, rows, seed)
+        paths = simulate_future(replay, scene, rows, seed)
         probs = np.stack([(paths == code).mean(0) for code in range(len(symbols))], -1)
     table = {}
     for column, own in zip(data.columns, np.moveaxis(probs, 1, 0), strict=True):
@@ -86,14 +94,10 @@ def forecast(replay: Replay, scene: Scene, rows: np.ndarray, level: float, seed:
     replay.require_possible(scene)
     index = scene.data.index[rows]
     if scene.data.symbols is None:
-        table = statistics_table(
-            predictive_statistics(replay, scene, rows, level, seed), index, scene.data.columns
-        )
+        table = statistics_table(predictive_statistics(replay, scene, rows, level, seed), index, scene.data.columns)
     else:
         table = _symbol_table(replay, scene, rows, seed)
-    if not states.is_discrete(replay) or (
-        isinstance(replay.law, MarkovChain) and scene.data.symbols is not None
-    ):
+    if not states.is_discrete(replay) or (isinstance(replay.law, MarkovChain) and scene.data.symbols is not None):
         return table
     if table.columns.nlevels == 1:
         table.columns = pd.MultiIndex.from_product([table.columns, [""]])
@@ -103,7 +107,7 @@ def forecast(replay: Replay, scene: Scene, rows: np.ndarray, level: float, seed:
 
 def log_scores(replay: Replay, scene: Scene, rows: np.ndarray | None = None) -> np.ndarray:
     """log p(y[t] | y[:t]), with the parameters averaged over the draws."""
-    total = -np.inf
+    total = np.array(-np.inf)
     with np.errstate(invalid="ignore"):
         for chunk in replay.ask(one_step, scene, rows=rows):
             total = np.logaddexp(total, logsumexp(chunk, 0))

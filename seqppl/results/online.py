@@ -1,5 +1,6 @@
 """Filtering one observation at a time."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from seqppl.data import Sequences, as_sequences, with_future
-from seqppl.infer.compiling import for_all, over_draws
+from seqppl.infer.compiling import for_all, over_draws, random_keys
 from seqppl.infer.program import sequence_sites
 from seqppl.results import states
 from seqppl.results.replay import Replay
@@ -16,20 +17,20 @@ from seqppl.results.replay import Replay
 _CHUNK = 50
 
 
-def _law(program: Any, values: Any, y: Any) -> Any:
-    return sequence_sites(program.replay(values))[0]["fn"].laid_out(len(y))
+def _law(program: Any, values: Any, key: Any, y: Any) -> Any:
+    return sequence_sites(replace(program, noise=key).replay(values))[0]["fn"].laid_out(len(y))
 
 
 @over_draws
-def _last_state(shared: Any, values: Any) -> Any:
-    program, y = shared
-    return _law(program, values, y).last_state(y)
+def _last_state(shared: Any, draw: Any) -> Any:
+    (program, y), (values, key) = shared, draw
+    return _law(program, values, key, y).last_state(y)
 
 
 @over_draws
 def _advance(shared: Any, draw: Any) -> Any:
-    (program, y), (values, state) = shared, draw
-    state, result = _law(program, values, y).advance(state, y)
+    (program, y), (values, key, state) = shared, draw
+    state, result = _law(program, values, key, y).advance(state, y)
     return state, states.marginals(result), result.log_likelihood
 
 
@@ -57,9 +58,13 @@ class OnlineFilter:
         # The last few rows are enough to continue the labels.
         self._recent = _tail(history)
         self._chunk = min(_CHUNK, replay.count)
+        self._rng = np.random.default_rng(0)
         self.log_score = np.nan
         with jax.enable_x64(True):
-            self._state = for_all(_last_state, (scene.program, scene.y), replay.draws, self._chunk)
+            self._state = for_all(_last_state, (scene.program, scene.y), (replay.draws, self._keys()), self._chunk)
+
+    def _keys(self) -> np.ndarray:
+        return random_keys(self._rng, self._replay.count)
 
     def _encode(self, value: Any) -> np.ndarray:
         training = self._replay.data
@@ -69,9 +74,7 @@ class OnlineFilter:
         if pd.isna(cells).all():
             return np.full((1, *training.values.shape[1:]), np.nan)
         if len(cells) != len(training.columns):
-            raise ValueError(
-                f"An observation has {len(training.columns)} values here, but {len(cells)} were given."
-            )
+            raise ValueError(f"An observation has {len(training.columns)} values here, but {len(cells)} were given.")
         seen = ~pd.isna(cells)
         row = np.full(len(cells), np.nan)
         row[seen] = as_sequences(cells[seen], symbols=training.symbols or False).values
@@ -87,7 +90,7 @@ class OnlineFilter:
         program = replay.program.on(step) if replay.law.varying else replay.program
         with jax.enable_x64(True):
             shared = (program, step.values.reshape(1, *self._shape))
-            state, marginals, terms = for_all(_advance, shared, (replay.draws, self._state), self._chunk)
+            state, marginals, terms = for_all(_advance, shared, (replay.draws, self._keys(), self._state), self._chunk)
         if np.isneginf(terms).any():
             raise ValueError(
                 f"The observation at {step.label(0)} is impossible under the fitted model, and was not taken."

@@ -35,9 +35,7 @@ class Naming:
         declared = model.dims()
         # A zoo model reports what it declares; sites with a leading underscore only serve to build those.
         self.names = [
-            name
-            for name in declared or sketch.order
-            if name in sketch.shapes and not (declared and name[0] == "_")
+            name for name in declared or sketch.order if name in sketch.shapes and not (declared and name[0] == "_")
         ]
         self.angles = model.angles
         self.dims = {name: declared.get(name) or self._own_dims(name, sketch) for name in sketch.order}
@@ -47,9 +45,7 @@ class Naming:
             for dim, size in zip(dims, sketch.shapes[name].shape, strict=True)
         }
         labels = model.coords(data)
-        self.labels: dict[str, Sequence[Any]] = {
-            dim: list(labels.get(dim, range(size))) for dim, size in sizes.items()
-        }
+        self.labels: dict[str, Sequence[Any]] = {dim: list(labels.get(dim, range(size))) for dim, size in sizes.items()}
 
     @staticmethod
     def _own_dims(name: str, sketch: Outline) -> tuple[str, ...]:
@@ -65,12 +61,9 @@ class Naming:
             draws[name] = unwrap(draws[name], (0, 1))
         return draws
 
-    def dataset(
-        self, values: Values, leading: tuple[str, ...], names: Sequence[str] | None = None
-    ) -> xr.Dataset:
+    def dataset(self, values: Values, leading: tuple[str, ...], names: Sequence[str] | None = None) -> xr.Dataset:
         variables = {
-            name: ((*leading, *self.dims[name]), values[name])
-            for name in (self.names if names is None else names)
+            name: ((*leading, *self.dims[name]), values[name]) for name in (self.names if names is None else names)
         }
         dataset = xr.Dataset(variables)
         coords = {
@@ -101,9 +94,7 @@ def unwrap(angles: np.ndarray, axis: Any) -> np.ndarray:
 def summarise(naming: Naming, estimate: Estimate, *, chains: bool) -> pd.DataFrame:
     """One row for each number that is estimated; constants are left out."""
     draws = naming.flatten(naming.unwrapped(estimate.draws), 2)
-    table = pd.DataFrame(
-        np.nan, naming.entries(), ["mean", "sd", LOWER, UPPER, "ess_bulk", "ess_tail", "r_hat"]
-    )
+    table = pd.DataFrame(np.nan, naming.entries(), ["mean", "sd", LOWER, UPPER, "ess_bulk", "ess_tail", "r_hat"])
     table["mean"] = draws.mean((0, 1))
     if draws.shape[:2] == (1, 1):
         for column, statistic in zip(("sd", LOWER, UPPER), estimate.errors.values(), strict=False):
@@ -118,8 +109,6 @@ def summarise(naming: Naming, estimate: Estimate, *, chains: bool) -> pd.DataFra
     table[LOWER], table[UPPER] = np.quantile(draws, INTERVAL, axis=(0, 1))
     if chains:
         # Standardised, since ArviZ takes draws within 1e-15 of each other for a constant.
-        standardised = (draws - table["mean"].to_numpy()) / np.maximum(
-            table["sd"].to_numpy(), np.finfo(float).tiny
-        )
+        standardised = (draws - table["mean"].to_numpy()) / np.maximum(table["sd"].to_numpy(), np.finfo(float).tiny)
         table = table.assign(**arviz_adapter.convergence(standardised))
     return table

@@ -16,6 +16,7 @@ def left_out(law: Any, y: Any, key: Any) -> Any:
 
 def terms(replay: Replay, question: Any = left_out) -> np.ndarray:
     """[draw, time]; NaN at the times that are not scored."""
+    replay.require_exact()
     scene = replay.scene()
     stacked = np.empty((replay.count, len(scene.data.values)))
     done = 0
@@ -28,20 +29,19 @@ def terms(replay: Replay, question: Any = left_out) -> np.ndarray:
 def _coords(index: pd.Index) -> tuple[str, dict[str, Any]]:
     if not isinstance(index, pd.MultiIndex):
         return "time", {"time": plain_labels(index)}
-    levels = {
-        name: ("step", plain_labels(index.get_level_values(k))) for k, name in enumerate(("sequence", "time"))
-    }
+    levels = {name: ("step", plain_labels(index.get_level_values(k))) for k, name in enumerate(("sequence", "time"))}
     return "step", {"step": np.arange(len(index))} | levels
 
 
-def observation_groups(replay: Replay, chains: int, *, log_likelihood: bool) -> dict[str, xr.Dataset]:
+def observation_groups(replay: Replay, chains: int, *, log_likelihood: bool | None) -> dict[str, xr.Dataset]:
     """observed_data and log_likelihood, over the points that are scored."""
     if len(replay.outline.observed) != 1:
         return {}
     data, name = replay.scene().data, replay.outline.observed[0]
     kept = ~np.isnan(data.table).all(1)
     pointwise = None
-    if log_likelihood and not replay.feeds_back:
+    if log_likelihood or (log_likelihood is None and replay.outline.exact and not replay.feeds_back):
+        replay.require_generative("LOO by point")
         pointwise = terms(replay)
         kept = ~np.isnan(pointwise[0])
     time, coords = _coords(data.index[kept])

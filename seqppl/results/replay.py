@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -26,16 +26,28 @@ from seqppl.zoo.custom import Custom
 # `question(law, y, key)` returns arrays with time on the axis after the batch.
 Question = Callable[[Any, Any, Any], Any]
 
+
+class Continuations(NamedTuple):
+    """In place of a question: so many draws of the future rows of a hidden Markov model."""
+
+    paths: int
+
+
 _MOST_DRAWS_IN_CHUNK = 50
 _CELLS_IN_CHUNK = 200_000
+# A particle filter is run for this many of the draws.
+_MOST_FILTER_RUNS = 200
 
 
 @partial(over_draws, static_argnames=("question", "complete"))
-def _ask(shared: Any, draw: tuple[Values, Any], question: Question, complete: bool) -> Any:
+def _ask(shared: Any, draw: tuple[Values, Any], question: Question | Continuations, complete: bool) -> Any:
     program, y, starts, rows = shared
-    law = sequence_sites(program.replay(draw[0]))[0]["fn"]
+    law = sequence_sites(replace(program, noise=draw[1]).replay(draw[0]))[0]["fn"]
     batch = y.ndim - law.event_dim
-    answer = question(law.laid_out(y.shape[batch], starts, complete=complete), y, as_key(draw[1]))
+    law = law.laid_out(y.shape[batch], starts, complete=complete)
+    if isinstance(question, Continuations):
+        return law.continuation(y, rows).sample(as_key(draw[1]), (question.paths,))
+    answer = question(law, y, as_key(draw[1]))
     answer = jax.tree.map(lambda part: part.reshape(-1, *part.shape[batch + 1 :]), answer)
     return answer if rows is None else jax.tree.map(lambda part: part[rows], answer)
 
@@ -43,7 +55,7 @@ def _ask(shared: Any, draw: tuple[Values, Any], question: Question, complete: bo
 @compiled
 def _site(program: Program, values: Values) -> Any:
     site = sequence_sites(program.replay(values))[0]
-    return site["fn"], site["value"]
+    return site["fn"].outline(), site["value"]
 
 
 def one_step(law: Any, y: Any, key: Any) -> Any:
@@ -75,14 +87,13 @@ class Scene:
 
 
 class Replay:
-    def __init__(
-        self, model: Model, program: Program, sketch: Outline, data: Sequences, draws: Values
-    ) -> None:
+    def __init__(self, model: Model, program: Program, sketch: Outline, data: Sequences, draws: Values) -> None:
         self.program, self.outline, self.data, self.model = program, sketch, data, model
-        self.draws = {
-            slot.name: draws[slot.name].reshape(-1, *draws[slot.name].shape[2:]) for slot in sketch.slots
-        }
+        self.draws = {slot.name: draws[slot.name].reshape(-1, *draws[slot.name].shape[2:]) for slot in sketch.slots}
         self.count = len(next(iter(self.draws.values())))
+        if not sketch.exact and self.count > _MOST_FILTER_RUNS:
+            self.draws = pick(self.draws, np.arange(_MOST_FILTER_RUNS) * self.count // _MOST_FILTER_RUNS)
+            self.count = _MOST_FILTER_RUNS
 
     def require_unchanged(self) -> None:
         if len(self.outline.observed) != 1:
@@ -119,10 +130,18 @@ class Replay:
         pairs = zip(*map(jax.tree.leaves, (self.law, self.site(self.program.on(shuffled))[0])), strict=True)
         return not all(np.allclose(a, b, rtol=1e-9, atol=0, equal_nan=True) for a, b in pairs)
 
+    def require_exact(self) -> None:
+        if not self.outline.exact:
+            raise ValueError(
+                "LOO would be invalid here: a particle filter only estimates the likelihood, and LOO's importance "
+                "weights need it exactly. Compare such models with seqppl.backtest."
+            )
+
     def require_generative(self, wanted: str) -> None:
         if self.feeds_back:
             raise ValueError(
-                f"{wanted} would be wrong for {self.model}: its time-varying parameters are computed from the observations "
+                f"{wanted} would be wrong for {self.model}: its time-varying parameters are computed "
+                "from the observations "
                 "themselves. For lagged values, use Autoregressive or SwitchingAutoregressive."
             )
 
@@ -132,7 +151,7 @@ class Replay:
         value = np.asarray(value, float)
         batch = value.shape[: value.ndim - law.event_dim]
         values = value.reshape(-1, *law.event_shape[1:])
-        own_starts = law.starts is not None and program.starts is None
+        own_starts = isinstance(self.model, Custom) and law.starts is not None and program.starts is None
         if batch or own_starts or len(values) > len(data.values):
             starts = np.broadcast_to(law.starts if own_starts else False, (*batch, law.length)) | (
                 np.arange(law.length) == 0
@@ -149,9 +168,7 @@ class Replay:
         else:
             # A site shorter than the data, as after differencing, has lost the first rows.
             seen = data.select(np.arange(len(data.values)) >= len(data.values) - len(values))
-        same = values.size == seen.values.size and np.array_equal(
-            values.ravel(), seen.values.ravel(), equal_nan=True
-        )
+        same = values.size == seen.values.size and np.array_equal(values.ravel(), seen.values.ravel(), equal_nan=True)
         entries = values[0].size
         columns = (
             seen.columns
@@ -189,11 +206,22 @@ class Replay:
         program = scene.program
         if self.law.varying:
             program = program.on(with_future(source, steps, future, self.model.needed_ahead)[0])
+            if isinstance(self.model, Custom):
+                self._require_runs_ahead(program)
         return Scene(program, longer, scene.batch), np.flatnonzero(is_new)
+
+    def _require_runs_ahead(self, program: Program) -> None:
+        try:
+            self.site(program)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{self.model} varies over time, and cannot be run for more steps than its data has. Build what varies "
+                "from len(y), or from columns named in covariates=, and not from an array outside the function."
+            ) from error
 
     def ask(
         self,
-        question: Question,
+        question: Question | Continuations,
         scene: Scene,
         *,
         draws: int | None = None,
@@ -205,7 +233,11 @@ class Replay:
             require_whole("draws", draws, minimum=1)
         count = draws or self.count
         chosen = ((np.arange(count) + 0.5) * self.count / count).astype(int)
-        width = max(scene.data.values[0].size, getattr(self.law, "states", 1) ** 2)
+        width = max(
+            scene.data.values[0].size,
+            getattr(self.law, "states", 1) ** 2,
+            getattr(self.law, "particles", 1) // 20,
+        )
         size = (
             1
             if count == 1
@@ -227,11 +259,11 @@ class Replay:
                 return
             yield chunk
 
-    def collect(self, question: Question, scene: Scene, **options: Any) -> Any:
+    def collect(self, question: Question | Continuations, scene: Scene, **options: Any) -> Any:
         """The answers, stacked over draws."""
         return jax.tree.map(lambda *parts: np.concatenate(parts), *self.ask(question, scene, **options))
 
-    def average(self, question: Question, scene: Scene, **options: Any) -> Any:
+    def average(self, question: Question | Continuations, scene: Scene, **options: Any) -> Any:
         total, count = None, 0
         for chunk in self.ask(question, scene, **options):
             sums = jax.tree.map(lambda part: part.sum(0), chunk)

@@ -43,20 +43,16 @@ def tabulate(replay: Replay, chunks: Any, count: int, index: pd.Index, level: fl
     """The average over draws of `marginals`, which come in chunks."""
     tails(level)
     if is_discrete(replay):
-        probs = sum(chunk.sum(0) for chunk in chunks) / count
+        probs = np.asarray(sum(chunk.sum(0) for chunk in chunks)) / count
         return pd.DataFrame(probs, index, replay.state_labels(probs.shape[-1]))
     statistics = mixture_statistics(chunks, count, level)
     return statistics_table(statistics, index, replay.state_labels(statistics["mean"].shape[-1]))
 
 
-def state_table(
-    replay: Replay, question: Question, scene: Scene, draws: int | None, level: float
-) -> pd.DataFrame:
+def state_table(replay: Replay, question: Question, scene: Scene, draws: int | None, level: float) -> pd.DataFrame:
     replay.require_possible(scene)
     draws = replay.thinned(draws)
-    return tabulate(
-        replay, replay.ask(question, scene, draws=draws), draws or replay.count, scene.data.index, level
-    )
+    return tabulate(replay, replay.ask(question, scene, draws=draws), draws or replay.count, scene.data.index, level)
 
 
 @compiled

@@ -33,11 +33,7 @@ def _witness(fit: Fit) -> float:
 def _legal(dataset: xr.Dataset) -> xr.Dataset:
     """netCDF reads a slash in a name as a folder."""
     return dataset.rename(
-        {
-            name: str(name).replace("/", "|")
-            for name in {*dataset.variables, *dataset.dims}
-            if "/" in str(name)
-        }
+        {name: str(name).replace("/", "|") for name in {*dataset.variables, *dataset.dims} if "/" in str(name)}
     )
 
 
@@ -48,9 +44,7 @@ def save(fit: Fit, path: Path) -> None:
         f"errors.{key}": value for key, value in estimate.errors.items()
     }
     parts["draws"] = {name: draws for name, draws in estimate.draws.items() if name not in fit.naming.names}
-    optional = {
-        name: value for name in ("trace", "log_weights") if (value := getattr(estimate, name)) is not None
-    }
+    optional = {name: value for name in ("trace", "log_weights") if (value := getattr(estimate, name)) is not None}
     parts["other"] = {"values": fit.data.values, "table": table} | optional
     arrays = [(part, name, value) for part, named in parts.items() for name, value in named.items()]
     description = {
@@ -68,11 +62,9 @@ def save(fit: Fit, path: Path) -> None:
         for k, (_, _, value) in enumerate(arrays)
     }
     pointwise = (
-        fit.replay.count > 1
-        and fit.replay.count * len(fit.data.values) <= _MOST_POINTWISE
-        and fit.method != "prior"
+        fit.replay.count > 1 and fit.replay.count * len(fit.data.values) <= _MOST_POINTWISE and fit.method != "prior"
     )
-    groups = {name: _legal(group) for name, group in fit.groups(log_likelihood=pointwise).items()}
+    groups = {name: _legal(group) for name, group in fit.groups(log_likelihood=None if pointwise else False).items()}
     groups[_OWN_GROUP] = xr.Dataset(
         own, attrs={"format_version": FORMAT_VERSION, "description": json.dumps(description, default=_plain)}
     )
@@ -109,7 +101,8 @@ def _read(path: Path) -> dict[str, xr.Dataset]:
         raise ValueError(f"{path} is a netCDF file, but not a fit that seqppl saved. Try arviz.from_netcdf.")
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"{path} was saved by a newer seqppl, in format {version}; this one reads up to format {FORMAT_VERSION}. Upgrade seqppl."
+            f"{path} was saved by a newer seqppl, in format {version}; this one reads up to format "
+            f"{FORMAT_VERSION}. Upgrade seqppl."
         )
     return groups
 
@@ -123,9 +116,7 @@ def load(path: str | Path, model: Any = None) -> Fit:
         parts: dict[str, dict[str, np.ndarray]] = {}
         for k, (part, name) in enumerate(description["arrays"]):
             parts.setdefault(part, {})[name] = groups[_OWN_GROUP][f"array{k}"].values
-        reported = {
-            name: groups["posterior"][name.replace("/", "|")].values for name in description["posterior"]
-        }
+        reported = {name: groups["posterior"][name.replace("/", "|")].values for name in description["posterior"]}
         other = parts["other"]
         data = encoding.rebuild_data(description["data"], other["values"], other["table"])
     except (KeyError, ValueError, OSError) as error:
@@ -134,9 +125,7 @@ def load(path: str | Path, model: Any = None) -> Fit:
     estimate = Estimate(
         draws=reported | parts.get("draws", {}),
         sample_stats={str(name): value.values for name, value in groups.get("sample_stats", {}).items()},
-        errors={
-            part.removeprefix("errors."): named for part, named in parts.items() if part.startswith("errors.")
-        },
+        errors={part.removeprefix("errors."): named for part, named in parts.items() if part.startswith("errors.")},
         mode_stats=parts.get("mode_stats", {}),
         mode_values=parts.get("mode_values", {}),
         trace=other.get("trace"),
@@ -150,7 +139,8 @@ def load(path: str | Path, model: Any = None) -> Fit:
     shapes = {name: draws.shape[2:] for name, draws in estimate.draws.items()}
     if shapes == {name: shape.shape for name, shape in sketch.shapes.items()}:
         fit = Fit(rebuilt, data, description["method"], estimate, program, sketch)
-        if np.isclose(_witness(fit), description["witness"], rtol=1e-7, atol=1e-6, equal_nan=True):
+        # A particle filter's estimate may change with JAX's random numbers, and proves nothing.
+        if not sketch.exact or np.isclose(_witness(fit), description["witness"], rtol=1e-7, atol=1e-6, equal_nan=True):
             return fit
     if model is None:
         raise ValueError(f"{path} is damaged: its draws do not give the likelihood that was saved with them.")

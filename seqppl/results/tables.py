@@ -22,9 +22,7 @@ def tails(level: float) -> tuple[float, float]:
     return (1 - level) / 2, (1 + level) / 2
 
 
-def statistics_table(
-    statistics: dict[str, np.ndarray], index: pd.Index, names: Sequence[Any]
-) -> pd.DataFrame:
+def statistics_table(statistics: dict[str, np.ndarray], index: pd.Index, names: Sequence[Any]) -> pd.DataFrame:
     """Columns are the statistics, or (statistic, name) pairs if there are several names."""
     parts = {
         key: pd.DataFrame(value.reshape(len(index), -1)[:, : len(names)], index, names)
@@ -42,9 +40,7 @@ def over_time(draws: np.ndarray, index: pd.Index, name: str, last: pd.Index | No
         time, coords = "time", xr.Coordinates({"time": index.rename("time")})
     if last is None:
         return xr.DataArray(draws.reshape(draws.shape[:2]), coords, ("draw", time), name)
-    array = xr.DataArray(
-        draws.reshape(*draws.shape[:2], -1)[..., : len(last)], coords, ("draw", time, last.name), name
-    )
+    array = xr.DataArray(draws.reshape(*draws.shape[:2], -1)[..., : len(last)], coords, ("draw", time, last.name), name)
     return array.assign_coords({last.name: last.to_numpy()})
 
 

@@ -73,9 +73,7 @@ class AR(Model):
         typical = self.sample("coefficients", prior)
         coefficients = self.varied("coefficients", typical, link_for(prior.support, 0.3))
         centred = self.centred("intercept", dist.Normal(0, 2.5 * unit), centre * (1 - typical.sum()), unit)
-        law = Autoregressive(
-            coefficients, centred, noise_sd, length=len(y), start="conditional", offset=centre
-        )
+        law = Autoregressive(coefficients, centred, noise_sd, length=len(y), start="conditional", offset=centre)
         return numpyro.sample("y", law, obs=y)
 
     def _stationary_coefficients(self) -> Any:
@@ -84,9 +82,7 @@ class AR(Model):
         # Partial autocorrelations map the cube (-1, 1)^p onto the stationary region, one to one.
         signed = transforms.AffineTransform(-1.0, 2.0, domain=constraints.unit_interval)
         shrinkage = 1 + np.arange(self.order) / 2
-        partial = self.sample(
-            "_partial", dist.TransformedDistribution(dist.Beta(shrinkage, shrinkage), signed)
-        )
+        partial = self.sample("_partial", dist.TransformedDistribution(dist.Beta(shrinkage, shrinkage), signed))
         numpyro.deterministic("coefficients", from_partial_autocorrelations(partial))
         link = Link(lambda value, by: jnp.tanh(jnp.arctanh(value) + by), 0.5)
         return lift(from_partial_autocorrelations, self.varied("coefficients", partial, link))
@@ -116,9 +112,7 @@ class AR(Model):
         y = (filled(data)[:, 0] - centre) / unit
         coefficients, residuals = regress(y, lag_table(y, data, self.order))
         coefficients = coefficients + rng.normal(0, 0.1 / self.order, self.order)
-        while (
-            self.start == "stationary" and not (np.abs(partial_autocorrelations(coefficients)) < 0.999).all()
-        ):
+        while self.start == "stationary" and not (np.abs(partial_autocorrelations(coefficients)) < 0.999).all():
             coefficients *= 0.95 ** np.arange(1, self.order + 1)
         level = rng.normal(0, 0.2 * unit)
         return {
@@ -135,9 +129,7 @@ class AR(Model):
         if self.start == "stationary":
             return values | {"_partial": partial_autocorrelations(coefficients)}
         if "intercept" in values:
-            return values | {
-                "_centred_intercept": values["intercept"] - self.scales["mean"] * (1 - coefficients.sum())
-            }
+            return values | {"_centred_intercept": values["intercept"] - self.scales["mean"] * (1 - coefficients.sum())}
         return values
 
     def solve(self, method: str, data: Sequences) -> Values | None:
@@ -152,14 +144,11 @@ class AR(Model):
         if method == "yule_walker" and (len(data.lengths) > 1 or not data.complete):
             raise ValueError("yule_walker needs one sequence without gaps. Use method='mle'.")
         # A gap between sequences keeps one from predicting the next.
-        found = estimator(
+        found: Any = estimator(
             np.insert(self.values(data) - self.scales["mean"], np.flatnonzero(data.starts)[1:], np.nan),
             self.order,
         )
-        if (
-            self.start == "stationary"
-            and not (np.abs(partial_autocorrelations(found.coefficients)) < 1).all()
-        ):
+        if self.start == "stationary" and not (np.abs(partial_autocorrelations(found.coefficients)) < 1).all():
             raise ValueError("The least-squares coefficients are not stationary. Use start='conditional'.")
         unexplained = 1 - found.coefficients.sum()
         level = self.scales["mean"] * unexplained + found.intercept

@@ -46,7 +46,7 @@ class Model:
     priors: Mapping[str, Distribution] = field(default_factory=dict)
     formulas: Mapping[str, str] = field(default_factory=dict)
 
-    # How many starting points a search needs to find the best mode.
+    # How many starting points a search needs to find the best mode; 0 if the modes are of no use.
     search_width: ClassVar[int] = 4
 
     def __post_init__(self) -> None:
@@ -101,6 +101,10 @@ class Model:
         """The estimate by this method, if it has a closed form here."""
         return None
 
+    def over_latent_path(self) -> "Model | None":
+        """For a model that needs particles: the same model with its path among the parameters, for NUTS."""
+        return None
+
     def degeneracy(self, values: Values, expectations: Callable[[], Any], data: Sequences) -> str | None:
         """What has gone wrong, if the likelihood is rising without bound at these values."""
         return None
@@ -131,9 +135,7 @@ class Model:
 
     @property
     def covariates(self) -> tuple[str, ...]:
-        return tuple(
-            dict.fromkeys(name for text in self.formulas.values() for name in Formula(text).variables)
-        )
+        return tuple(dict.fromkeys(name for text in self.formulas.values() for name in Formula(text).variables))
 
     @property
     def needed_ahead(self) -> tuple[str, ...]:
@@ -145,9 +147,7 @@ class Model:
         return any(design.groups for design in self.designs.values())
 
     def read(self, data: Any, column: Any = None, id: Hashable = None, time: Hashable = None) -> Sequences:
-        return as_sequences(
-            data, column=column, id=id, time=time, symbols=self.symbols, covariates=self.covariates
-        )
+        return as_sequences(data, column=column, id=id, time=time, symbols=self.symbols, covariates=self.covariates)
 
     def read_like(self, data: Any, training: Sequences) -> Sequences:
         """New data, read with the columns, id, time and alphabet of the training data."""
@@ -272,12 +272,12 @@ class Model:
         return {item.name: getattr(self, item.name) for item in fields(self) if item.name != "priors"}
 
     def __repr__(self) -> str:
-        defaults = {item.name: item.default for item in fields(self)}
-        shown = [
-            f"{name}={value!r}"
-            for name, value in self.settings().items()
-            if value not in (defaults[name], {})
-        ]
+        settings, defaults = self.settings(), {item.name: item.default for item in fields(self)}
+        # A formula that came through a shorthand, such as transition=, is shown once.
+        settings["formulas"] = {
+            name: text for name, text in settings.pop("formulas").items() if text not in settings.values()
+        }
+        shown = [f"{name}={value!r}" for name, value in settings.items() if value not in (defaults[name], {})]
         if self.priors:
             shown.append(f"priors={{{', '.join(f'{name!r}: ...' for name in self.priors)}}}")
         return f"{type(self).__name__}({', '.join(shown)})"
@@ -301,9 +301,7 @@ def require_known(argument: str, names: Any, known: Any) -> None:
         if name not in known:
             close = difflib.get_close_matches(str(name), list(known), 1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
-            raise ValueError(
-                f"{argument} names {name!r}, but the model's parameters are {', '.join(known)}.{hint}"
-            )
+            raise ValueError(f"{argument} names {name!r}, but the model's parameters are {', '.join(known)}.{hint}")
 
 
 def require_choice(argument: str, value: Any, choices: Any) -> None:
@@ -314,18 +312,14 @@ def require_choice(argument: str, value: Any, choices: Any) -> None:
 def require_small(model: Model, parameters: int, fix: str) -> None:
     if parameters > MOST_PARAMETERS:
         count = f"{parameters:,}" if parameters < 10**15 else f"about 1e{len(str(parameters)) - 1}"
-        raise ValueError(
-            f"{model} would have {count} parameters on this data; the limit is {MOST_PARAMETERS:,}. {fix}"
-        )
+        raise ValueError(f"{model} would have {count} parameters on this data; the limit is {MOST_PARAMETERS:,}. {fix}")
 
 
 def _broadcast(name: str, prior: Distribution, shape: tuple[int, ...]) -> Distribution:
     with contextlib.suppress(ValueError):
         prior = prior.expand(shape[: len(shape) - prior.event_dim])
     if prior.shape() != shape:
-        raise ValueError(
-            f"{name} has shape {shape}, but its prior has shape {prior.shape()}. They must broadcast."
-        )
+        raise ValueError(f"{name} has shape {shape}, but its prior has shape {prior.shape()}. They must broadcast.")
     return prior
 
 
@@ -333,6 +327,4 @@ def shaped(name: str, value: Any, shape: tuple[int, ...]) -> Any:
     try:
         return jnp.broadcast_to(value, shape)
     except ValueError:
-        raise ValueError(
-            f"{name} has shape {shape}, but the value given for it has shape {value.shape}."
-        ) from None
+        raise ValueError(f"{name} has shape {shape}, but the value given for it has shape {value.shape}.") from None

@@ -26,9 +26,7 @@ def cholesky(matrix: np.ndarray) -> np.ndarray:
     try:
         return np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:
-        return (
-            np.full(matrix.shape, np.nan) if matrix.ndim == 2 else np.stack([cholesky(one) for one in matrix])
-        )
+        return np.full(matrix.shape, np.nan) if matrix.ndim == 2 else np.stack([cholesky(one) for one in matrix])
 
 
 def correlation_site(values: Values) -> Values:
@@ -37,6 +35,4 @@ def correlation_site(values: Values) -> Values:
 
 def require_independent_columns(data: Sequences, fix: str) -> None:
     if np.linalg.matrix_rank(np.corrcoef(filled(data).T), rtol=1e-10) < len(data.columns):
-        raise ValueError(
-            f"Some column is a linear combination of the others, so their covariance is singular. {fix}"
-        )
+        raise ValueError(f"Some column is a linear combination of the others, so their covariance is singular. {fix}")

@@ -71,9 +71,7 @@ class Custom(Model):
         table = covariate_table(data, self.columns)
         for name in self.columns:
             if not pd.api.types.is_numeric_dtype(table[name]):
-                raise ValueError(
-                    f"The covariate {name!r} is not numeric. Encode it first, with pandas.factorize say."
-                )
+                raise ValueError(f"The covariate {name!r} is not numeric. Encode it first, with pandas.factorize say.")
         return {name: np.array(table[name].tolist()) for name in self.columns}
 
     def __repr__(self) -> str:
@@ -101,8 +99,6 @@ def _holds_integers(data: Any, sequences: Sequences) -> bool:
         return _holds_integers(first, sequences) and not (sequences.values % 1 > 0).any()
     if hasattr(data, "columns"):
         return all(
-            np.asarray(data[name]).dtype.kind in "iub"
-            for name in data.columns
-            if str(name) in sequences.columns
+            np.asarray(data[name]).dtype.kind in "iub" for name in data.columns if str(name) in sequences.columns
         )
     return np.asarray(data).dtype.kind in "iub"

@@ -38,13 +38,9 @@ class Formula:
         import formulaic  # Slow to import, and most fits do without it.
 
         if not isinstance(text, str) or text.split("~")[0].strip() not in ("", text.strip()):
-            raise ValueError(
-                f'A formula is text with nothing left of the tilde, such as "~ x + z"; got {text!r}.'
-            )
+            raise ValueError(f'A formula is text with nothing left of the tilde, such as "~ x + z"; got {text!r}.')
         self.text = text
-        self.groups = tuple(
-            dict.fromkeys(quoted or plain for quoted, plain in _RANDOM_INTERCEPT.findall(text))
-        )
+        self.groups = tuple(dict.fromkeys(quoted or plain for quoted, plain in _RANDOM_INTERCEPT.findall(text)))
         rest = _RANDOM_INTERCEPT.sub("1", text)
         if "|" in rest:
             raise ValueError(f"In {text!r}, the only random terms allowed are intercepts, such as (1 | id).")
@@ -92,18 +88,13 @@ class Design:
         values = matrix.to_numpy(float)
         for term, column in zip(self.terms, values.T, strict=True):
             if np.ptp(column) == 0:
-                raise ValueError(
-                    f"The term {term!r} of {formula.text!r} never varies, so it has no effect. Drop it."
-                )
+                raise ValueError(f"The term {term!r} of {formula.text!r} never varies, so it has no effect. Drop it.")
         indicator = np.isin(values, (0, 1)).all(0)
         self._centre = np.where(indicator, 0, values.mean(0))
         self.groups = {name: pd.Index(table[name].unique()).sort_values() for name in formula.groups}
         self.scales = {
             "spread": np.where(indicator, 1, values.std(0)),
-            "rows": {
-                name: table[name].value_counts()[levels].to_numpy(float)
-                for name, levels in self.groups.items()
-            },
+            "rows": {name: table[name].value_counts()[levels].to_numpy(float) for name, levels in self.groups.items()},
         }
 
     def _check_levels(self, name: str, column: pd.Series) -> None:
@@ -130,9 +121,7 @@ class Design:
         unusable = ~np.isfinite(terms.to_numpy(float))
         if unusable.any():
             where = "some rows" if data is None else describe_rows(data, unusable.any(1))
-            raise ValueError(
-                f"The term {terms.columns[unusable.any(0)][0]!r} is not a finite number at {where}."
-            )
+            raise ValueError(f"The term {terms.columns[unusable.any(0)][0]!r} is not a finite number at {where}.")
         return terms, matrix.model_spec
 
     def encode(self, data: Sequences) -> dict[str, Any]:

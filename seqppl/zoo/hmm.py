@@ -63,9 +63,7 @@ class HMM(RegimeModel):
         emission = laws[0]
         if len(laws) > 1:
             emission = Columns([constant(law) for law in laws])
-            emission = (
-                TimeVarying(emission) if any(isinstance(law, TimeVarying) for law in laws) else emission
-            )
+            emission = TimeVarying(emission) if any(isinstance(law, TimeVarying) for law in laws) else emission
         if self.known is not None:
             law = LabelledHiddenMarkov(initial, transition, emission, self._inputs["known"], length=len(y))
             return numpyro.sample("y", law, obs=y)
@@ -80,9 +78,7 @@ class HMM(RegimeModel):
 
     def _families(self) -> list[Family]:
         scales = self.scales.get("families", {})
-        return [
-            FAMILIES[name](self, prefix, scales.get(prefix)) for prefix, name in self._family_names.items()
-        ]
+        return [FAMILIES[name](self, prefix, scales.get(prefix)) for prefix, name in self._family_names.items()]
 
     def _split(self, data: Sequences) -> Iterator[tuple[Family, Sequences]]:
         families = self._families()
@@ -164,9 +160,7 @@ class HMM(RegimeModel):
             labels = covariate_table(data, [self.known], allow_missing=True)[self.known].dropna()
             if not pd.api.types.is_numeric_dtype(labels.infer_objects()):
                 named = sorted(set(labels), key=str)
-                self.state_names = [*named, *(f"state {k}" for k in range(len(named), self.states))][
-                    : self.states
-                ]
+                self.state_names = [*named, *(f"state {k}" for k in range(len(named), self.states))][: self.states]
         return {"families": {family.prefix: family.measure(part) for family, part in self._split(data)}}
 
     def parameter_dims(self) -> Dims:
@@ -191,17 +185,12 @@ class HMM(RegimeModel):
 
     def angle_columns(self, data: Sequences) -> tuple[str, ...]:
         return tuple(
-            name
-            for family, part in self._split(data)
-            for name in part.columns
-            if f"{family.prefix}mean" in self.angles
+            name for family, part in self._split(data) for name in part.columns if f"{family.prefix}mean" in self.angles
         )
 
     def _weighted(self, family: Family, part: Sequences, weights: np.ndarray, values: Values) -> Weighted:
         held = {name: values[family.prefix + name] for name in family.names if family.prefix + name in values}
-        return Weighted(
-            part.values, weights, held | ({"trials": self.trials_in(part)} if self.trials else {})
-        )
+        return Weighted(part.values, weights, held | ({"trials": self.trials_in(part)} if self.trials else {}))
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         parts = list(self._split(data))
@@ -228,14 +217,10 @@ class HMM(RegimeModel):
         updates = self.maximise_chain(first, moves, values)
         held = {name: values[name] for name in self.fixed}
         for family, part in self._split(data):
-            if family.closed_form(part) and not any(
-                family.prefix + name in self.formulas for name in family.names
-            ):
+            if family.closed_form(part) and not any(family.prefix + name in self.formulas for name in family.names):
                 estimates = _prefixed(family, family.estimates(self._weighted(family, part, smoothed, held)))
                 # A state that explains no observation keeps its parameters.
-                updates |= {
-                    name: np.where(np.isnan(new), values[name], new) for name, new in estimates.items()
-                }
+                updates |= {name: np.where(np.isnan(new), values[name], new) for name, new in estimates.items()}
         return self.as_sites(updates)
 
     def degeneracy(self, values: Values, expectations: Any, data: Sequences) -> str | None:
@@ -253,6 +238,4 @@ def _join(law: Callable[..., Any], *parameters: Any) -> Any:
 
 def _prefixed(family: Family, named: dict[str, Any]) -> dict[str, Any]:
     """Names as the model knows them. A leading underscore, which marks an auxiliary site, stays in front."""
-    return {
-        "_" * name.startswith("_") + family.prefix + name.lstrip("_"): value for name, value in named.items()
-    }
+    return {"_" * name.startswith("_") + family.prefix + name.lstrip("_"): value for name, value in named.items()}

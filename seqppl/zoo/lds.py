@@ -70,15 +70,13 @@ class LDS(Model):
 
         def transition() -> Any:
             ratio = state_unit[:anchors, None] / state_unit
-            return jnp.vstack(
-                [self.sample("_dynamics", dist.Normal(0, ratio)), jnp.eye(states - anchors, states)]
-            )
+            return jnp.vstack([self.sample("_dynamics", dist.Normal(0, ratio)), jnp.eye(states - anchors, states)])
 
         def transition_offset() -> Any:
             return jnp.pad(self.sample("_drift", dist.Normal(0, state_unit[:anchors])), (0, states - anchors))
 
         def transition_cov() -> Any:
-            root = jnp.diag(self.sample("_state_sd", dist.HalfNormal(1.5 * step[order[:anchors]])))
+            root = jnp.diag(self.sample("_state_sd", dist.Gamma(2.0, 2.5 / step[order[:anchors]])))
             if anchors > 1:
                 root = root @ self.sample("_state_correlation", dist.LKJCholesky(anchors, 2.0))
             return jnp.pad(root @ root.T, (0, states - anchors))
@@ -90,21 +88,15 @@ class LDS(Model):
             return jnp.vstack(rows)[in_column_order]
 
         def observation_offset() -> Any:
-            shifts = (
-                self.sample("_shifts", dist.Normal(0, 2 * unit[others]))
-                if columns > anchors
-                else jnp.zeros(0)
-            )
+            shifts = self.sample("_shifts", dist.Normal(0, 2 * unit[others])) if columns > anchors else jnp.zeros(0)
             return centre + jnp.pad(shifts, (anchors, 0))[in_column_order]
 
         def observation_cov() -> Any:
-            return jnp.diag(self.sample("_observation_sd", dist.HalfNormal(1.5 * step)) ** 2)
+            return jnp.diag(self.sample("_observation_sd", dist.Gamma(2.0, 2.5 / step)) ** 2)
 
         driven = np.arange(states) < anchors
         square, wide = (states, states), (columns, states)
-        dynamics = Link(
-            jnp.add, 0.3 * state_unit[:, None] / state_unit, free=np.broadcast_to(driven[:, None], square)
-        )
+        dynamics = Link(jnp.add, 0.3 * state_unit[:, None] / state_unit, free=np.broadcast_to(driven[:, None], square))
         parts = {
             "initial_mean": ((states,), lambda: jnp.zeros(states), Link(jnp.add, state_unit)),
             "initial_cov": (
@@ -190,9 +182,7 @@ class LDS(Model):
             "_drift": near(np.zeros(anchors)) * state_unit[:anchors],
             "_state_sd": share * self.scales["step"][order[:anchors]],
             "_state_correlation": np.eye(anchors),
-            "_loadings": near(np.pad(loadings.T, ((0, 0), (0, states - anchors))))
-            * others[:, None]
-            / state_unit,
+            "_loadings": near(np.pad(loadings.T, ((0, 0), (0, states - anchors)))) * others[:, None] / state_unit,
             "_shifts": near(np.zeros(columns - anchors)) * others,
             "_observation_sd": np.sqrt((1 - share**2) / 2) * self.scales["step"],
         }
@@ -212,25 +202,18 @@ class LDS(Model):
             "observation_cov": {"_observation_sd": lambda r: np.sqrt(np.diag(r))},
         }
         return values | {
-            site: read(values[name])
-            for name in readings.keys() & values
-            for site, read in readings[name].items()
+            site: read(values[name]) for name in readings.keys() & values for site, read in readings[name].items()
         }
 
     def maximise(self, expectations: Any, values: Values, data: Sequences) -> Values:
         if self.formulas or self.priors:
             return {}
         _, _, anchors = self._sizes
-        updates = lds_em.maximise(
-            expectations, values, data, self.fixed, anchors, self.scales["order"][anchors:]
-        )
+        updates = lds_em.maximise(expectations, values, data, self.fixed, anchors, self.scales["order"][anchors:])
         return self.as_sites(updates)
 
     def degeneracy(self, values: Values, expectations: Any, data: Sequences) -> str | None:
-        cov = (
-            values["observation"] @ values["transition_cov"] @ values["observation"].T
-            + values["observation_cov"]
-        )
+        cov = values["observation"] @ values["transition_cov"] @ values["observation"].T + values["observation_cov"]
         step = self.scales["step"]
         if np.linalg.eigvalsh(cov / np.outer(step, step))[0] < 1e-11:
             return "some combination of the columns is predicted exactly, so its variance collapses (observation_cov)"

@@ -38,9 +38,7 @@ class Markov(Model):
         super().__post_init__()
         require_whole("order", self.order, minimum=1)
         if isinstance(self.states, int):
-            raise ValueError(
-                f"states lists the symbols, as in states=range({self.states}). Usually, leave it out."
-            )
+            raise ValueError(f"states lists the symbols, as in states=range({self.states}). Usually, leave it out.")
         if self.states is not None:
             self.states = np.array(list(self.states), dtype=object).tolist()
 
@@ -117,7 +115,7 @@ class Markov(Model):
         if not len(unused):
             return []
         names = self.labels(data)["history"]
-        shown = ", ".join(repr(names[row]) for row in unused[:5]) + (
+        shown = ", ".join(repr(names[row]) for row in unused[:5].tolist()) + (
             f" and {len(unused) - 5} more" * (len(unused) > 5)
         )
         return [f"Never left in the data: {shown}. Nothing was learned about the moves from there."]

@@ -8,6 +8,7 @@ import numpy as np
 import numpyro
 from scipy.ndimage import uniform_filter1d
 from scipy.sparse.csgraph import connected_components
+from scipy.special import xlogy
 
 from seqppl.data import Sequences, require_whole
 from seqppl.data.labels import positions
@@ -47,6 +48,8 @@ class RegimeModel(Model):
     moves: Any = "all"
     stickiness: float = 0.0
     search_width: ClassVar[int] = 20
+    # Prior counts of every allowed move.
+    move_counts: ClassVar[float] = 1.0
 
     def __post_init__(self) -> None:
         if self.transition is not None:
@@ -78,9 +81,7 @@ class RegimeModel(Model):
         if not isinstance(self.moves, str):
             return np.array(self.moves)
         step = np.arange(self.states) - np.arange(self.states)[:, None]
-        return {"all": step == step, "left_to_right": (step == 0) | (step == 1), "banded": abs(step) <= 1}[
-            self.moves
-        ]
+        return {"all": step == step, "left_to_right": (step == 0) | (step == 1), "banded": abs(step) <= 1}[self.moves]
 
     @property
     def _recurrent(self) -> bool:
@@ -94,7 +95,7 @@ class RegimeModel(Model):
 
     def chain(self) -> tuple[Any, Any]:
         """The initial distribution and the transition matrix."""
-        prior = SparseDirichlet(1 + self.stickiness * np.eye(self.states), self.allowed)
+        prior = SparseDirichlet(self.move_counts + self.stickiness * np.eye(self.states), self.allowed)
         typical = self.sample("transition", prior)
         transition = self.varied("transition", typical, link_for(prior.support))
         if self.start_rule == "free" or self.given("initial") or "initial" in self.formulas:
@@ -103,9 +104,7 @@ class RegimeModel(Model):
             return numpyro.deterministic("initial", jnp.eye(self.states)[0]), transition
         initial = numpyro.deterministic("initial", stationary(typical))
         if isinstance(transition, TimeVarying):
-            initial = TimeVarying(
-                stationary(transition.value[self._inputs["first_rows"]])[self._inputs["sequence"]]
-            )
+            initial = TimeVarying(stationary(transition.value[self._inputs["first_rows"]])[self._inputs["sequence"]])
         return initial, transition
 
     def parameter_dims(self) -> Dims:
@@ -129,9 +128,7 @@ class RegimeModel(Model):
             weights = np.sqrt(distances.min(0)) + np.finfo(float).tiny
         path = distances[1:].argmin(0)
         if self.moves == "banded":
-            level = np.bincount(path, features[:, 0], self.states) / np.maximum(
-                np.bincount(path, None, self.states), 1
-            )
+            level = np.bincount(path, features[:, 0], self.states) / np.maximum(np.bincount(path, None, self.states), 1)
             return level.argsort().argsort()[path]
         return path
 
@@ -145,7 +142,28 @@ class RegimeModel(Model):
 
     def maximise_chain(self, first: np.ndarray, moves: np.ndarray, values: Values) -> Values:
         updates = {} if "initial" in self.formulas else {"initial": normalised(first)}
-        # A stationary start ties the first state to the transition matrix, and spoils the closed form.
-        if "transition" not in self.formulas and (self.start_rule != "stationary" or self.given("initial")):
-            updates["transition"] = normalised(moves, values["transition"])
-        return updates
+        if "transition" in self.formulas or "transition" in self.fixed:
+            return updates
+        if self.start_rule == "stationary" and not self.given("initial") and "initial" not in self.formulas:
+            return {"transition": _stationary_m_step(first, moves, values["transition"], values["initial"])}
+        return updates | {"transition": normalised(moves, values["transition"])}
+
+
+def _stationary_m_step(first: np.ndarray, moves: np.ndarray, old: np.ndarray, long_run: np.ndarray) -> np.ndarray:
+    """Raise moves . log A + first . log stationary(A), which has no closed-form maximum.
+
+    The slope of the second term in A[i, j] is stationary[i] (Z w)[j], with Z the fundamental matrix and
+    w = first / stationary. It joins the counts, and the step is halved until the objective has risen.
+    """
+    identity = np.eye(len(old))
+
+    def objective(transition: np.ndarray) -> float:
+        shares = np.linalg.lstsq((identity - transition + 1).T, np.ones(len(old)))[0]
+        return xlogy(moves, transition).sum() + xlogy(first, np.maximum(shares, 0)).sum()
+
+    weights = np.divide(first, long_run, out=np.zeros(len(old)), where=long_run > 0)
+    pull = np.linalg.lstsq(identity - old + long_run, weights)[0]
+    proposal = normalised(moves + old * np.outer(long_run, pull - pull.min()), old)
+    before = objective(old)
+    steps = (old + (proposal - old) / 2**halvings for halvings in range(30))
+    return next((step for step in steps if objective(step) >= before), old)

@@ -13,13 +13,12 @@ from scipy.linalg import block_diag
 
 from seqppl.data import Sequences, require_observations, require_one_column, require_whole
 from seqppl.distributions import DiffuseLinearGaussian
+from seqppl.distributions.linear_gaussian import diffuse_ratio
 from seqppl.zoo.base import Dims, Model, Values, require_choice
 from seqppl.zoo.effects import lift, link_for
 from seqppl.zoo.scaling import changes, summarise
 
 MOST_SEASONS = 60
-# Against the spread of the data. The error of standing in for infinity is the inverse square of this.
-_DIFFUSE_SD = 1e6
 
 
 @dataclass(eq=False, repr=False)
@@ -80,11 +79,9 @@ class Structural(Model):
         size = len(transition)
         law = DiffuseLinearGaussian(
             initial_mean=self.scales["mean"] * np.eye(size)[0],
-            initial_cov=(_DIFFUSE_SD * self.scales["sd"]) ** 2 * np.eye(size),
+            initial_cov=(diffuse_ratio(jnp.result_type(float)) * self.scales["sd"]) ** 2 * np.eye(size),
             transition=transition,
-            transition_cov=lift(
-                lambda *sds: jnp.diag(jnp.pad(jnp.stack(sds) ** 2, (0, size - len(sds)))), *sds
-            ),
+            transition_cov=lift(lambda *sds: jnp.diag(jnp.pad(jnp.stack(sds) ** 2, (0, size - len(sds)))), *sds),
             observation=observation,
             observation_cov=lift(lambda sd: jnp.reshape(sd**2, (1, 1)), observation_sd),
             observation_offset=lift(lambda shift: shift[None], regression),
@@ -102,29 +99,20 @@ class Structural(Model):
         size = len(self._matrices()[0])
         require_observations(data, size + 2, f"{self}, whose start alone takes {size}")
         if max(data.lengths) <= size:
-            raise ValueError(
-                f"Too few observations: {self} needs a sequence of more than {size}. Give longer ones."
-            )
+            raise ValueError(f"Too few observations: {self} needs a sequence of more than {size}. Give longer ones.")
         scales = {name: value.reshape(()) for name, value in summarise(data).items()}
         steps = changes(data)
         step = np.sqrt(np.mean((steps - steps.mean() * (self.trend == "linear")) ** 2)) if len(steps) else 0
         if step <= 1e-12 * scales["sd"]:
-            raise ValueError(
-                "The data lies exactly on its trend, so there is no noise to model. Check the column."
-            )
+            raise ValueError("The data lies exactly on its trend, so there is no noise to model. Check the column.")
         return scales | {"step": step}
 
     def parameter_dims(self) -> Dims:
-        return dict.fromkeys(
-            (*(f"{name}_sd" for name in (*self.components, "observation")), "regression"), ()
-        )
+        return dict.fromkeys((*(f"{name}_sd" for name in (*self.components, "observation")), "regression"), ())
 
     def labels(self, data: Sequences) -> dict[str, Sequence[Any]]:
         return {"state": self.components}
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         sizes = {"level": 0.4, "slope": 0.03, "seasonal": 0.1, "observation": 0.4}
-        return {
-            f"{name}_sd": np.array(size * self.scales["step"] * rng.lognormal())
-            for name, size in sizes.items()
-        }
+        return {f"{name}_sd": np.array(size * self.scales["step"] * rng.lognormal()) for name, size in sizes.items()}

@@ -153,9 +153,7 @@ class SparseDirichlet(Distribution):
     def log_prob(self, value: Array) -> Array:
         allowed = _thawed(self.frozen)
         concentration = jnp.where(allowed, self.concentration, 1.0)
-        kernel = (concentration - 1) * jnp.log(jnp.where(concentration == 1, 1, value)) - gammaln(
-            concentration
-        )
+        kernel = (concentration - 1) * jnp.log(jnp.where(concentration == 1, 1, value)) - gammaln(concentration)
         rows = kernel.sum(-1) + gammaln((concentration * allowed).sum(-1))
         return rows.sum(tuple(range(1 - self.event_dim, 0)))
 
@@ -179,9 +177,7 @@ class ZeroElsewhere(Distribution):
         return _Masked(_thawed(self.frozen), self.base.support)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        return jnp.where(
-            _thawed(self.frozen), self.base.expand(self.event_shape).sample(key, sample_shape), 0
-        )
+        return jnp.where(_thawed(self.frozen), self.base.expand(self.event_shape).sample(key, sample_shape), 0)
 
     def log_prob(self, value: Array) -> Array:
         free = _thawed(self.frozen)

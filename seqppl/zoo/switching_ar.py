@@ -1,8 +1,8 @@
 """The regime-switching autoregression."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -40,6 +40,11 @@ class SwitchingAR(RegimeModel):
 
     order: int = 1
     switching: Sequence[str] = ("mean",)
+    _: KW_ONLY
+    # Regimes that do not last cannot be told from the autoregression's own noise.
+    stickiness: float = 6.0
+    # And one that is never left leaves the others without data.
+    move_counts: ClassVar[float] = 2.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -122,13 +127,9 @@ class SwitchingAR(RegimeModel):
 
     def parameter_dims(self) -> Dims:
         own = [self._level, *["coefficients"] * bool(self.order), "noise_sd"]
-        dims = {
-            name: ("state",) * (name in self.switching) + ("lag",) * (name == "coefficients") for name in own
-        }
+        dims = {name: ("state",) * (name in self.switching) + ("lag",) * (name == "coefficients") for name in own}
         return (
-            dims
-            | ({"_centred_intercept": dims["intercept"]} if "intercept" in dims else {})
-            | super().parameter_dims()
+            dims | ({"_centred_intercept": dims["intercept"]} if "intercept" in dims else {}) | super().parameter_dims()
         )
 
     def labels(self, data: Sequences) -> dict[str, Sequence[Any]]:
@@ -137,9 +138,7 @@ class SwitchingAR(RegimeModel):
     @property
     def telling_states_apart(self) -> tuple[str, ...]:
         names = (name for name in _PARTS if name in self.switching and name in self.parameter_dims())
-        return tuple(
-            "_centred_intercept" if name == "intercept" and not self.given(name) else name for name in names
-        )
+        return tuple("_centred_intercept" if name == "intercept" and not self.given(name) else name for name in names)
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         centre, unit = self.scales["mean"], self.scales["sd"]
@@ -159,9 +158,7 @@ class SwitchingAR(RegimeModel):
             shared, residuals = regress(y, past)
         coefficients = shared
         if "coefficients" in self.switching:
-            coefficients = np.array(
-                [regress(y * root, past * root[:, None])[0] for root in np.sqrt(weights.T)]
-            )
+            coefficients = np.array([regress(y * root, past * root[:, None])[0] for root in np.sqrt(weights.T)])
         intercept = (residuals @ shares if "intercept" in self.switching else 0) + rng.normal(
             0, 0.05, self._shape("intercept")
         )
@@ -184,9 +181,7 @@ class SwitchingAR(RegimeModel):
         if self.formulas:
             return {}
         first, moves, _ = expectations
-        return self.maximise_chain(
-            first[: self.states], moves.reshape(-1, self.states, self.states).sum(0), values
-        )
+        return self.maximise_chain(first[: self.states], moves.reshape(-1, self.states, self.states).sum(0), values)
 
     def degeneracy(self, values: Values, expectations: Callable[[], Any], data: Sequences) -> str | None:
         visits = expectations()[2].reshape(-1, self.states).sum(0)

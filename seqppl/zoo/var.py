@@ -45,17 +45,13 @@ class VAR(Model):
     def generate(self, y: Any) -> Any:
         unit = self.scales["sd"]
         ratio = unit[:, None] / unit
-        typical = self.sample(
-            "coefficients", dist.Normal(0, 2 * ratio / np.arange(1, self.order + 1)[:, None, None])
-        )
+        typical = self.sample("coefficients", dist.Normal(0, 2 * ratio / np.arange(1, self.order + 1)[:, None, None]))
         coefficients = self.varied("coefficients", typical, link_for(constraints.real, 0.3 * ratio))
         intercept = self.centred("intercept", dist.Normal(0, 2.5 * unit), self._centring(typical), unit)
         noise_sd = self.parameter("noise_sd", dist.HalfNormal(2.5 * unit))
         root = correlation_root(self, (), len(unit))
         noise_cov = lift(lambda sd: (sd[:, None] * root) @ (sd[:, None] * root).T, noise_sd)
-        law = VectorAutoregressive(
-            coefficients, intercept, noise_cov, length=len(y), offset=self.scales["mean"]
-        )
+        law = VectorAutoregressive(coefficients, intercept, noise_cov, length=len(y), offset=self.scales["mean"])
         return numpyro.sample("y", law, obs=y)
 
     def values(self, data: Sequences) -> np.ndarray:
@@ -70,9 +66,7 @@ class VAR(Model):
             raise ValueError("A vector autoregression needs several columns. For one, use zoo.AR.")
         require_small(self, (self.order + 1) * columns**2, "Lower the order, or use fewer columns.")
         require_windows(data, self.order, 1, self)
-        require_observations(
-            data, 2 * self.order + columns + 2, f"a vector autoregression of order {self.order}"
-        )
+        require_observations(data, 2 * self.order + columns + 2, f"a vector autoregression of order {self.order}")
         scales = summarise(data)
         require_independent_columns(data, "Drop that column.")
         return scales
@@ -87,9 +81,7 @@ class VAR(Model):
         }
 
     def labels(self, data: Sequences) -> dict[str, Sequence[Any]]:
-        return {"lag": range(1, self.order + 1)} | dict.fromkeys(
-            ("column", "other_column", "state"), data.columns
-        )
+        return {"lag": range(1, self.order + 1)} | dict.fromkeys(("column", "other_column", "state"), data.columns)
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         unit = self.scales["sd"]
@@ -107,9 +99,7 @@ class VAR(Model):
     def as_sites(self, values: Values) -> Values:
         known = values | self.fixed
         if "intercept" in values and "coefficients" in known:
-            values = values | {
-                "_centred_intercept": values["intercept"] - self._centring(known["coefficients"])
-            }
+            values = values | {"_centred_intercept": values["intercept"] - self._centring(known["coefficients"])}
         return values | correlation_site(values)
 
     def degeneracy(self, values: Values, expectations: Callable[[], Any], data: Sequences) -> str | None:

@@ -260,9 +260,7 @@ def test_batches_vmap_plates_and_pytrees_agree(name):
 @pytest.mark.parametrize("name", [*CLASSES, "chain", "conditional AR"])
 def test_sequences_end_to_end_may_each_have_their_own_parameters(name):
     first, time = np.arange(STEPS) < 5, np.arange(5 + STEPS)
-    joined = quick_jit(
-        lambda a, y: build(name, a, TimeVarying, length=len(time), starts=time == 5).log_prob(y)
-    )
+    joined = quick_jit(lambda a, y: build(name, a, TimeVarying, length=len(time), starts=time == 5).log_prob(y))
     for y in (samples(name)[:2], with_gaps(samples(name)[:2])):
         expected = log_prob(name, 0.1, keeping(y[0], first)[None]) + log_prob(name, A, y[1:])
         assert_close(joined(np.where(time < 5, 0.1, A), np.concatenate([y[0, :5], y[1]])), expected[0])
@@ -289,12 +287,8 @@ def test_advancing_and_predicting_continue_the_filter(name):
 @every_class
 def test_forecasts_continue_a_sample(name):
     whole = samples(name)
-    future = quick_jit(lambda a, y: build(name, a, length=4).forecast(jax.random.key(1), y, 2))(
-        A, whole[:, :4]
-    )
-    before, after = (
-        np.c_[np.ones(DRAWS), x.reshape(DRAWS, -1)] for x in (whole, np.hstack([whole[:, :4], future]))
-    )
+    future = quick_jit(lambda a, y: build(name, a, length=4).forecast(jax.random.key(1), y, 2))(A, whole[:, :4])
+    before, after = (np.c_[np.ones(DRAWS), x.reshape(DRAWS, -1)] for x in (whole, np.hstack([whole[:, :4], future])))
     assert_mean(products(after, after) - products(before, before), 0)
 
 

@@ -27,9 +27,7 @@ def hidden(emission):
 
 
 def linear(**changes):
-    matrices = dict.fromkeys(
-        ["initial_cov", "transition", "transition_cov", "observation", "observation_cov"], EYE
-    )
+    matrices = dict.fromkeys(["initial_cov", "transition", "transition_cov", "observation", "observation_cov"], EYE)
     return LinearGaussian(HALF, **matrices | changes, length=3)
 
 

@@ -63,9 +63,7 @@ def test_markov_chain_matches_a_sum_over_its_gaps(order, seed):
     best = np.array(paths[joint.argmax()])
 
     model = MarkovChain(initial, TimeVarying(transition), length=7, order=order, starts=np.arange(7) == 5)
-    assert_close(
-        chain_queries(model, y), [np.log(joint.sum()), smoothed, pairs, best, np.log(joint.max()), best]
-    )
+    assert_close(chain_queries(model, y), [np.log(joint.sum()), smoothed, pairs, best, np.log(joint.max()), best])
 
 
 def test_an_unknown_symbol_is_impossible():
@@ -145,13 +143,9 @@ def test_stationary_autoregression_matches_statsmodels(coefficients, gaps):
     y = np.random.default_rng(0).normal(size=12)
     y[gaps] = NAN
     peer = SARIMAX(y, order=(3, 0, 0), trend="c").smooth([0.4, *coefficients, 0.7**2])
-    value, smoothed, residuals = jax.device_get(
-        gaussian_queries(Autoregressive(coefficients, 0.4, 0.7, length=12), y)
-    )
+    value, smoothed, residuals = jax.device_get(gaussian_queries(Autoregressive(coefficients, 0.4, 0.7, length=12), y))
     assert_close([value, smoothed.log_likelihood], [peer.llf] * 2)
-    assert_close(
-        [smoothed.mean[:, 0], smoothed.cov[:, 0, 0]], [peer.smoothed_state[0], peer.smoothed_state_cov[0, 0]]
-    )
+    assert_close([smoothed.mean[:, 0], smoothed.cov[:, 0, 0]], [peer.smoothed_state[0], peer.smoothed_state_cov[0, 0]])
     assert_close(residuals[~np.isnan(y)], peer.standardized_forecasts_error[0, ~np.isnan(y)])
 
 
@@ -163,9 +157,7 @@ def test_autoregression_does_not_depend_on_units(unit):
         jax.device_get(gaussian_queries(Autoregressive([0.5, -0.3, 0.2], 0.4 * u, 0.7 * u, length=12), y * u))
         for u in (1.0, unit)
     )
-    assert_close(
-        [scaled_value + 10 * np.log(unit), scaled.mean / unit, scaled.cov / unit**2], [value, *smoothed[:2]]
-    )
+    assert_close([scaled_value + 10 * np.log(unit), scaled.mean / unit, scaled.cov / unit**2], [value, *smoothed[:2]])
 
 
 def test_a_conditional_autoregression_begins_after_the_first_full_run():
@@ -183,17 +175,13 @@ def test_a_conditional_autoregression_begins_after_the_first_full_run():
 def test_an_autoregression_of_order_zero_is_white_noise():
     log_prob = quick_jit(Autoregressive.log_prob)
     for y in np.array([[0.3, 1.0, -2.0], [0.3, NAN, -2.0]]):
-        assert_close(
-            log_prob(Autoregressive([], 0.4, 0.7, length=3), y), np.nansum(stats.norm.logpdf(y, 0.4, 0.7))
-        )
+        assert_close(log_prob(Autoregressive([], 0.4, 0.7, length=3), y), np.nansum(stats.norm.logpdf(y, 0.4, 0.7)))
 
 
 def test_linear_gaussian_paths():
     y, offset, shift = np.array(PAIRS), np.array([0.2, -0.1]), np.arange(8.0).reshape(4, 2)
     parameters = MEANS[0], COVS[0], TRANSITION, COVS[1], MEANS, COVS[0]
-    model = LinearGaussian(
-        *parameters, length=4, transition_offset=offset, observation_offset=TimeVarying(shift)
-    )
+    model = LinearGaussian(*parameters, length=4, transition_offset=offset, observation_offset=TimeVarying(shift))
     path, lag_one_cov = jax.device_get(quick_jit(lambda m, y: (m.viterbi(y), m.pairwise(y)))(model, y))
     exact = dense_gaussian(*parameters, y, offset, shift)
     assert_close([path.states, lag_one_cov], [exact.mean, exact.lag_one_cov])
@@ -206,9 +194,7 @@ def test_linear_gaussian_paths():
 
 @quick_jit
 def diffuse_level(variance, noise, y):
-    model = DiffuseLinearGaussian(
-        [0.0], variance * jnp.eye(1), [[1.0]], [[0.3]], [[1.0]], noise * jnp.eye(1), length=6
-    )
+    model = DiffuseLinearGaussian([0.0], variance * jnp.eye(1), [[1.0]], [[0.3]], [[1.0]], noise * jnp.eye(1), length=6)
     return model.log_prob(y), model.smooth(y).log_likelihood, model.one_step(y), model.leave_one_out(y)
 
 

@@ -66,9 +66,7 @@ def plain_log_likelihood(chain, log_emission):
     initial, matrices = square(chain, len(log_emission))
     emission = jnp.exp(log_emission)
     steps = matrices[1:] * emission[1:, None]
-    return jnp.log(
-        jax.lax.scan(lambda alpha, step: (alpha @ step, None), initial * emission[0], steps)[0].sum()
-    )
+    return jnp.log(jax.lax.scan(lambda alpha, step: (alpha @ step, None), initial * emission[0], steps)[0].sum())
 
 
 def derivatives(function):
@@ -141,9 +139,7 @@ def test_gradient_and_hessian_match_autodiff(layout, zeros):
     rng = np.random.default_rng(1)
     # A direction in which zeros stay zeros, as they do under any parameterisation.
     direction = tuple(x * rng.normal(size=x.shape) for x in (*chain[:2], np.ones_like(log_emission)))
-    assert_close(
-        kernel_derivatives(chain, log_emission, direction), plain_derivatives(chain, log_emission, direction)
-    )
+    assert_close(kernel_derivatives(chain, log_emission, direction), plain_derivatives(chain, log_emission, direction))
 
 
 @either_branch
@@ -157,9 +153,7 @@ def test_impossible_data_is_minus_infinity_from_its_step_on(zeros):
 
 
 def test_a_padded_batch_with_both_branches_matches_its_sequences():
-    chains, emissions = zip(
-        *(problem("plain", zeros, seed) for seed, zeros in enumerate([0, 1])), strict=True
-    )
+    chains, emissions = zip(*(problem("plain", zeros, seed) for seed, zeros in enumerate([0, 1])), strict=True)
     lengths, time = (6, 4), np.arange(6)
     padded = [
         (chain._replace(starts=time == length), np.where(time[:, None] < length, log_emission, 0))
@@ -221,7 +215,5 @@ def test_stationary_distributions():
 def test_stationary_derivative_solves_the_balance_equations():
     transition, other = (problem("plain", False, seed)[0].transition for seed in (0, 1))
     change = other - transition
-    probs, slope = map(
-        np.asarray, quick_jit(lambda a, b: jax.jvp(discrete.stationary, (a,), (b,)))(transition, change)
-    )
+    probs, slope = map(np.asarray, quick_jit(lambda a, b: jax.jvp(discrete.stationary, (a,), (b,)))(transition, change))
     assert_close([slope @ transition + probs @ change, slope.sum()], [slope, 0])

@@ -178,8 +178,7 @@ def test_leave_one_out_under_a_diffuse_prior():
     system, y = problem("constant", "diffuse")
     still = jax.tree.map(np.zeros_like, (system, y))
     whole, *others = (
-        precise_derivatives(system, np.where(np.arange(6)[:, None] == t, np.nan, y), still)[0]
-        for t in range(-1, 6)
+        precise_derivatives(system, np.where(np.arange(6)[:, None] == t, np.nan, y), still)[0] for t in range(-1, 6)
     )
     assert_close(queries(system, y)[2], whole - np.array(others), 1e-8)
 
@@ -242,10 +241,7 @@ def test_a_padded_batch_with_both_forms_matches_its_sequences():
 def test_a_restart_separates_two_sequences():
     system, y = problem("varying")
     other = problem("varying", seed=1)[0]
-    first = {
-        name: np.stack([getattr(system, name)] * 4 + [getattr(other, name)] * 2)
-        for name in System._fields[:2]
-    }
+    first = {name: np.stack([getattr(system, name)] * 4 + [getattr(other, name)] * 2) for name in System._fields[:2]}
     joined = quick_jit(System.restarting)(system._replace(**first), np.arange(6) == 4)
     head = dense(System(*system[:2], *(x[:4] for x in system[2:])), y[:4])
     tail = dense(System(*other[:2], *(x[4:] for x in system[2:])), y[4:])
@@ -256,9 +252,7 @@ def test_a_restart_separates_two_sequences():
 
 
 @settings(derandomize=True, deadline=None, max_examples=40, database=None)
-@given(
-    arrays(int, (2, 2), elements=st.integers(-30, 30)), arrays(bool, (6, 2)), st.sampled_from(list(REGIMES))
-)
+@given(arrays(int, (2, 2), elements=st.integers(-30, 30)), arrays(bool, (6, 2)), st.sampled_from(list(REGIMES)))
 def test_the_unit_of_each_state_and_output_changes_nothing(exponents, missing, regime):
     system, y = problem("constant", regime)
     y[missing] = np.nan
@@ -279,9 +273,7 @@ def test_expected_log_joint_has_the_gradient_of_the_likelihood():
 
 @quick_jit
 def draws(system, y):
-    return jax.vmap(lambda key: (gaussian.sample_path(key, system, y), gaussian.impute(key, system, y)))(
-        keys(20_000)
-    )
+    return jax.vmap(lambda key: (gaussian.sample_path(key, system, y), gaussian.impute(key, system, y)))(keys(20_000))
 
 
 @pytest.mark.parametrize("regime", ["ordinary", "singular"])
@@ -337,12 +329,8 @@ def test_diffuse_likelihood_matches_the_exact_diffuse_filter(gaps):
     variances = np.array([0.5, 0.3, 0.05, 0.1])
     # Long steps with a five-point stencil, since the peer rounds badly after the long gap.
     stencil = {-2: 1 / 12, -1: -8 / 12, 1: 8 / 12, 2: -1 / 12}
-    slopes = [
-        sum(w * exact(variances + k * step) for k, w in stencil.items()) / 1e-3 for step in 1e-3 * np.eye(4)
-    ]
-    system = System(
-        np.zeros(4), 1e12 * np.eye(4), peer["transition"], np.zeros(4), None, peer["design"], None
-    )
+    slopes = [sum(w * exact(variances + k * step) for k, w in stencil.items()) / 1e-3 for step in 1e-3 * np.eye(4)]
+    system = System(np.zeros(4), 1e12 * np.eye(4), peer["transition"], np.zeros(4), None, peer["design"], None)
     value, gradient = diffuse_score(variances, system, y[:, None])
     assert_close(value, exact(variances), 1e-9)
     assert_allclose(gradient, slopes, rtol=1e-6)

@@ -41,7 +41,4 @@ def test_copies_are_proportional_to_weights(name):
     assert (copies.sum(1) == len(weights)).all()
     assert (abs(copies.mean(0) - expected) <= 4 * copies.std(0) / np.sqrt(repeats)).all()
     # How far a count strays is what tells the three apart.
-    assert (
-        min(np.ceil(abs(copies - expected).max()), 3)
-        == {"systematic": 1, "stratified": 2, "multinomial": 3}[name]
-    )
+    assert min(np.ceil(abs(copies - expected).max()), 3) == {"systematic": 1, "stratified": 2, "multinomial": 3}[name]

@@ -112,13 +112,10 @@ def test_likelihood_is_unbiased_with_every_resampler(build, y):
 def test_error_falls_as_the_square_root():
     truth, repeats = exactly(lambda: exact_level().log_prob(LEVELS[:, None])), 400
     few, many = (
-        repeated(lambda key, count=count: level(particles=count).log_likelihood(key, LEVELS), repeats, {})
-        - truth
+        repeated(lambda key, count=count: level(particles=count).log_likelihood(key, LEVELS), repeats, {}) - truth
         for count in (100, 2500)
     )
-    assert np.log(np.mean(few**2) / np.mean(many**2)) == pytest.approx(
-        np.log(25), abs=4 * np.sqrt(4 / repeats)
-    )
+    assert np.log(np.mean(few**2) / np.mean(many**2)) == pytest.approx(np.log(25), abs=4 * np.sqrt(4 / repeats))
 
 
 def test_agrees_with_the_reference_filter():
@@ -168,9 +165,7 @@ def test_moments_match_the_kalman_smoother(changes):
     model = plane(**changes)
     law = StateSpace.of(model, 2000)
     estimates = repeated(lambda key: (law.filter(key, PAIRS), law.smooth(key, PAIRS)), 30, {})
-    for ours, exact in zip(
-        estimates, exactly(lambda: (model.filter(PAIRS), model.smooth(PAIRS))), strict=True
-    ):
+    for ours, exact in zip(estimates, exactly(lambda: (model.filter(PAIRS), model.smooth(PAIRS))), strict=True):
         assert_centred(ours.mean, exact.mean)
         assert_centred(ours.cov, exact.cov)
         assert_unbiased(ours.log_likelihood, exact.log_likelihood)
@@ -179,18 +174,14 @@ def test_moments_match_the_kalman_smoother(changes):
 
 def test_probabilities_match_forward_backward():
     emission = dist.Poisson(RATES * np.exp(PUSHES[:, :1] / 2))
-    model = HiddenMarkov(
-        np.array([0.2, 0.5, 0.3]), TimeVarying(MOVES), TimeVarying(emission), length=T, starts=STARTS
-    )
+    model = HiddenMarkov(np.array([0.2, 0.5, 0.3]), TimeVarying(MOVES), TimeVarying(emission), length=T, starts=STARTS)
     law = StateSpace.of(model, 4000)
 
     def estimate(key):
         return law.smooth(key, COUNTS).probs, law.keyed(key).residual_bounds(COUNTS)[1]
 
     probs, scores = repeated(estimate, 40)
-    exact_probs, exact_scores = exactly(
-        lambda: (model.smooth(COUNTS).probs, model.residual_bounds(COUNTS)[1])
-    )
+    exact_probs, exact_scores = exactly(lambda: (model.smooth(COUNTS).probs, model.residual_bounds(COUNTS)[1]))
     # A state so rare that no path visits it has no standard error, so the rare are judged together.
     common = exact_probs > 1e-3
     assert_centred(probs[:, common], exact_probs[common])
@@ -210,9 +201,7 @@ def test_backward_sampling_keeps_the_distant_past_diverse():
 
 def test_paths_and_forecasts_are_draws_given_the_data():
     law, model = level(particles=300), exact_level(length=T + 2)
-    paths, futures = repeated(
-        lambda key: (law.sample_states(key, LEVELS), law.forecast(key, LEVELS, 2)), 1000
-    )
+    paths, futures = repeated(lambda key: (law.sample_states(key, LEVELS), law.forecast(key, LEVELS, 2)), 1000)
     mean, variance, _ = exactly(lambda: model.smooth(np.append(LEVELS, [np.nan] * 2)[:, None]))
     draws = np.hstack([paths, futures])
     assert_centred(draws, mean)
@@ -282,9 +271,7 @@ def test_likelihood_of_the_pound_at_the_published_parameters():
     case = published("gbp_usd_sv_posterior")
     returns = reference_table(case["file"])["return_pct"].dropna().to_numpy()
     figures = case["figures"]
-    law = volatility(
-        2 * np.log(figures["beta"]), figures["phi"], figures["sigma"], length=945, particles=4000
-    )
+    law = volatility(2 * np.log(figures["beta"]), figures["phi"], figures["sigma"], length=945, particles=4000)
     estimates = repeated(lambda key: law.log_likelihood(key, returns - returns.mean()), 16, {})
     error = estimates.std(ddof=1) / 4
     assert error < 0.1
@@ -301,9 +288,7 @@ def test_the_two_forms_of_the_robot_agree():
 
     def both(key):
         stories = jax.vmap(weight_of_one_story)(jax.random.split(key, 1000))
-        return jnp.exp(stories).mean(), jnp.exp(
-            robot["state_space"](moves, 1000).log_likelihood(key, readings)
-        )
+        return jnp.exp(stories).mean(), jnp.exp(robot["state_space"](moves, 1000).log_likelihood(key, readings))
 
     plain, filtered = repeated(both, 200)
     assert (plain - filtered).std() / np.sqrt(200) < 0.03 * plain.mean()

@@ -67,9 +67,7 @@ def test_a_proposal_may_stray_where_the_emission_is_undefined():
 
 @pytest.mark.filterwarnings("error")
 def test_clouds_are_what_the_filter_summarises():
-    law = walk(
-        initial=dist.Bernoulli(0.5), transition=lambda n: dist.DiscreteUniform(n - 1, n + 1), particles=200
-    )
+    law = walk(initial=dist.Bernoulli(0.5), transition=lambda n: dist.DiscreteUniform(n - 1, n + 1), particles=200)
     clouds, result = law.clouds(KEY, Y), law.filter(KEY, Y)
     weights = np.exp(clouds.log_weights)
     assert (clouds.particles.dtype, result.mean.dtype, result.probs) == (jnp.int32, jnp.float32, None)

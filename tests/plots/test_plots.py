@@ -119,9 +119,7 @@ def test_emissions_are_weighted_by_occupancy(panel):
 
 def test_an_emission_that_varies_is_averaged_over_time(driven):
     ax = plots.emissions(driven, column="count", draws=1)
-    rates = driven.replay.collect(lambda law, *_: law.emission.parts[0].rate, driven.replay.scene(), draws=1)[
-        0
-    ]
+    rates = driven.replay.collect(lambda law, *_: law.emission.parts[0].rate, driven.replay.scene(), draws=1)[0]
     weights = driven.smooth(draws=1).to_numpy()
     counts, masses = ax.lines[0].get_data()
     expected = (weights * stats.poisson.pmf(counts[:, None, None], rates)).sum((1, 2))
@@ -143,22 +141,6 @@ def test_the_fan_continues_the_chosen_sequence(panel):
     assert_allclose(ax.lines[-1].get_xydata(), np.c_[x, table["mean"]])
     assert_allclose(extent(ax.collections[1], x), table[["lower", "upper"]])
     assert legend(ax) == ["observed", "mean", "95%", "50%"]
-
-
-@pytest.mark.parametrize(("tail", "rows_used"), [(20, 40), (1, None)])
-def test_long_data_is_cut_short_only_where_the_forecast_is_the_same(panel, monkeypatch, tail, rows_used):
-    expected, lengths = panel.forecast(STEPS).loc[HIDDEN, "mean"], []
-
-    def recorded(steps, data, **options):
-        lengths.append(data and len(data.values))
-        return seqppl.Fit.forecast(panel, steps, data, **options)
-
-    monkeypatch.setattr("seqppl.plots.fans._LONG", 50)
-    monkeypatch.setattr("seqppl.plots.fans._TAIL", tail)
-    monkeypatch.setitem(vars(panel), "forecast", recorded)
-    ax = plots.forecast(panel, STEPS, sequence=HIDDEN, levels=[0.9])
-    assert lengths == [rows_used]
-    assert_allclose(ax.lines[-1].get_ydata(), expected, atol=1e-5)
 
 
 def test_residual_panels(panel):

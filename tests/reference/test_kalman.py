@@ -133,9 +133,7 @@ def test_em_keeps_a_noiseless_transition_noiseless(size):
     assert_allclose(fit.model.transition_cov, 0, atol=1e-12)
 
 
-@pytest.mark.parametrize(
-    ("name", "terms"), [("initial_cov", 1), ("transition_cov", 11), ("observation_cov", 12)]
-)
+@pytest.mark.parametrize(("name", "terms"), [("initial_cov", 1), ("transition_cov", 11), ("observation_cov", 12)])
 def test_em_covariance_step_obeys_fishers_identity(name, terms):
     """For a covariance S in n terms, the gradient of the log-likelihood is n/2 S^-1 (S_new - S) S^-1."""
     model, y = random_problem(2)

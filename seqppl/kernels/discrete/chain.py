@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from seqppl.kernels.matrices import vecmat
+
 
 class Chain(NamedTuple):
     """A chain over S states, each with K possible moves.
@@ -47,6 +49,12 @@ class Chain(NamedTuple):
         moves = self.transition.shape[-1]
         return jnp.tile(values, moves).reshape(*values.shape[:-1], self.states, moves)
 
+    def move(self, probs: Array) -> Array:
+        """The probabilities of the states one step later."""
+        if self.first_order:
+            return vecmat(probs, self.transition)
+        return self.by_destination(probs[:, None] * self.transition).sum(0)
+
     def transposed(self) -> "Chain":
         return self._replace(transition=self.transition.mT)
 
@@ -72,9 +80,7 @@ def stationary(transition: Array) -> Array:
     This is the state reduction of Grassmann, Taksar and Heyman. It never subtracts, so a chain that
     almost never leaves its states loses no digits, and a transient state gets exactly zero.
     """
-    return jnp.vectorize(_reduce_states, signature="(k,k)->(k)")(
-        transition.astype(jnp.result_type(float, transition))
-    )
+    return jnp.vectorize(_reduce_states, signature="(k,k)->(k)")(transition.astype(jnp.result_type(float, transition)))
 
 
 def _reduce_states(transition: Array) -> Array:

@@ -13,7 +13,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from seqppl.kernels.autodiff import finite_or_zero, safe_log, with_gradient
+from seqppl.kernels.autodiff import fast_if, finite_or_zero, safe_log, with_gradient
 from seqppl.kernels.discrete import messages
 from seqppl.kernels.discrete.chain import Chain
 from seqppl.kernels.matrices import along_last, outer, vecmat
@@ -40,9 +40,7 @@ def _one_loop_gradient(chain: Chain, emission: Array, joint: Array, scale: Array
         return earlier, filtered * beta
 
     last = (chain.full(1), chain.full(0), jnp.zeros_like(chain.transition))
-    (_, initial, transition), smoothed = chain.transposed().scan(
-        step, last, (emission, joint, scale), reverse=True
-    )
+    (_, initial, transition), smoothed = chain.transposed().scan(step, last, (emission, joint, scale), reverse=True)
     return initial, transition, smoothed
 
 
@@ -53,7 +51,7 @@ def _scaled_score(chain: Chain, shifted: Array) -> tuple[Array, _Gradient]:
     scale = messages.reciprocal(totals)
     # Over a long sequence in single precision, rounding lets the scale of beta drift.
     drifts = emission.dtype != jnp.float64
-    plain = chain.starts is None and chain.initial.ndim == 1 and not chain.time_varying
+    plain = chain.starts is None and chain.initial.ndim == 1 and chain.first_order and not chain.time_varying
     if plain and not drifts and chain.states <= _MOST_STATES_IN_ONE_LOOP:
         return safe_log(totals), _one_loop_gradient(chain, emission, joint, scale)
 
@@ -62,9 +60,11 @@ def _scaled_score(chain: Chain, shifted: Array) -> tuple[Array, _Gradient]:
     if drifts:
         weights *= messages.reciprocal((predicted * weights).sum(-1, keepdims=True))
     before = jnp.where(chain.start_flags(len(weights))[:, None], 0, jnp.roll(joint * scale[:, None], 1, 0))
-    transition = (
-        outer(before, weights) if chain.time_varying else jnp.matmul(before.T, weights, precision="highest")
-    )
+    if chain.first_order and not chain.time_varying:
+        transition = jnp.matmul(before.T, weights, precision="highest")
+    else:
+        transition = before[..., None] * chain.at_destination(weights)
+        transition = transition if chain.time_varying else transition.sum(0)
     return safe_log(totals), (_over_starts(chain, weights), transition, predicted * weights)
 
 
@@ -99,9 +99,15 @@ def _value_and_gradient(chain: Chain, log_emission: Array) -> tuple[Array, tuple
         log_totals, gradient = score(chain, shifted)
         return (log_totals + shift).sum(), gradient
 
-    value, (initial, transition, emission) = messages.scaled_or_logs(
-        chain, lambda: summed(_scaled_score), lambda: summed(_log_score)
-    )
+    if chain.first_order:
+        score = messages.scaled_or_logs(chain, lambda: summed(_scaled_score), lambda: summed(_log_score))
+    else:
+        # No test on the inputs can vouch for a chain that is mostly zeros, so the scaled pass is tried and checked.
+        attempt, shifted = summed(_scaled_score), messages.shift_to_zero(log_emission)[0]
+        sound = messages.lost_nothing(chain, shifted, messages.scaled_forward(chain, jnp.exp(shifted))[0])
+        sound &= jnp.isfinite(attempt[1][0]).all() & jnp.isfinite(attempt[1][1]).all()
+        score = fast_if(sound, lambda: attempt, lambda: summed(_log_score))
+    value, (initial, transition, emission) = score
     return value, (Chain(initial, transition, chain.starts), emission)
 
 

@@ -7,6 +7,7 @@ The scaled form needs no exponential inside the loop, but forgets a state whose 
 That is harmless exactly when every state is refilled at each step, which `scaled_or_logs` tests.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,15 @@ def scaled_or_logs(chain: Chain, scaled: Callable[[], Any], logs: Callable[[], A
     return fast_if((moves >= floor).all() & (chain.initial >= floor).all(), scaled, logs)
 
 
+def lost_nothing(chain: Chain, log_emission: Array, predicted: Array) -> Array:
+    """Whether every product in the scaled forward pass was either exactly zero or far from underflow."""
+    limits = jnp.finfo(predicted.dtype)
+    floor = float(limits.tiny / limits.eps) ** (1 / 3)
+    factors = (chain.initial, chain.transition, predicted)
+    in_range = [((x >= floor) | (x == 0)).all() for x in factors]
+    return jnp.stack([*in_range, ((log_emission >= math.log(floor)) | jnp.isneginf(log_emission)).all()]).all()
+
+
 def shift_to_zero(log_emission: Array) -> tuple[Array, Array]:
     """Rows whose largest entry is 0, and what was taken off each."""
     shift = lax.stop_gradient(finite_or_zero(along_last(jnp.maximum, log_emission)))
@@ -44,7 +54,7 @@ def scaled_forward(chain: Chain, emission: Array) -> tuple[Array, Array]:
 
     def step(joint: Array, now: Chain, e: Array) -> tuple[Array, tuple[Array, Array]]:
         # Normalising after the product lets the processor do the two side by side.
-        moved = vecmat(joint, now.transition) * reciprocal(joint.sum())
+        moved = now.move(joint) * reciprocal(joint.sum())
         predicted = lax.select(now.starts, now.initial, moved)
         return predicted * e, (predicted, predicted * e)
 
@@ -55,10 +65,14 @@ def scaled_backward(chain: Chain, evidence: Array) -> tuple[Array, Array]:
     """beta[t], and evidence[t] beta[t], from evidence[t] = e[t] / c[t]."""
 
     def step(beta: Array, now: Chain, e: Array) -> tuple[Array, tuple[Array, Array]]:
-        earlier = vecmat(e * beta, now.transition)
+        if chain.first_order:
+            earlier = vecmat(e * beta, now.transition)
+        else:
+            earlier = along_last(jnp.add, now.transition * now.at_destination(e * beta))
         return earlier if chain.starts is None else jnp.where(now.starts, 1, earlier), (beta, e * beta)
 
-    return chain.transposed().scan(step, chain.full(1), evidence, reverse=True)[1]
+    scanned = chain.transposed() if chain.first_order else chain
+    return scanned.scan(step, chain.full(1), evidence, reverse=True)[1]
 
 
 def in_logs(chain: Chain) -> Chain:

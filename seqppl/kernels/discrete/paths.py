@@ -47,9 +47,7 @@ def best_path(chain: Chain, log_emission: Array) -> tuple[Array, Array]:
 def sample_path(key: Array, chain: Chain, log_emission: Array) -> Array:
     """One draw from p(z | y), by forward filtering and backward sampling with the Gumbel-max trick."""
     filtered = posterior.filter(chain, log_emission).log_probs
-    return _trace_back(
-        messages.in_logs(chain), filtered + jax.random.gumbel(key, filtered.shape, filtered.dtype)
-    )
+    return _trace_back(messages.in_logs(chain), filtered + jax.random.gumbel(key, filtered.shape, filtered.dtype))
 
 
 @partial(jax.jit, static_argnames="length")
@@ -65,6 +63,4 @@ def sample_prior_path(key: Array, chain: Chain, length: int) -> Array:
         state = lax.select(now.starts, choose(now.initial, uniform), moved)
         return state, state
 
-    return chain.scan(
-        step, jnp.argmax(chain.full(0)), jax.random.uniform(key, (length,), chain.transition.dtype)
-    )[1]
+    return chain.scan(step, jnp.argmax(chain.full(0)), jax.random.uniform(key, (length,), chain.transition.dtype))[1]

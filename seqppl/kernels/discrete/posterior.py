@@ -78,7 +78,7 @@ def predict(probs: Array, transition: Array, steps: int) -> Array:
     """State probabilities 1 to `steps` moves after `probs`; `transition` may hold one matrix a step."""
 
     def step(probs: Array, now: Chain, _: Array) -> tuple[Array, Array]:
-        probs = now.by_destination(probs[:, None] * now.transition).sum(0)
+        probs = now.move(probs)
         return probs, probs
 
     return Chain(probs, transition).scan(step, probs, jnp.arange(steps))[1]

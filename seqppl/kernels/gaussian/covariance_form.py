@@ -41,9 +41,7 @@ def propagate(filtered: Array, now: System) -> Array:
 def covariances(system: System, observed: Array) -> tuple[Gains, Array, Array]:
     """The gains, the filtered covariances, and whether rounding left them accurate."""
 
-    def step(
-        carry: tuple[Array, Array], now: System, seen: Array
-    ) -> tuple[tuple[Array, Array], tuple[Gains, Array]]:
+    def step(carry: tuple[Array, Array], now: System, seen: Array) -> tuple[tuple[Array, Array], tuple[Gains, Array]]:
         cov, largest = carry
         gains, filtered = condition(cov, now, seen)
         return (propagate(filtered, now), jnp.maximum(largest, cov)), (gains, filtered)

@@ -37,7 +37,5 @@ def expected_log_joint(system: System, y: Array, states: Smoothed) -> Array:
     return (
         _expected_log_density(mean[0] - system.initial_mean, cov[0], system.initial_cov)
         + _expected_log_density(mean[1:] - matvec(transition, mean[:-1]) - offset, move_spread, noise)
-        + _expected_log_density(
-            output_error, output_spread, system.observation_cov * outer(observed, observed)
-        )
+        + _expected_log_density(output_error, output_spread, system.observation_cov * outer(observed, observed))
     )

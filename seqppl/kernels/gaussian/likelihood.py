@@ -69,9 +69,7 @@ def _gradient(
     return gradient, -u
 
 
-def _covariance_score(
-    system: System, y: Array, gains: Gains, filtered_cov: Array, curvatures: Adjoint
-) -> _Score:
+def _covariance_score(system: System, y: Array, gains: Gains, filtered_cov: Array, curvatures: Adjoint) -> _Score:
     means = passes.filter_means(system, gains, y)
     slopes = passes.slopes(system, gains, means)
     moved_cov = matmul(system.looking_ahead().transition, filtered_cov)
@@ -119,9 +117,7 @@ def _value_and_gradient(system: System, y: Array) -> _Score:
     # short stretch, that stretch gives them for a series of any length.
     middle = max(_SHORTEST_SETTLING, len(y) // _SETTLING_SHARE)
     constant = system._replace(transition_offset=system.initial_mean)
-    gains, filtered_cov, accurate = covariance_form.covariances(
-        constant, jnp.ones((2 * middle, y.shape[1]), bool)
-    )
+    gains, filtered_cov, accurate = covariance_form.covariances(constant, jnp.ones((2 * middle, y.shape[1]), bool))
     curvatures = passes.curvatures(constant, gains)
     settled = _unchanged(*filtered_cov[middle - 1 : middle + 1]) & _unchanged(
         *curvatures.next_state[middle : middle + 2]

@@ -48,9 +48,7 @@ def apply(matrices: Array, vectors: Array) -> Array:
     return jnp.concatenate([head, apply(matrices[-1], vectors[len(matrices) :])])
 
 
-def _linear_recursion(
-    matrices: Array, drive: Array, start: Array, *, reverse: bool = False
-) -> tuple[Array, Array]:
+def _linear_recursion(matrices: Array, drive: Array, start: Array, *, reverse: bool = False) -> tuple[Array, Array]:
     """Repeat x <- matrices[t] x + drive[t]. Returns the final x, and the x that each step began with."""
 
     def step(x: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -40,9 +40,7 @@ class System(NamedTuple):
 
         Here alone the initial moments may have a time axis, to give each sequence its own.
         """
-        first = {
-            name: getattr(self, name)[0] for name in ("initial_mean", "initial_cov") if self.varies(name)
-        }
+        first = {name: getattr(self, name)[0] for name in ("initial_mean", "initial_cov") if self.varies(name)}
         if starts is None:
             return self._replace(**first)
         return self._replace(

@@ -23,9 +23,7 @@ from seqppl.kernels.particle.resampling import RESAMPLERS
 class Settings(NamedTuple):
     particles: int = 1000
     resampling: str = "systematic"
-    ess_threshold: float = (
-        0.5  # resample when the effective sample size is at most this share of the particles
-    )
+    ess_threshold: float = 0.5  # resample when the effective sample size is at most this share of the particles
 
 
 class Step(NamedTuple):
@@ -115,9 +113,7 @@ def run(
         cloud, ancestors = _resample(resampling_key, settings, *carry)
         if now.starts is None:
             return finish(now, *_move(key, model, cloud, now), ancestors)
-        predicted, proposed = lax.cond(
-            now.starts, lambda: (born(key, now),) * 2, lambda: _move(key, model, cloud, now)
-        )
+        predicted, proposed = lax.cond(now.starts, lambda: (born(key, now),) * 2, lambda: _move(key, model, cloud, now))
         return finish(now, predicted, proposed, ancestors)
 
     keys = jax.random.split(key, (len(series.y), 2))

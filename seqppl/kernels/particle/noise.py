@@ -52,9 +52,7 @@ def _log(x: Array) -> Array:
     bits = lax.bitcast_convert_type(x, jnp.int64)
     exponent = (bits - _BITS_OF_ROOT_HALF) >> _FRACTION_BITS
     mantissa = lax.bitcast_convert_type(bits - (exponent << _FRACTION_BITS), jnp.float64)
-    return exponent.astype(x.dtype) * math.log(2) + 2 * _odd_series(
-        _ATANH_SERIES, (mantissa - 1) / (mantissa + 1)
-    )
+    return exponent.astype(x.dtype) * math.log(2) + 2 * _odd_series(_ATANH_SERIES, (mantissa - 1) / (mantissa + 1))
 
 
 def _odd_series(coefficients: list[float], x: Array) -> Array:

@@ -43,9 +43,7 @@ def stratified(key: Array, weights: Array) -> Array:
 def multinomial(key: Array, weights: Array, shape: tuple[int, ...] | None = None) -> Array:
     """Independent draws; by default as many as there are weights."""
     totals = _running_total(weights)
-    points = (1 - jax.random.uniform(key, weights.shape if shape is None else shape, weights.dtype)) * totals[
-        -1
-    ]
+    points = (1 - jax.random.uniform(key, weights.shape if shape is None else shape, weights.dtype)) * totals[-1]
     return jnp.searchsorted(totals, points).astype(jnp.int32)
 
 

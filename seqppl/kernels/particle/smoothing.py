@@ -20,9 +20,7 @@ from seqppl.kernels.particle.resampling import multinomial
 _METROPOLIS_MOVES = 2
 
 
-def _redraw_parents(
-    key: Array, model: Model, cloud: Cloud, parents: Array, children: Array, now: Series
-) -> Array:
+def _redraw_parents(key: Array, model: Model, cloud: Cloud, parents: Array, children: Array, now: Series) -> Array:
     choice_key, acceptance_key = jax.random.split(key)
     shape = (_METROPOLIS_MOVES, len(parents))
     candidates = multinomial(choice_key, cloud.weights, shape)

@@ -23,9 +23,7 @@ class Categorical(Family):
         require_counts(data)
         if self.scales:
             unknown = data.table >= len(self.scales["frequency"])
-            refuse_values(
-                data, unknown, "Only symbols of the training data are known", "symbol", "Set it to NaN."
-            )
+            refuse_values(data, unknown, "Only symbols of the training data are known", "symbol", "Set it to NaN.")
 
     def measure(self, data: Sequences) -> dict[str, np.ndarray]:
         require_variation(data)

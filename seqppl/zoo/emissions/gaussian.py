@@ -69,9 +69,7 @@ class Gaussian(Family):
         if self.covariance != "full":
             return True
         missing = np.isnan(data.table)
-        return not (missing.any(1) & ~missing.all(1)).any() and not {"sd", "correlation"} & set(
-            self.model.fixed
-        )
+        return not (missing.any(1) & ~missing.all(1)).any() and not {"sd", "correlation"} & set(self.model.fixed)
 
     def estimates(self, data: Weighted) -> Values:
         if self.covariance == "diagonal":
@@ -120,9 +118,7 @@ class GaussianMixture(Family):
         def ordered_means() -> Any:
             # Components have labels to switch as well, and ordering their means pins those down.
             prior = SortedNormal(2.5, model.components).expand(shape[:1])
-            return self.scales["mean"] + self.scales["sd"] * model.sample(
-                f"_{self.prefix}ordered_mean", prior
-            )
+            return self.scales["mean"] + self.scales["sd"] * model.sample(f"_{self.prefix}ordered_mean", prior)
 
         mean = model.varied(
             name, model.derive(name, shape, ordered_means), link_for(constraints.real, self.scales["sd"])

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -76,9 +76,7 @@ class Bernoulli(Family):
 
     def check(self, data: Sequences) -> None:
         at_fault = (data.table != 0) & (data.table != 1) & ~np.isnan(data.table)
-        refuse_values(
-            data, at_fault, "The bernoulli family needs 0 or 1", "value", "Correct it, or use binomial."
-        )
+        refuse_values(data, at_fault, "The bernoulli family needs 0 or 1", "value", "Correct it, or use binomial.")
 
     def priors(self) -> tuple[Distribution, ...]:
         return (dist.Uniform(0.0, 1.0),)
@@ -94,9 +92,7 @@ class Binomial(Bernoulli):
     def check(self, data: Sequences) -> None:
         require_counts(data)
         at_fault = data.table > np.reshape(self.model.trials_in(data), (-1, 1))
-        refuse_values(
-            data, at_fault, "Successes cannot outnumber the trials", "value", "Correct it, or trials=."
-        )
+        refuse_values(data, at_fault, "Successes cannot outnumber the trials", "value", "Correct it, or trials=.")
 
     def parameters(self) -> tuple[Any, ...]:
         return *super().parameters(), self.model.trials_now(self.shape)
@@ -110,7 +106,7 @@ class Binomial(Bernoulli):
 
 
 class Exponential(Family):
-    names = ("mean",)
+    names: ClassVar[tuple[str, ...]] = ("mean",)
     exact = True
 
     def check(self, data: Sequences) -> None:
@@ -130,7 +126,7 @@ class Exponential(Family):
 
 
 class Gamma(Exponential):
-    names = ("mean", "sd")
+    names: ClassVar[tuple[str, ...]] = ("mean", "sd")
     exact = False
     spread = "sd"
 
@@ -213,9 +209,7 @@ class VonMises(Family):
             prior = dist.MultivariateStudentT(3.0, jnp.zeros(2), 2 * jnp.eye(2)).expand(self.shape)
             point = model.sample(f"_{prefix}resultant", prior)
             mean = numpyro.deterministic(prefix + "mean", jnp.arctan2(point[..., 1], point[..., 0]))
-            concentration = numpyro.deterministic(
-                prefix + "concentration", jnp.hypot(point[..., 0], point[..., 1])
-            )
+            concentration = numpyro.deterministic(prefix + "concentration", jnp.hypot(point[..., 0], point[..., 1]))
         return (
             model.varied(prefix + "mean", mean, link_for(constraints.real)),
             model.varied(prefix + "concentration", concentration, link_for(constraints.positive)),

@@ -1,0 +1,128 @@
+"""Stochastic volatility."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import lax
+from numpyro.distributions import constraints, transforms
+
+from seqppl.data import Sequences, require_observations, require_one_column, require_whole
+from seqppl.distributions import StateSpace, TimeVarying
+from seqppl.distributions.base import constant
+from seqppl.zoo.base import Dims, Model, Values
+from seqppl.zoo.scaling import summarise
+
+
+@dataclass(eq=False, repr=False)
+class StochasticVolatility(Model):
+    """y[t] ~ N(mean, exp(h[t] / 2)), where the log variance h is a stationary autoregression:
+
+        h[t] - log_variance = persistence (h[t-1] - log_variance) + N(0, log_variance_sd)
+
+    Args:
+        particles: how many answer questions about the states and the future. PMMH tunes its own number.
+    """
+
+    particles: int = 500
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_whole("particles", self.particles, minimum=2)
+
+    def _parameters(self) -> dict[str, Any]:
+        centre, unit = self.scales["mean"], self.scales["sd"]
+        signed = transforms.AffineTransform(-1.0, 2.0, domain=constraints.unit_interval)
+        return {
+            "mean": self.parameter("mean", dist.Normal(centre, unit), unit),
+            "level": self.parameter("log_variance", dist.Normal(2 * jnp.log(unit), 3.0)),
+            "persistence": self.parameter("persistence", dist.TransformedDistribution(dist.Beta(20.0, 1.5), signed)),
+            "sd": self.parameter("log_variance_sd", dist.HalfNormal(1.0)),
+        }
+
+    def generate(self, y: Any) -> Any:
+        parameters = self._parameters()
+        varying = {name: value.value for name, value in parameters.items() if isinstance(value, TimeVarying)}
+
+        def initial(*now: Any) -> dist.Distribution:
+            at = parameters | dict(*now)
+            return dist.Normal(at["level"], at["sd"] / jnp.sqrt(1 - at["persistence"] ** 2))
+
+        def transition(h: Any, *now: Any) -> dist.Distribution:
+            at = parameters | dict(*now)
+            return dist.Normal(at["level"] + at["persistence"] * (h - at["level"]), at["sd"])
+
+        def emission(h: Any, *now: Any) -> dist.Distribution:
+            return dist.Normal((parameters | dict(*now))["mean"], jnp.exp(h / 2))
+
+        first = initial if varying else initial()
+        law = StateSpace(
+            first, transition, emission, length=len(y), particles=self.particles, covariates=varying or None
+        )
+        return numpyro.sample("y", law, obs=y)
+
+    def over_latent_path(self) -> Model:
+        model = _OverLatentPath.__new__(_OverLatentPath)
+        vars(model).update(vars(self))
+        return model
+
+    def values(self, data: Sequences) -> np.ndarray:
+        return data.table[:, 0]
+
+    def check(self, data: Sequences) -> None:
+        require_one_column(data, "StochasticVolatility")
+
+    def measure(self, data: Sequences) -> dict[str, Any]:
+        require_observations(data, 10, "a volatility that moves")
+        return {name: value.reshape(()) for name, value in summarise(data).items()}
+
+    def parameter_dims(self) -> Dims:
+        return dict.fromkeys(("mean", "log_variance", "persistence", "log_variance_sd"), ())
+
+    def labels(self, data: Sequences) -> dict[str, Sequence[Any]]:
+        return {"state": ["log variance"]}
+
+    def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
+        unit = self.scales["sd"]
+        return {
+            "mean": np.array(self.scales["mean"] + rng.normal(0, 0.1 * unit)),
+            "log_variance": np.array(2 * np.log(unit) + rng.normal(-0.3, 0.5)),
+            "persistence": np.array(rng.uniform(0.8, 0.98)),
+            "log_variance_sd": np.array(rng.uniform(0.1, 0.5)),
+        }
+
+
+class _OverLatentPath(StochasticVolatility):
+    """The same model with the path's standardised shocks as parameters, which leaves the density smooth."""
+
+    # The joint mode of a path and its parameters is nowhere near the posterior's mass.
+    search_width: ClassVar[int] = 0
+
+    def inputs(self, data: Sequences) -> dict[str, Any]:
+        return super().inputs(data) | {"starts": data.starts}
+
+    def generate(self, y: Any) -> Any:
+        at = {name: jnp.broadcast_to(constant(value), len(y)) for name, value in self._parameters().items()}
+        # A sequence's first entry is its log variance itself. Standardised, it would form a funnel as the
+        # persistence nears 1.
+        starts = self._inputs["starts"]
+        first_sd = at["sd"] / jnp.sqrt(1 - at["persistence"] ** 2)
+        prior = dist.Normal(jnp.where(starts, at["level"], 0), jnp.where(starts, first_sd, 1))
+        shocks = numpyro.sample("_shocks", prior.to_event(1))
+        slope = jnp.where(starts, 0, at["persistence"])
+        drive = jnp.where(starts, shocks, (1 - slope) * at["level"] + shocks * at["sd"])
+        _, h = lax.scan(lambda h, now: (now[0] * h + now[1],) * 2, jnp.zeros(()), (slope, drive))
+        seen = ~jnp.isnan(y)
+        return numpyro.sample(
+            "y",
+            dist.Normal(at["mean"], jnp.exp(h / 2)).mask(seen),
+            obs=jnp.where(seen, y, self.scales["mean"]),
+        )
+
+    def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
+        values = super().guess(data, rng)
+        return values | {"_shocks": rng.normal(data.starts * values["log_variance"], 0.5)}

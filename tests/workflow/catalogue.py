@@ -1,0 +1,89 @@
+"""One row for each kind of model. Every row goes through the whole workflow."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+import simulators
+
+from seqppl import zoo
+from seqppl.distributions import HiddenMarkov, stationary
+
+
+class Row(NamedTuple):
+    model: Any
+    data: Any
+    options: Any = None
+    future: Any = None
+
+
+def student_regimes(y):
+    transition = numpyro.sample("transition", dist.Dirichlet(jnp.ones((2, 2))).to_event(1))
+    mean = numpyro.sample("mean", dist.Normal(jnp.zeros(2), 5).to_event(1))
+    emission = dist.StudentT(5, mean, 1)
+    numpyro.sample("y", HiddenMarkov(stationary(transition), transition, emission, length=len(y)), obs=y)
+
+
+def dated(values, frequency="MS"):
+    index = pd.date_range("2001-01-01", periods=len(values), freq=frequency, name="date")
+    return pd.DataFrame(values, index).add_prefix("y")
+
+
+def with_gaps(table):
+    table = table.copy()
+    table.iloc[[20, 21], 0] = np.nan
+    return table
+
+
+def rows():
+    rng = np.random.default_rng(0)
+    levels, states = simulators.two_regimes(length=80)
+    tracks = simulators.tracks(rng, 4, 50).drop(columns="truth")
+    ahead = pd.DataFrame({"id": np.repeat(tracks["id"].unique(), 3), "water": 0.5})
+    x = rng.normal(size=80)
+    driven = pd.DataFrame({"y": simulators.autoregression(rng, 80) + 2 * x, "x": x}).rename_axis("t")
+    pushed = driven.assign(y=simulators.local_level(rng, 80) + x)
+    seasons = simulators.local_level(rng, 60) + np.tile([3.0, 0.0, -1.0, -2.0], 15)
+    future = {"x": [0.0, 1.0, -1.0]}
+    panel = {
+        name: simulators.autoregression(rng, size) + rng.normal()
+        for name, size in zip("abc", (50, 20, 30), strict=True)
+    }
+    angles = {"step": "zero_inflated_gamma", "angle": "von_mises"}
+
+    quick = {
+        "markov": Row(zoo.Markov(order=2), list(np.array(["dry", "wet"])[states])),
+        "ar": Row(zoo.AR(2), with_gaps(dated(simulators.autoregression(rng, 80)))),
+        "hmm": Row(zoo.HMM(2), with_gaps(dated(levels, "QE"))),
+        "structural": Row(zoo.Structural(seasonal=4), dated(seasons, "QS")),
+        "switching": Row(zoo.SwitchingAR(2, 1), dated(levels)),
+        "tracks": Row(
+            zoo.HMM(2, angles, transition="~ scale(water) + (1 | id)"),
+            tracks,
+            {"id": "id", "time": "t"},
+            ahead,
+        ),
+        "own": Row(student_regimes, pd.Series(levels).rename_axis("t")),
+    }
+    counts = rng.poisson(np.array([2.0, 12.0])[states])
+    slow = {
+        "lds": Row(zoo.LDS(2), with_gaps(dated(simulators.rotating(rng, 80)))),
+        "lds with lags and controls": Row(zoo.LDS(2, controls="~ x"), driven, None, future),
+        "var": Row(zoo.VAR(1), with_gaps(dated(simulators.rotating(rng, 80)))),
+        "ar with regressors": Row(zoo.AR(1, "conditional", regressors="~ x"), driven, None, future),
+        "pooled ar": Row(zoo.AR(1, formulas={"mean": "~ (1 | id)", "coefficients": "~ (1 | id)"}), panel),
+        "trend with regressors": Row(zoo.Structural("linear", regressors="~ x"), pushed, None, future),
+        "switching noise": Row(zoo.SwitchingAR(2, 1, ("intercept", "coefficients", "noise_sd")), dated(levels)),
+        "full covariance": Row(zoo.HMM(2), with_gaps(dated(levels[:, None] + rng.normal(size=(80, 2))))),
+        "categorical": Row(zoo.HMM(2, "categorical"), list(np.array(list("abc"))[np.minimum(counts // 4, 2)])),
+        "banded counts": Row(zoo.HMM(3, "negative_binomial", moves="banded"), counts),
+        "mixture": Row(zoo.HMM(2, "gaussian_mixture"), levels),
+        "volatility": Row(zoo.StochasticVolatility(particles=200), simulators.volatile(rng, 80)),
+    }
+    return [pytest.param(row, id=name) for name, row in quick.items()] + [
+        pytest.param(row, id=name, marks=pytest.mark.slow) for name, row in slow.items()
+    ]

@@ -1,0 +1,120 @@
+"""The whole workflow, for every row of the catalogue."""
+
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from workflow.catalogue import rows
+
+import seqppl
+from seqppl import zoo
+
+pytestmark = pytest.mark.filterwarnings("ignore::seqppl.FitWarning")
+STEPS = 3
+
+
+@pytest.fixture(scope="module", params=rows())
+def row(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def fit(row):
+    # A few draws serve: these tests are about what the answers mean, not about their Monte Carlo error.
+    options = {"chains": 2, "warmup": 150, "draws": 100, "starts": 4, "progress": False}
+    if not isinstance(row.model, zoo.StochasticVolatility):
+        options["target_accept"] = 0.85
+    return seqppl.fit(row.model, row.data, **options, **(row.options or {}))
+
+
+def test_parameters_are_labelled_numpy(fit):
+    summary = fit.summary()
+    assert list(summary) == ["mean", "sd", "2.5%", "97.5%", "ess_bulk", "ess_tail", "r_hat"]
+    assert (summary["2.5%"] < summary["97.5%"]).all()
+    assert summary["r_hat"].median() < 1.15
+    assert (fit.posterior.sizes["chain"], fit.posterior.sizes["draw"]) == (2, 100)
+    for name, value in fit.params.items():
+        assert type(value) is np.ndarray and value.dtype == np.float64
+        np.testing.assert_allclose(value, fit.posterior[name].mean(("chain", "draw")))
+
+
+def test_states_agree_with_each_other(fit):
+    filtered, smoothed, paths = fit.filter(), fit.smooth(), fit.sample_states(400)
+    assert filtered.index.equals(fit.data.index) and smoothed.index.equals(fit.data.index)
+    if fit.has_discrete_states:
+        np.testing.assert_allclose(smoothed.sum(axis=1), 1)
+        np.testing.assert_allclose(filtered.iloc[-1], smoothed.iloc[-1], atol=1e-9)
+        shares = np.stack([(paths == state).mean("draw") for state in smoothed], -1)
+        np.testing.assert_allclose(shares, smoothed, atol=0.11)
+        assert (fit.viterbi() == smoothed.idxmax(axis=1)).mean() > 0.8
+    else:
+        mean, sd = (np.reshape(smoothed[name], paths.shape[1:]) for name in ("mean", "sd"))
+        assert (np.abs(paths.mean("draw") - mean) <= 0.3 * sd + 1e-8).all()
+        assert (np.asarray(smoothed["lower"]) <= np.asarray(smoothed["upper"])).all()
+
+
+def test_a_forecast_continues_the_labels_and_matches_its_own_draws(row, fit):
+    forecast = fit.forecast(STEPS, future=row.future, level=0.8)
+    longer, is_new = fit.data.extended(STEPS)
+    assert forecast.index.equals(longer.index[is_new])
+    draws = fit.sample_forecast(STEPS, 1000, future=row.future, seed=1).values
+    if fit.data.symbols:
+        shares = np.stack([(draws == symbol).mean(0) for symbol in fit.data.symbols], -1)
+        np.testing.assert_allclose(shares, forecast["probability"], atol=0.07)
+    else:
+        lower, upper = (np.reshape(forecast[name], draws.shape[1:]) for name in ("lower", "upper"))
+        assert 0.75 < ((lower <= draws) & (draws <= upper)).mean(0).reshape(len(forecast), -1)[:, 0].mean() < 0.92
+    if row.future is not None:
+        with pytest.raises(ValueError, match="needs future values"):
+            fit.forecast(STEPS)
+
+
+def test_the_online_filter_agrees_with_the_batch_one(fit):
+    length = fit.data.lengths[0]
+    first = fit.data.head(length).select(np.arange(sum(min(size, length) for size in fit.data.lengths)) < length)
+    online = fit.online(first.head(length - 2))
+    for t in (length - 2, length - 1):
+        covariates = {} if first.covariates is None else first.covariates.iloc[t].to_dict()
+        latest = online.update(first.to_pandas().iloc[t], **covariates)
+    tolerance = 1e-6 if fit.method == "nuts" else 0.1
+    pd.testing.assert_series_equal(latest, fit.filter().iloc[length - 1], atol=tolerance, check_names=False)
+    assert online.log_score == pytest.approx(fit.log_score().iloc[length - 1], abs=tolerance)
+
+
+def test_checks_pass_for_data_like_the_model(fit):
+    residuals = np.asarray(fit.residuals())
+    assert abs(np.nanmean(residuals)) < 0.35 and 0.7 < np.nanstd(residuals) < 1.3
+    assert fit.residual_tests()["p_value"].between(0, 1).all()
+    assert fit.simulate(2).shape[:2] == (2, len(fit.data.values))
+    assert fit.predictive_check(100)["p_value"].between(0.005, 0.995).mean() > 0.7
+
+
+def test_loo_is_there_wherever_it_is_valid(fit):
+    if fit.method == "pmmh":
+        assert "log_likelihood" not in fit.to_arviz()
+        with pytest.raises(ValueError, match="LOO would be invalid"):
+            seqppl.compare([fit, fit])
+        return
+    result = az.loo(fit.to_arviz())
+    table = seqppl.compare({"a": fit, "b": fit})
+    assert table.loc["a", "elpd"] == pytest.approx(getattr(result, "elpd", None) or result.elpd_loo, abs=0.5)
+    assert (table["difference"] == 0).all()
+
+
+def test_the_overview_draws_every_panel(row, fit):
+    figure = fit.plot()
+    assert sum(bool(ax.lines or ax.collections or ax.images or ax.patches) for ax in figure.axes) >= 3
+    left_out = [line for line in figure.get_supxlabel().splitlines() if line.startswith("No ")]
+    assert all("forecast" in line and row.future is not None for line in left_out)
+    plt.close(figure)
+
+
+def test_a_saved_fit_answers_as_before(row, fit, tmp_path):
+    fit.save(tmp_path / "fit.nc")
+    loaded = seqppl.load(tmp_path / "fit.nc", None if isinstance(row.model, zoo.Model) else row.model)
+    pd.testing.assert_frame_equal(loaded.summary(), fit.summary())
+    pd.testing.assert_frame_equal(loaded.smooth(), fit.smooth())
+    pd.testing.assert_frame_equal(loaded.forecast(STEPS, future=row.future), fit.forecast(STEPS, future=row.future))
+    assert loaded.problems == fit.problems
+    assert set(az.from_netcdf(tmp_path / "fit.nc").posterior.data_vars) == set(fit.params)
