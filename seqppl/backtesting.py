@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from seqppl.data import Sequences, require_whole
 from seqppl.data.labels import positions

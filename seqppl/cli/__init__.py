@@ -12,11 +12,12 @@ from typing import Any
 import pandas as pd
 
 import seqppl
-from seqppl import zoo
+from seqppl import datasets, zoo
 from seqppl.cli.report import flat, show, spells, state_table
-from seqppl.data import datasets, read_table, require_whole, with_future, write_table
+from seqppl.data import read_table, require_whole, with_future, write_table
 from seqppl.fitting import METHODS
 from seqppl.results import Fit, FitWarning, diagnostics
+from seqppl.results.dynamics import MOST_HISTORIES
 from seqppl.zoo.emissions import FAMILIES
 
 MODELS = {name.lower(): getattr(zoo, name) for name in zoo.__all__ if name != "Model"}
@@ -192,7 +193,7 @@ def _run(arguments: argparse.Namespace) -> None:
         show("Regimes", spells(tables["states"], fit), index=False)
     elif fit.has_hidden_states:
         show("Smoothed states, with 95% intervals", tables["states"])
-    elif fit.has_discrete_states:
+    elif fit.has_discrete_states and len(fit.params["transition"]) <= MOST_HISTORIES:
         show("Long-run shares", fit.stationary())
     if arguments.forecast is not None:
         tables["forecast"] = flat(fit.forecast(arguments.forecast, future=future, seed=arguments.seed))

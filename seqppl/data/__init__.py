@@ -1,6 +1,5 @@
 """Arrays, tables and files as labelled sequences, with every check on the input."""
 
-from seqppl.data import datasets
 from seqppl.data.checks import (
     refuse_values,
     require_counts,
@@ -18,7 +17,6 @@ __all__ = [
     "Sequences",
     "as_sequences",
     "covariate_table",
-    "datasets",
     "read_table",
     "refuse_values",
     "require_counts",

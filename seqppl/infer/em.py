@@ -7,7 +7,15 @@ import numpy as np
 
 from seqppl.infer.compiling import compiled
 from seqppl.infer.estimate import Estimate, Task
-from seqppl.infer.point import Optimum, collapse_error, conclude, expect, point_of, require_no_random_effects
+from seqppl.infer.point import (
+    Optimum,
+    collapse_error,
+    collapsing,
+    conclude,
+    expect,
+    point_of,
+    require_no_random_effects,
+)
 from seqppl.infer.program import is_observed, log_density, named_values, sequence_sites
 from seqppl.infer.search import maximise
 from seqppl.infer.target import LIKELIHOOD, Target, constrain, evaluate, pick
@@ -74,6 +82,8 @@ class _Run:
             elif self.gain >= 0:
                 self.current = following
                 self.trace.append(float(following.log_likelihood))
+        if not self.collapse and self.gain <= tolerance:
+            self.collapse = collapsing(self.task, LIKELIHOOD, point_of(self.task.target, self.current.values))
 
     def optimum(self, tolerance: float) -> Optimum:
         return Optimum(self.current.values, self.trace[-1], self.gain <= tolerance, self.collapse, np.array(self.trace))

@@ -59,15 +59,28 @@ def find_symmetry(target: Target, model: Model, sketch: Outline, z: np.ndarray) 
     for axes in _candidate_axes(model, sketch):
         symmetry = Symmetry(states, axes, True)
         terms = _relabelled(target, symmetry, values, orders)[1]
-        same_likelihood, same_prior = np.isclose(terms, terms[0], rtol=1e-11, atol=1e-7).all(0)
+        same_likelihood, same_prior = _unchanged(terms).all(0)
         if same_likelihood and same_prior:
             return symmetry
         if same_likelihood and np.isfinite(terms).all():
             fallback = symmetry._replace(prior_too=False)
-    if fallback is None or states > _MOST_STATES_SUMMED:
-        return None
-    priors = np.sort(_relabelled(target, fallback, values, _all_orders(states))[1][:, 1])
-    return fallback if priors[-1] - priors[-2] < _NEGLIGIBLE else None
+    if fallback is not None and states <= _MOST_STATES_SUMMED:
+        priors = np.sort(_relabelled(target, fallback, values, _all_orders(states))[1][:, 1])
+        if priors[-1] - priors[-2] < _NEGLIGIBLE:
+            return fallback
+    return _partial_symmetry(target, values, states, next(_candidate_axes(model, sketch), ()))
+
+
+def _partial_symmetry(target: Target, values: Values, states: int, axes: _Axes) -> Symmetry | None:
+    """The orders that do leave the posterior unchanged, such as the mirror image of a banded chain."""
+    orders = _all_orders(states) if states <= _MOST_STATES_SUMMED else [np.arange(states), np.arange(states)[::-1]]
+    terms = _relabelled(target, Symmetry(states, axes, True), values, orders)[1]
+    kept = tuple(tuple(order.tolist()) for order, same in zip(orders, _unchanged(terms).all(1), strict=True) if same)
+    return Symmetry(states, axes, True, kept) if axes and len(kept) > 1 else None
+
+
+def _unchanged(terms: np.ndarray) -> np.ndarray:
+    return np.isclose(terms, terms[0], rtol=1e-11, atol=1e-7)
 
 
 def _all_orders(states: int) -> list[np.ndarray]:
@@ -102,11 +115,14 @@ def _features(target: Target, model: Model, symmetry: Symmetry, draws: Values) -
     return np.concatenate(columns, -1)
 
 
-def _match(features: np.ndarray, pivot: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def _match(symmetry: Symmetry, features: np.ndarray, pivot: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """For each draw, the order of its states that brings them closest to the pivot's."""
     weight = np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
     centre = pivot.mean(0)
     likeness = ((pivot - centre) * weight) @ ((features - centre) * weight).mT
+    if symmetry.only is not None:
+        orders = np.array(symmetry.only)
+        return orders[likeness[:, np.arange(symmetry.states), orders].sum(-1).argmax(1)]
     return np.array([linear_sum_assignment(scores, maximize=True)[1] for scores in likeness])
 
 
@@ -125,7 +141,7 @@ def align_points(target: Target, model: Model, symmetry: Symmetry | None, points
         return points
     values = constrain(target, points)
     features = _features(target, model, symmetry, values)
-    return _reorder(target, symmetry, values, _match(features, features[0], features.std((0, 1))))
+    return _reorder(target, symmetry, values, _match(symmetry, features, features[0], features.std((0, 1))))
 
 
 def align_draws(target: Target, model: Model, symmetry: Symmetry | None, points: np.ndarray) -> np.ndarray:
@@ -145,13 +161,16 @@ def standard_orders(target: Target, model: Model, symmetry: Symmetry, values: Va
     pivot, scale = features[0], np.median(np.abs(np.diff(features, axis=0, append=features[:1])), (0, 1))
     orders = np.tile(np.arange(symmetry.states), (len(features), 1))
     for _ in range(5 if len(features) > 1 else 0):
-        orders = _match(features, pivot, scale)
+        orders = _match(symmetry, features, pivot, scale)
         aligned = np.take_along_axis(features, orders[..., None], 1)
         pivot = np.median(aligned, 0)
         scale = np.median(np.abs(aligned - pivot), (0, 1))
 
     if symmetry.prior_too:
-        standard = _by_clearest_feature(pivot, scale)
+        telling = _clearest_feature(pivot, scale)
+        standard = np.argsort(telling, kind="stable")
+        if symmetry.only is not None:
+            standard = np.array(min(symmetry.only, key=lambda order: telling[list(order)].tolist()))
     else:
         candidates = _all_orders(symmetry.states)
         plain = replace(target, symmetry=None)
@@ -163,8 +182,8 @@ def standard_orders(target: Target, model: Model, symmetry: Symmetry, values: Va
     return orders[:, standard]
 
 
-def _by_clearest_feature(pivot: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Sort by the first feature that keeps all states apart, or else by the one that comes closest."""
+def _clearest_feature(pivot: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The first feature that keeps all states apart, or else the one that comes closest."""
     gaps = np.diff(np.sort(pivot, 0), axis=0).min(0)
     clarity = np.minimum(np.divide(gaps, scale, out=np.where(gaps > 0, np.inf, 0), where=scale > 0), 3)
-    return np.argsort(pivot[:, clarity.argmax()], kind="stable")
+    return pivot[:, clarity.argmax()]

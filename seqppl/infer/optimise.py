@@ -1,34 +1,21 @@
 """Maximum likelihood and MAP, by L-BFGS from many starts or in closed form."""
 
+import functools
+
 import numpy as np
 
 from seqppl.infer.estimate import Estimate, Task
-from seqppl.infer.point import Optimum, collapse_error, conclude, expect, require_no_random_effects
+from seqppl.infer.point import Optimum, collapse_error, collapsing, conclude, expect, require_no_random_effects
 from seqppl.infer.search import MOST_ITERATIONS, Summit, climb
-from seqppl.infer.target import LIKELIHOOD, POSTERIOR, POSTERIOR_MODE, Objective, constrain, evaluate, pick
-
-# Each nat that a variance's logarithm falls gains at least half a nat for as long as it is collapsing.
-_COLLAPSING_SLOPE = 0.4
+from seqppl.infer.target import LIKELIHOOD, POSTERIOR, POSTERIOR_MODE, Objective, constrain, pick
 
 
 def _inspect(task: Task, objective: Objective, summit: Summit) -> Optimum:
-    target = task.target
-    values = pick(constrain(target, summit.z[None]), 0)
-    collapse = task.model.degeneracy(values, lambda: expect(target, values).of_sites[0], task.data)
-    gradients, parts = target.split(evaluate(target, summit.z, objective).gradient), target.split(summit.z)
-    for slot in target.slots:
-        if collapse is None and not slot.has_units and summit.converged:
-            falling = ~(np.abs(gradients[slot.name]) < _COLLAPSING_SLOPE) & (
-                parts[slot.name] < np.log(1e-6 * _size(task))
-            )
-            if falling.any():
-                where = np.argwhere(falling)[0].tolist()
-                collapse = f"{slot.name.lstrip('_')}{where or ''} collapses to the edge of its range"
-    return Optimum(values, summit.value, summit.converged, collapse)
-
-
-def _size(task: Task) -> float:
-    return float(max(np.nanstd(task.data.values), np.nanvar(task.data.values), 1))
+    values = pick(constrain(task.target, summit.z[None]), 0)
+    collapse = task.model.degeneracy(
+        values, functools.cache(lambda: expect(task.target, values).of_sites[0]), task.data
+    )
+    return Optimum(values, summit.value, summit.converged, collapse or collapsing(task, objective, summit.z))
 
 
 def optimise(task: Task, method: str, *, max_iterations: int = MOST_ITERATIONS) -> Estimate:

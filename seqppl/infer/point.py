@@ -10,7 +10,7 @@ from seqppl.infer.compiling import compiled
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.laplace import standard_errors
 from seqppl.infer.program import Program, is_observed, log_density, named_values, sequence_sites
-from seqppl.infer.target import Objective, Target, locate, stack
+from seqppl.infer.target import Objective, Target, evaluate, locate, stack
 from seqppl.zoo.base import Values
 
 # Optima closer than this in their objective count as one.
@@ -18,6 +18,8 @@ _SAME_OPTIMUM = 1e-2
 _MOST_OPTIMA = 6
 # A logarithm or a logit this large is at its boundary for every purpose.
 _BOUNDARY = 30
+# A collapsing variance gains at least half a nat for each nat that its logarithm falls.
+_COLLAPSING_SLOPE = 0.4
 
 
 class Optimum(NamedTuple):
@@ -67,6 +69,19 @@ def require_no_random_effects(task: Task, method: str) -> None:
             f"Random intercepts must be integrated out, and method={method!r} would maximise over them. "
             "Use method='nuts' or 'svi'."
         )
+
+
+def collapsing(task: Task, objective: Objective, z: np.ndarray) -> str | None:
+    """For any model: a positive parameter that is next to nothing, while the objective still has a slope in it."""
+    target = task.target
+    slopes, parts = target.split(evaluate(target, z, objective).gradient), target.split(z)
+    spread = np.nanstd(task.data.values)
+    negligible = np.log(1e-6 * min(spread, 1)) if spread > 0 else -_BOUNDARY
+    for slot in (slot for slot in target.slots if not (slot.has_units or slot.is_simplex)):
+        falling = (parts[slot.name] < negligible) & ~(np.abs(slopes[slot.name]) < _COLLAPSING_SLOPE)
+        if falling.any():
+            return f"{slot.name.lstrip('_')}{np.argwhere(falling)[0].tolist() or ''} collapses to the edge of its range"
+    return None
 
 
 def collapse_error(collapse: str) -> ValueError:

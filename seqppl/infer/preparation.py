@@ -93,7 +93,8 @@ def _fingerprint(program: Program, shapes: dict[str, Any]) -> str:
     def densities(program: Program, values: dict[str, Any]) -> Any:
         trace = program.replay(values)
         sampled = [site for site in trace.values() if site["type"] == "sample"]
-        return named_values(trace), [site["fn"].log_prob(site["value"]) for site in sampled]
+        ranges = [biject_to(site["fn"].support).inv(site["value"]) for site in sampled if is_latent(site)]
+        return named_values(trace), ranges, [site["fn"].log_prob(site["value"]) for site in sampled]
 
     text = jax.jit(densities).lower(program, shapes).as_text()
     return hashlib.sha256(f"{list(shapes)}{text}".encode()).hexdigest()

@@ -29,7 +29,7 @@ _ROUND = 100
 _PARTICLES = 4
 # Each rate is kept until the ELBO stops rising by more than its own noise.
 _LEARNING_RATES = (0.03, 0.01, 0.003, 0.001)
-_WEIGHED_DRAWS = 2000
+_WEIGHED_DRAWS = 4000
 
 
 def _machinery(target: Target, metric: Metric, guide: type, rate: Any) -> tuple[SVI, Any]:

@@ -39,6 +39,7 @@ class Symmetry(NamedTuple):
     states: int
     axes: tuple[tuple[str, tuple[int, ...]], ...]
     prior_too: bool
+    only: tuple[tuple[int, ...], ...] | None = None  # the orders for which this holds, if not all
 
     def permute(self, values: dict[str, Any], order: Any) -> dict[str, Any]:
         values = dict(values)

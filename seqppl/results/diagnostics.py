@@ -5,6 +5,7 @@ import pandas as pd
 
 from seqppl.data.labels import listing
 from seqppl.infer.estimate import Estimate
+from seqppl.infer.laplace import MOST_COORDINATES
 from seqppl.infer.nuts import MAX_TREE_DEPTH
 from seqppl.infer.sampling import APPRECIABLE_MASS
 
@@ -75,6 +76,8 @@ def notes(summary: pd.DataFrame, estimate: Estimate) -> list[str]:
         found.append(
             "The posterior has several modes, and the draws cover them all. Means average over them: see fit.modes."
         )
-    if "log_likelihood" in estimate.numbers and (flat := summary.index[summary["sd"].isna()]).size:
+    if "log_likelihood" in estimate.numbers and not estimate.errors:
+        found.append(f"No standard errors: they need a finite curvature, and at most {MOST_COORDINATES:,} parameters.")
+    elif estimate.errors and (flat := summary.index[summary["sd"].isna()]).size:
         found.append(f"No standard error, being on a boundary or not identified: {listing(flat, 6)}.")
     return found

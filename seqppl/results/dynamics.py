@@ -21,6 +21,7 @@ from seqppl.results.replay import Replay
 # Matrix work is held to about so many operations, by thinning the draws of a large chain.
 _OPERATIONS = 2e9
 _CURVE_POINTS = 60
+MOST_HISTORIES = 1024
 
 
 @over_draws
@@ -51,6 +52,8 @@ def _matrices(replay: Replay, program: Program | None = None) -> np.ndarray:
 def _square(matrices: np.ndarray) -> np.ndarray:
     """A chain of higher order as a chain over its histories."""
     histories, symbols = matrices.shape[-2:]
+    if histories > MOST_HISTORIES:
+        raise ValueError(f"The chain has {histories:,} histories, and the limit for this is {MOST_HISTORIES:,}.")
     square = np.zeros((*matrices.shape[:-1], histories))
     rows = np.arange(histories)[:, None]
     square[..., rows, (rows * symbols + np.arange(symbols)) % histories] = matrices
@@ -89,7 +92,8 @@ def n_step(replay: Replay, steps: int) -> pd.DataFrame:
     require_whole("steps", steps, minimum=0)
     matrices = _matrices(replay)
     histories, symbols = matrices.shape[-2:]
-    probs = _by_last_symbol(np.linalg.matrix_power(_square(matrices), steps).mean(0), symbols)
+    powers = matrices if steps == 1 else np.linalg.matrix_power(_square(matrices), steps)
+    probs = _by_last_symbol(powers.mean(0), symbols)
     rows = replay.state_labels(symbols) if histories == symbols else replay.model.coords(replay.data).get("history")
     return pd.DataFrame(probs, rows, replay.state_labels(symbols)).rename_axis(index="from", columns="to")
 

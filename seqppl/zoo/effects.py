@@ -74,19 +74,24 @@ def apply(
     return TimeVarying(link.shift(value, total))
 
 
+def _group_dim(group: str) -> str:
+    taken = ("chain", "draw", "state", "next_state", "column", "lag", "symbol", "history", "latent", "component")
+    return f"{group}_group" if group in taken else group
+
+
 def dims(name: str, own: tuple[str, ...], design: Design) -> dict[str, tuple[str, ...]]:
     named = {f"{name}_effect": (*own, f"{name}_term")} if design.terms else {}
     for group in design.groups:
         named |= {
             f"{name}_{group}_sd": own,
-            f"{name}_by_{group}": (*own, group),
-            f"_{name}_by_{group}": (*own, group),
+            f"{name}_by_{group}": (*own, _group_dim(group)),
+            f"_{name}_by_{group}": (*own, _group_dim(group)),
         }
     return named
 
 
 def labels(name: str, design: Design) -> dict[str, Sequence[Any]]:
-    return {f"{name}_term": design.terms} | {group: list(levels) for group, levels in design.groups.items()}
+    return {f"{name}_term": design.terms} | {_group_dim(group): list(levels) for group, levels in design.groups.items()}
 
 
 def lift(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -39,6 +39,9 @@ class Formula:
 
         if not isinstance(text, str) or text.split("~")[0].strip() not in ("", text.strip()):
             raise ValueError(f'A formula is text with nothing left of the tilde, such as "~ x + z"; got {text!r}.')
+        if "`" in text and re.search("['\"\n\r]", text):
+            # The check below could then disagree with formulaic about where a name ends.
+            raise ValueError(f"The formula {text!r} mixes backticks with quotes or line breaks. Rename that column.")
         self.text = text
         self.groups = tuple(dict.fromkeys(quoted or plain for quoted, plain in _RANDOM_INTERCEPT.findall(text)))
         rest = _RANDOM_INTERCEPT.sub("1", text)

@@ -40,6 +40,7 @@ class HMM(RegimeModel):
     """
 
     emission: str | Mapping[str, str] = "gaussian"
+    initial: str | None = None
     _: KW_ONLY
     covariance: str = "full"
     components: int = 2

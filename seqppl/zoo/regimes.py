@@ -1,7 +1,7 @@
 """The hidden chain that regime-switching models share: its structure, its priors and guesses at its path."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -43,10 +43,11 @@ class RegimeModel(Model):
 
     states: int
     _: KW_ONLY
-    initial: str | None = None
     transition: str | None = None
     moves: Any = "all"
     stickiness: float = 0.0
+    # Each model declares this itself, to give it its own place among the arguments.
+    initial = cast(str | None, None)
     search_width: ClassVar[int] = 20
     # Prior counts of every allowed move.
     move_counts: ClassVar[float] = 1.0

@@ -41,6 +41,7 @@ class SwitchingAR(RegimeModel):
     order: int = 1
     switching: Sequence[str] = ("mean",)
     _: KW_ONLY
+    initial: str | None = None
     # Regimes that do not last cannot be told from the autoregression's own noise.
     stickiness: float = 6.0
     # And one that is never left leaves the others without data.

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from seqppl import data as sd
-from seqppl.data import as_sequences, datasets
+from seqppl import datasets
+from seqppl.data import as_sequences
 
 nan = np.nan
 

@@ -243,7 +243,7 @@ def test_map_and_svi_are_exact_for_a_gaussian_posterior_with_or_without_minibatc
 
 def test_svi_owns_up_to_a_posterior_that_it_cannot_follow():
     def heavy_tails(y):
-        centre = numpyro.sample("centre", dist.Cauchy(jnp.zeros(6), 1).to_event(1))
+        centre = numpyro.sample("centre", dist.Cauchy(jnp.zeros(30), 1).to_event(1))
         numpyro.sample("y", dist.Normal(1e-3 * jnp.tanh(centre).sum(), 1), obs=y)
 
     with pytest.warns(seqppl.FitWarning, match="Pareto k"):

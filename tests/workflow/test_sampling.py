@@ -100,6 +100,14 @@ def test_states_that_overlap_come_out_sorted_in_every_draw():
     assert (np.diff(rate) < 0.2).any()
 
 
+def test_the_mirror_image_of_a_banded_chain_is_no_rival():
+    rng = np.random.default_rng(0)
+    path = simulators.chain(rng, 200, np.array([[0.9, 0.1, 0], [0.1, 0.8, 0.1], [0, 0.1, 0.9]]))
+    result = fit(zoo.HMM(3, moves="banded"), rng.normal(np.array([5.0, 9.0, 0.0])[path]))
+    np.testing.assert_allclose(result.params["mean"], [0, 9, 5], atol=0.4)
+    assert result.modes.loc["mass", 0] > 0.99
+
+
 def test_a_variable_outside_the_model_is_never_read_stale():
     noise_sd = 1.0
 

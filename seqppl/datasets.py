@@ -1,4 +1,4 @@
-"""Small classic data sets. Their sources are credited in builtin/NOTICE.txt."""
+"""Small classic data sets. Their sources are credited in data/builtin/NOTICE.txt."""
 
 from importlib.resources import files
 
