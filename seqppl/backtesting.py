@@ -14,10 +14,10 @@ from tqdm import tqdm
 
 from seqppl.data import Sequences, require_whole
 from seqppl.data.labels import positions
-from seqppl.fitting import as_model, fit_prepared
+from seqppl.fitting import as_model, fit_prepared, read
 from seqppl.results import Fit, FitWarning, forecasts
 from seqppl.results.parameters import unwrap
-from seqppl.results.replay import Scene
+from seqppl.results.scenes import Scene
 from seqppl.results.tables import tails
 from seqppl.zoo import Model
 from seqppl.zoo.custom import Custom
@@ -62,33 +62,27 @@ def _without_future(model: Model, data: Sequences, future: np.ndarray) -> Sequen
 
 
 def _fit_at(
-    model: Model, data: Sequences, origin: int, fixed: Any, options: dict[str, Any]
+    model: Model, data: Sequences, origin: int, horizon: int, fixed: Any, options: dict[str, Any]
 ) -> tuple[Fit, Scene, Scene]:
     """The fit to the first `origin` steps; the scene with all later values missing; and the scene with them."""
     past = data.head(origin)
     with jax.enable_x64(True):
         prepared = model.prepared(past, fixed)
-    blanked = _without_future(prepared, data, positions(data.lengths) >= origin)
     # Blanking, where the model is known to allow it, keeps the shapes and so spares compiling at every origin.
-    keeps_shape = not (isinstance(model, Custom) or model.formulas) and options.get("method") not in (
-        "least_squares",
-        "yule_walker",
-    )
+    needs_no_gaps = options.get("method") in ("least_squares", "yule_walker")
+    keeps_shape = not (isinstance(model, Custom) or model.formulas or needs_no_gaps)
+    data = data if keeps_shape else data.head(origin + horizon)
+    future = positions(data.lengths) >= origin
+    blanked = _without_future(prepared, data, future)
     fit = fit_prepared(prepared, blanked if keeps_shape else past, progress=False, **options)
     fit.replay.require_generative("A backtest")
     truth = fit.replay.scene(data)
     if truth.batch or len(truth.data.values) != len(data.values):
         raise ValueError("A backtest needs a model whose observed site has the data's own time axis.")
-    future = positions(data.lengths) >= origin
-    if isinstance(model, Custom):
-        if not np.allclose(
-            truth.data.values[~future], fit.replay.scene().data.values, rtol=1e-12, atol=0, equal_nan=True
-        ):
-            raise ValueError(
-                "What the model observes depends on later data, as when it standardises y. Do that beforehand."
-            )
-        return fit, truth.hiding(future), truth
-    return fit, fit.replay.scene(blanked), truth
+    if not isinstance(model, Custom):
+        return fit, fit.replay.scene(blanked), truth
+    fit.replay.require_same_past(fit.replay.scene(), truth.hiding(future), ~future)
+    return fit, truth.hiding(future), truth
 
 
 def _after_filling(law: Any, y: Any, key: Any) -> Any:
@@ -159,6 +153,7 @@ def backtest(
     column: Any = None,
     id: Hashable = None,
     time: Hashable = None,
+    wide: bool = False,
     covariates: Sequence[str] | str = (),
     fixed: Mapping[str, Any] | None = None,
     **options: Any,
@@ -177,12 +172,15 @@ def backtest(
     require_whole("horizon", horizon, minimum=1)
     tails(level)
     unprepared = as_model(model, covariates)
-    sequences = unprepared.read(data, column, id, time)
+    sequences = read(unprepared, data, column, id, time, wide)
     tables, doubts = [], {}
     for origin in tqdm(
         _origins(origins, max(sequences.lengths), horizon), "origins", disable=not progress, file=sys.stderr
     ):
-        fit, blank, truth = _fit_at(unprepared, sequences, origin, fixed, options | {"seed": seed})
+        try:
+            fit, blank, truth = _fit_at(unprepared, sequences, origin, horizon, fixed, options | {"seed": seed})
+        except ValueError as error:
+            raise ValueError(f"Fitting to the first {origin} steps (origins= chooses how many): {error}") from error
         tables.append(_score(fit, blank, truth, origin, horizon, level, seed))
         if fit.problems:
             doubts[origin] = fit.problems[0]

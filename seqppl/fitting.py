@@ -11,6 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from seqppl.data import Sequences, require_whole
+from seqppl.data.wide import columns_as_sequences
 from seqppl.infer import em, optimise, pmmh, sampling, svi
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.preparation import build_target
@@ -65,6 +66,11 @@ def as_model(model: Any, covariates: Sequence[str] | str = ()) -> Model:
     return Custom(model, (covariates,) if isinstance(covariates, str) else tuple(covariates))
 
 
+def read(model: Model, data: Any, column: Any, id: Hashable, time: Hashable, wide: bool) -> Sequences:
+    sequences = model.read(data, column, id, time)
+    return columns_as_sequences(sequences) if wide else sequences
+
+
 def fit(
     model: Any,
     data: Any,
@@ -78,6 +84,7 @@ def fit(
     column: Any = None,
     id: Hashable = None,
     time: Hashable = None,
+    wide: bool = False,
     covariates: Sequence[str] | str = (),
     init: Mapping[str, Any] | None = None,
     fixed: Mapping[str, Any] | None = None,
@@ -95,6 +102,7 @@ def fit(
         chains, warmup, draws: the size of a NUTS run. `draws` also serves SVI and the prior.
         progress: whether to show progress bars on standard error.
         column, id, time: in a DataFrame, the values, the sequence of each row, and its time.
+        wide: whether each column of the table is a sequence of its own.
         covariates: columns passed by name to a model of your own.
         init: starting values by parameter name. The search then has this one start, unless `starts` is given.
         fixed: parameters to hold at these values.
@@ -103,21 +111,11 @@ def fit(
             `tolerance` for EM; `max_iterations` for SVI and the point estimates.
     """
     unprepared = as_model(model, covariates)
-    sequences = unprepared.read(data, column, id, time)
-    sizes = {"chains": chains, "warmup": warmup, "draws": draws}
+    sequences = read(unprepared, data, column, id, time, wide)
     with jax.enable_x64(True):
         prepared = unprepared.prepared(sequences, fixed)
-    result = fit_prepared(
-        prepared,
-        sequences,
-        method=method,
-        seed=seed,
-        progress=progress,
-        init=init,
-        starts=starts,
-        **sizes,
-        **options,
-    )
+    options |= {"chains": chains, "warmup": warmup, "draws": draws, "init": init, "starts": starts}
+    result = fit_prepared(prepared, sequences, method=method, seed=seed, progress=progress, **options)
     if result.problems:
         warnings.warn(diagnostics.warning_text(result.problems), FitWarning, stacklevel=2)
     return result
@@ -169,7 +167,7 @@ def fit_prepared(
         if not sketch.exact and method not in ("pmmh", "prior"):
             worked = _with_gradients(model, method)
             worked_target, worked_sketch = build_target(worked, data)
-        given = given_values(worked, worked_sketch, init or {})
+        given = given_values(worked, data, worked_sketch, init or {})
         task = Task(
             worked,
             data,

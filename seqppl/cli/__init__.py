@@ -1,6 +1,7 @@
 """The `seqppl` command: parse, call the library, print."""
 
 import argparse
+import contextlib
 import inspect
 import os
 import sys
@@ -15,9 +16,8 @@ import seqppl
 from seqppl import datasets, zoo
 from seqppl.cli.report import flat, show, spells, state_table
 from seqppl.data import read_table, require_whole, with_future, write_table
-from seqppl.fitting import METHODS
+from seqppl.fitting import METHODS, read
 from seqppl.results import Fit, FitWarning, diagnostics
-from seqppl.results.dynamics import MOST_HISTORIES
 from seqppl.zoo.emissions import FAMILIES
 
 MODELS = {name.lower(): getattr(zoo, name) for name in zoo.__all__ if name != "Model"}
@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     data.add_argument("--column", action="append", help="the column to model; repeat it for several")
     data.add_argument("--id", help="the column that says which sequence a row belongs to")
     data.add_argument("--time", help="the column that orders the rows")
+    data.add_argument("--wide", action="store_true", help="each column is a sequence of its own")
 
     model = fit.add_argument_group("model")
     model.add_argument("--states", type=int, metavar="K", help="hidden states, or an LDS's latent dimensions")
@@ -143,15 +144,19 @@ def _require_room(folder: Path, overwrite: bool) -> None:
         raise ValueError(f"{folder} already holds {', '.join(taken)}. Choose another folder, or pass --overwrite.")
 
 
-def _write(folder: Path, fit: Fit, tables: dict[str, pd.DataFrame], overwrite: bool) -> None:
-    import matplotlib
-
-    matplotlib.use("agg")
+def _save(folder: Path, fit: Fit, overwrite: bool) -> None:
     _require_room(folder, overwrite)
     folder.mkdir(parents=True, exist_ok=True)
     fit.save(folder / "fit.nc")
-    # A forecast left from an earlier run would pass for this one's.
-    (folder / "forecast.csv").unlink(missing_ok=True)
+    # What an earlier run left would pass for this one's.
+    for name in set(OUTPUTS) - {"fit.nc"}:
+        (folder / name).unlink(missing_ok=True)
+
+
+def _write(folder: Path, fit: Fit, tables: dict[str, pd.DataFrame]) -> None:
+    import matplotlib
+
+    matplotlib.use("agg")
     for name, table in tables.items():
         write_table(table, folder / f"{name}.csv")
     fit.plot().savefig(folder / "plot.png", dpi=200)
@@ -160,11 +165,11 @@ def _write(folder: Path, fit: Fit, tables: dict[str, pd.DataFrame], overwrite: b
 
 def _run(arguments: argparse.Namespace) -> None:
     model = _model(arguments)
-    data = model.read(_source(arguments.source), arguments.column, arguments.id, arguments.time)
+    data = read(model, _source(arguments.source), arguments.column, arguments.id, arguments.time, arguments.wide)
     future = None if arguments.future is None else read_table(arguments.future)
     if arguments.forecast is not None:
         require_whole("--forecast", arguments.forecast, minimum=1)
-        with_future(data, arguments.forecast, future, model.needed_ahead)
+        model.prepared(data).inputs(with_future(data, arguments.forecast, future, model.needed_ahead)[0])
     if arguments.out is not None:
         _require_room(arguments.out, arguments.overwrite)
 
@@ -179,6 +184,9 @@ def _run(arguments: argparse.Namespace) -> None:
             draws=arguments.draws,
             progress=not arguments.quiet,
         )
+    if arguments.out is not None:
+        # First of all, so that no later failure loses the fit.
+        _save(arguments.out, fit, arguments.overwrite)
     print("\n".join([fit.title, *fit.notes]))
     tables = {"summary": fit.summary().rename_axis("parameter")}
     show("Parameters", fit.summary().dropna(axis=1, how="all"))
@@ -193,13 +201,15 @@ def _run(arguments: argparse.Namespace) -> None:
         show("Regimes", spells(tables["states"], fit), index=False)
     elif fit.has_hidden_states:
         show("Smoothed states, with 95% intervals", tables["states"])
-    elif fit.has_discrete_states and len(fit.params["transition"]) <= MOST_HISTORIES:
-        show("Long-run shares", fit.stationary())
+    elif fit.has_discrete_states:
+        # A chain may have no unique long run, or too many histories to find it.
+        with contextlib.suppress(ValueError):
+            show("Long-run shares", fit.stationary())
     if arguments.forecast is not None:
         tables["forecast"] = flat(fit.forecast(arguments.forecast, future=future, seed=arguments.seed))
         show("Forecast" if data.symbols else "Forecast, with 95% intervals", tables["forecast"])
     if arguments.out is not None:
-        _write(arguments.out, fit, tables, arguments.overwrite)
+        _write(arguments.out, fit, tables)
     if fit.problems:
         print(f"\nWarning: {diagnostics.warning_text(fit.problems)}", file=sys.stderr)
 

@@ -12,6 +12,7 @@ from seqppl.data.sequences import Sequences
 from seqppl.data.spacing import fill_skipped, find_spacing, has_frequency
 from seqppl.data.times import parse_times
 from seqppl.data.values import encode
+from seqppl.data.wide import rows_as_sequences
 
 _IGNORE_TIMES = (
     "To treat rows as consecutive steps, drop the time column or index (reset_index(drop=True)); "
@@ -69,7 +70,10 @@ def as_sequences(
     values = values[source]
     values[source < 0] = np.nan
     extras = None if rows.covariates is None else rows.covariates.reindex(source).reset_index(drop=True)
-    return Sequences(values, index, lengths, rows.columns, alphabet, extras)
+    sequences = Sequences(values, index, lengths, rows.columns, alphabet, extras)
+    # With one row for each id and no time among them, time can only run along the columns.
+    one_row_each = id is not None and not rows.timed and len(lengths) == len(values) and len(rows.columns) > 1
+    return rows_as_sequences(sequences) if one_row_each else sequences
 
 
 def _parts(data: Any) -> Any:

@@ -12,6 +12,9 @@ from seqppl.data.rows import as_frame, find_column
 from seqppl.data.sequences import Sequences
 from seqppl.data.times import parse_times, plain_name
 
+# In place of an id, for a sequence that is none of those in the training data.
+NEW_SUBJECT = "(new subject)"
+
 
 def covariate_table(data: Sequences, names: Sequence[str], *, allow_missing: bool = False) -> pd.DataFrame:
     """The named covariates, among which may be the id and the time."""
@@ -64,7 +67,7 @@ def with_future(data: Sequences, steps: int, future: Any, needed: Sequence[str])
         if plain_name(name) in map(plain_name, given):
             values = given[find_column(list(given), name)].set_axis(np.flatnonzero(is_new))
             covariates[name] = pd.concat([covariates[name][~is_new], values]).sort_index()
-        elif len(data.lengths) > 1 and (known.nunique() == 1).all():
+        elif (known.nunique() == 1).all() and (len(data.lengths) > 1 or covariates[name][0] == NEW_SUBJECT):
             covariates[name] = known.ffill()
         else:
             raise ValueError(

@@ -39,3 +39,17 @@ def _describe_level(name: Any, label: Any) -> str:
 def listing(items: Iterable[Any], limit: int = 20) -> str:
     shown = [repr(item) for item in islice(items, limit + 1)]
     return ", ".join(shown[:limit]) + (", ..." if len(shown) > limit else "")
+
+
+def level_text(level: Any) -> str:
+    """A category as text, the same whether a whole number came as an integer or, beside gaps, as a float."""
+    return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
+
+
+def as_text_categories(column: pd.Series) -> pd.Series:
+    """The column as a Categorical of `level_text`, with the levels that occur, in their own order."""
+    levels = column.astype("category").cat.remove_unused_categories()
+    texts = pd.Index([level_text(level) for level in levels.cat.categories], dtype=object)
+    # Two levels may read alike, as 1 and "1" do.
+    codes = np.append(texts.unique().get_indexer(texts), -1)[levels.cat.codes]
+    return pd.Series(pd.Categorical.from_codes(codes, texts.unique()), column.index)

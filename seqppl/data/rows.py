@@ -209,9 +209,9 @@ def _from_table(
         frame = frame.drop(columns=spent)
     elif column is None:
         frame = frame.loc[:, [not holds_dates(pd.Index(frame[name])) for name in frame]]
-    if times is not None and times.name is not None:
+    if times is not None:
         # As the index, the time is known at skipped periods and in the future too.
-        explaining = {name: found for name, found in explaining.items() if found != times.name}
+        explaining = {name: found for name, found in explaining.items() if not times.equals(pd.Index(extras[name]))}
     frame = frame[chosen] if chosen else frame.drop(columns=list(explaining.values()), errors="ignore")
     if frame.columns.empty:
         raise ValueError("No column is left to model beside the id and the time. Choose one with column=.")

@@ -42,11 +42,15 @@ def standard_errors(
         centre = ahead[name][0]
         for values in (ahead, behind, draws):
             values[name] = centre + (values[name] - centre + np.pi) % (2 * np.pi) - np.pi
+    # Far from every boundary, only a true constant is the same at two points.
+    has_units = target.per_coordinate([slot.has_units for slot in target.slots])
+    generic = constrain(target, np.where(has_units, z, 0) + 0.1 * unit * rng.normal(size=(2, len(z))))
     errors: dict[str, Values] = {"sd": {}, "lower": {}, "upper": {}}
     for name in ahead:
         change = ahead[name] * 1.0 - behind[name]
         slopes = np.where(np.abs(change) > 4 * np.finfo(float).eps * np.abs(ahead[name]), change / 2e-3, 0)
         sd, drift = np.linalg.norm(slopes[peaked], axis=0), np.linalg.norm(slopes[~peaked], axis=0)
+        constant = np.isclose(generic[name][0], generic[name][1], rtol=1e-15, atol=0)
         for statistic, value in zip(errors, (sd, *np.quantile(draws[name] * 1.0, INTERVAL, axis=0)), strict=True):
-            errors[statistic][name] = np.where(drift > 0.05 * sd, np.nan, value)
+            errors[statistic][name] = np.where((drift > 0.05 * sd) | ((sd == 0) & ~constant), np.nan, value)
     return errors

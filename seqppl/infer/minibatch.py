@@ -43,6 +43,6 @@ def minibatches(task: Task, size: int) -> Program:
     of_row = np.repeat(batch_of, data.lengths)
     batches = [data.select(of_row == k) for k in range(count)]
     rows, sequences = max(len(b.values) for b in batches) + 2, max(len(b.lengths) for b in batches) + 1
-    programs = [task.target.program.on(_padded(batch, rows, sequences, task.model.needed_ahead)) for batch in batches]
+    programs = [Program.of(task.model, _padded(batch, rows, sequences, task.model.needed_ahead)) for batch in batches]
     y, inputs, starts = jax.tree.map(lambda *parts: np.stack(parts), *((p.y, p.inputs, p.starts) for p in programs))
-    return replace(programs[0], y=y, inputs=inputs, starts=starts)
+    return replace(programs[0], model=task.target.program.model, y=y, inputs=inputs, starts=starts)

@@ -25,7 +25,7 @@ class Starts(NamedTuple):
     unit: np.ndarray
 
 
-def given_values(model: Model, sketch: Outline, init: Mapping[str, Any]) -> Values:
+def given_values(model: Model, data: Sequences, sketch: Outline, init: Mapping[str, Any]) -> Values:
     """The user's starting values, as values of the sampled sites."""
     require_known("init", init, sketch.order)
     values = {}
@@ -36,11 +36,24 @@ def given_values(model: Model, sketch: Outline, init: Mapping[str, Any]) -> Valu
             raise ValueError(
                 f"{name} has shape {sketch.shapes[name].shape}, but init gives it {np.shape(value)}."
             ) from None
-    sites = model.as_sites(values)
-    for slot in sketch.slots:
-        if slot.is_simplex and slot.name in sites:
-            require_probabilities(slot.name, sites[slot.name])
-    return {slot.name: sites[slot.name] for slot in sketch.slots if slot.name in sites}
+    # A site may be built from several parameters, of which the user gave only some.
+    guess = (model.guess(data, np.random.default_rng(0)) or {}) if values else {}
+    plain, sites = model.as_sites(guess), model.as_sites(guess | values)
+    given = {}
+    for name in values.keys() - model.fixed.keys():
+        nudged = model.as_sites(guess | {name: 0.9 * values[name] + 0.01})
+        moved = [
+            slot
+            for slot in sketch.slots
+            if slot.name in nudged and not np.array_equal(nudged[slot.name], plain.get(slot.name, np.nan))
+        ]
+        if not moved:
+            raise ValueError(f"init names {name!r}, which is not estimated but follows from the rest. Leave it out.")
+        for slot in moved:
+            given[slot.name] = sites[slot.name]
+            if slot.is_simplex:
+                require_probabilities(slot.name, given[slot.name])
+    return given
 
 
 def _blind_candidates(target: Target, data: Sequences, rng: np.random.Generator) -> np.ndarray:

@@ -10,7 +10,8 @@ from scipy.special import ndtr, ndtri
 from seqppl.data import Sequences, require_whole
 from seqppl.results.forecasts import simulate_rows
 from seqppl.results.parameters import LOWER, UPPER
-from seqppl.results.replay import Replay, Scene
+from seqppl.results.replay import Replay
+from seqppl.results.scenes import Scene
 
 
 def _bounds(law: Any, y: Any, key: Any) -> Any:

@@ -35,9 +35,13 @@ def _require_comparable(fits: dict[str, Fit]) -> None:
     expected = reference.replay.scene().data
     for name, fit in fits.items():
         fit.replay.require_exact()
-        if fit.method not in ("nuts", "svi", "pmmh"):
+        if (fit.replay.count == 1) != (reference.replay.count == 1) or fit.method == "prior":
             raise ValueError(
-                f"{name} was fitted by {fit.method}, and LOO needs posterior draws. Use NUTS, or compare fit.aic."
+                f"Compare posteriors with posteriors, or point estimates with their like; {name} is by {fit.method}."
+            )
+        if not np.array_equal(getattr(fit.replay.law, "known", -1), getattr(reference.replay.law, "known", -1)):
+            raise ValueError(
+                f"{first} and {name} were told of different known states, so their scores cannot be compared."
             )
         data = fit.replay.scene().data
         same = data.lengths == expected.lengths and pd.DataFrame(data.to_pandas().to_numpy()).convert_dtypes().equals(
@@ -51,6 +55,14 @@ def _require_comparable(fits: dict[str, Fit]) -> None:
             )
 
 
+def _by_aic(fits: dict[str, Fit], shared: np.ndarray) -> pd.DataFrame:
+    rows = {name: (fit.log_score()[shared].sum(), fit.diagnostics["parameters"]) for name, fit in fits.items()}
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=["log_likelihood", "parameters"])
+    deviance, count = -2 * table["log_likelihood"], table["parameters"]
+    table = table.assign(aic=deviance + 2 * count, bic=deviance + np.log(shared.sum()) * count, units=shared.sum())
+    return table.sort_values("aic")
+
+
 def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point") -> pd.DataFrame:
     """Rank fits to the same data by their expected log predictive density, best first.
 
@@ -60,6 +72,7 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point") -> pd.Da
 
     Only the points that every model scores count, so models that take different numbers of first values as
     given are compared fairly. `difference` is the shortfall against the best, with its standard error.
+    Point estimates are ranked by AIC on those same points.
     """
     require_choice("by", by, ("point", "sequence"))
     named = _named(fits)
@@ -67,15 +80,19 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point") -> pd.Da
     data = next(iter(named.values())).replay.scene().data
     if by == "sequence" and len(data.lengths) < 2:
         raise ValueError("The data is a single sequence. Use by='point', or seqppl.backtest.")
+    points = next(iter(named.values())).replay.count == 1
     for fit in named.values():
-        if by == "point":
+        if by == "point" and not points:
             fit.replay.require_generative("LOO by point")
-    question = pointwise.left_out if by == "point" else one_step
+    question = pointwise.left_out if by == "point" and not points else one_step
     shared = np.logical_and.reduce(
         [~np.isnan(fit.replay.collect(question, fit.replay.scene(), draws=1)[0]) for fit in named.values()]
     )
     if not shared.any():
         raise ValueError("No point is scored by all of these models. Give more data, or lower their orders.")
+
+    if points:
+        return _by_aic(named, shared)
 
     held_out, rows = {}, {}
     for name, fit in named.items():

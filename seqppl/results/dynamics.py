@@ -132,18 +132,21 @@ def _sweep(replay: Replay, covariate: str, values: Any) -> tuple[Sequences, pd.I
         )
     table = covariate_table(data, model.needed_ahead)
 
-    def continuous(column: pd.Series) -> bool:
-        return pd.api.types.is_numeric_dtype(column) and column.nunique() > 10
-
     column = table[covariate]
     if values is None:
+        categorical = design is not None and design.formula.is_categorical(covariate)
+        continuous = pd.api.types.is_numeric_dtype(column) and column.nunique() > 10 and not categorical
         values = (
-            np.linspace(column.min(), column.max(), _CURVE_POINTS) if continuous(column) else sorted(column.unique())
+            np.linspace(column.min(), column.max(), _CURVE_POINTS)
+            if continuous
+            else list(column.drop_duplicates().sort_values())
         )
-    grid = pd.DataFrame(
-        {name: own.mean() if continuous(own) else own.mode()[0] for name, own in table.items()},
-        range(len(values)),
-    )
+
+    def typical(own: pd.Series) -> Any:
+        # A value that occurs, since numbers may stand for categories or counts.
+        return own.quantile(interpolation="lower") if own.dtype.kind in "iuf" else own.mode()[0]
+
+    grid = pd.DataFrame({name: typical(own) for name, own in table.items()}, range(len(values)))
     grid[covariate] = values
     blank = np.full((len(grid), *data.values.shape[1:]), np.nan)
     return replace(data, values=blank, index=grid.index, lengths=(len(grid),), covariates=grid), pd.Index(

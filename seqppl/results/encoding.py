@@ -12,6 +12,7 @@ from numpyro.distributions import Distribution
 
 from seqppl import zoo
 from seqppl.data import Sequences
+from seqppl.data.labels import as_text_categories
 from seqppl.zoo import Model
 from seqppl.zoo.custom import Custom
 
@@ -94,16 +95,22 @@ def rebuild_model(described: dict[str, Any], data: Sequences, given: Any) -> Mod
     return model
 
 
+def _plain(labels: pd.Index) -> pd.Index:
+    return labels.astype(labels.categories.dtype) if isinstance(labels, pd.CategoricalIndex) else labels
+
+
 def _uniform(column: pd.Series) -> pd.Series:
     mixed = column.dtype == object and pd.api.types.infer_dtype(column).startswith("mixed")
-    return column.map(str, na_action="ignore") if mixed else column
+    # Parquet keeps a category's levels only if they are text.
+    return as_text_categories(column) if mixed or isinstance(column.dtype, pd.CategoricalDtype) else column
 
 
 def describe_data(data: Sequences) -> tuple[dict[str, Any], np.ndarray]:
     """All but the values: a description, and the labels and covariates as the bytes of a Parquet table."""
     covariates = pd.DataFrame() if data.covariates is None else data.covariates
     columns = [
-        data.index.get_level_values(k).to_series(index=range(len(data.index))) for k in range(data.index.nlevels)
+        _plain(data.index.get_level_values(k)).to_series(index=range(len(data.index)))
+        for k in range(data.index.nlevels)
     ]
     table = pd.DataFrame(
         {str(k): _uniform(column) for k, column in enumerate([*columns, *(covariates[name] for name in covariates)])}

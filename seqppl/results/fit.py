@@ -109,6 +109,7 @@ class Fit:
 
     @property
     def aic(self) -> float:
+        """For models that take different first values as given, use `seqppl.compare`, which evens that out."""
         return 2 * self._number("parameters") - 2 * self.log_likelihood
 
     @property

@@ -9,7 +9,8 @@ from scipy.special import logsumexp
 from seqppl.distributions import GaussianLatent, HiddenMarkov, MarkovChain
 from seqppl.results import states
 from seqppl.results.parameters import unwrap
-from seqppl.results.replay import Continuations, Replay, Scene, one_step
+from seqppl.results.replay import Continuations, Replay, one_step
+from seqppl.results.scenes import Scene
 from seqppl.results.tables import mixture_statistics, statistics_table, tails
 
 # Where intervals are simulated, the number of paths: as many as so many steps in all allow, within these bounds.

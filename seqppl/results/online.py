@@ -84,7 +84,9 @@ class OnlineFilter:
         """Take the next observation, which may be NaN, and return the law of the state given all so far."""
         replay = self._replay
         future = {name: [value] for name, value in covariates.items()}
-        recent, is_new = with_future(self._recent, 1, future, replay.model.needed_ahead)
+        if unknown := sorted(covariates.keys() - set(replay.model.covariates)):
+            raise TypeError(f"The model has no covariate {unknown[0]!r}.")
+        recent, is_new = with_future(self._recent, 1, future, list({*replay.model.needed_ahead, *covariates}))
         recent.values[is_new] = self._encode(value)
         step = replay.read(recent.select(is_new))
         program = replay.program.on(step) if replay.law.varying else replay.program

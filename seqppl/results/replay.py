@@ -3,9 +3,8 @@
 Nothing here knows which model it holds, so a model that a user wrote gets every answer too.
 """
 
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -14,12 +13,13 @@ import numpy as np
 import pandas as pd
 
 from seqppl.data import Sequences, require_whole, with_future
-from seqppl.data.labels import labelled, positions
+from seqppl.data.new_data import read_like
 from seqppl.distributions import MarkovChain
-from seqppl.infer.compiling import as_key, compiled, in_chunks, over_draws, random_keys
+from seqppl.infer.compiling import as_key, in_chunks, over_draws, random_keys
 from seqppl.infer.preparation import Outline, identified
 from seqppl.infer.program import Program, sequence_sites
 from seqppl.infer.target import pick
+from seqppl.results.scenes import Scene, Sighting, alike, label_site, response_to_last_row, sight
 from seqppl.zoo.base import Model, Values
 from seqppl.zoo.custom import Custom
 
@@ -39,12 +39,15 @@ _CELLS_IN_CHUNK = 200_000
 _MOST_FILTER_RUNS = 200
 
 
-@partial(over_draws, static_argnames=("question", "complete"))
-def _ask(shared: Any, draw: tuple[Values, Any], question: Question | Continuations, complete: bool) -> Any:
+@partial(over_draws, static_argnames=("question", "complete", "own_values"))
+def _ask(
+    shared: Any, draw: tuple[Values, Any], question: Question | Continuations, complete: bool, own_values: bool
+) -> Any:
     program, y, starts, rows = shared
-    law = sequence_sites(replace(program, noise=draw[1]).replay(draw[0]))[0]["fn"]
-    batch = y.ndim - law.event_dim
-    law = law.laid_out(y.shape[batch], starts, complete=complete)
+    site = sequence_sites(replace(program, noise=draw[1]).replay(draw[0]))[0]
+    y = site["value"] if own_values else y
+    batch = y.ndim - site["fn"].event_dim
+    law = site["fn"].laid_out(y.shape[batch], starts, complete=complete)
     if isinstance(question, Continuations):
         return law.continuation(y, rows).sample(as_key(draw[1]), (question.paths,))
     answer = question(law, y, as_key(draw[1]))
@@ -52,38 +55,8 @@ def _ask(shared: Any, draw: tuple[Values, Any], question: Question | Continuatio
     return answer if rows is None else jax.tree.map(lambda part: part[rows], answer)
 
 
-@compiled
-def _site(program: Program, values: Values) -> Any:
-    site = sequence_sites(program.replay(values))[0]
-    return site["fn"].outline(), site["value"]
-
-
 def one_step(law: Any, y: Any, key: Any) -> Any:
     return law.one_step(y)
-
-
-@dataclass(frozen=True)
-class Scene:
-    """The values that the observed site sees, labelled, and the program that gives their distribution."""
-
-    program: Program
-    data: Sequences
-    batch: tuple[int, ...] = ()  # the site's batch shape, if the model keeps its sequences on their own axis
-
-    @property
-    def y(self) -> np.ndarray:
-        return self.data.values.reshape(*self.batch, -1, *self.data.values.shape[1:])
-
-    @property
-    def starts(self) -> np.ndarray | None:
-        if len(self.data.lengths) == math.prod(self.batch):
-            return None
-        return self.data.starts.reshape(*self.batch, -1)
-
-    def hiding(self, hidden: np.ndarray) -> "Scene":
-        values = self.data.values.copy()
-        values[hidden] = np.nan
-        return replace(self, data=replace(self.data, values=values))
 
 
 class Replay:
@@ -111,24 +84,30 @@ class Replay:
                 "outside has changed. Restore that variable, or bind it with functools.partial and fit again."
             )
 
-    def site(self, program: Program) -> tuple[Any, np.ndarray]:
-        with jax.enable_x64(True):
-            return jax.device_get(_site(program, pick(self.draws, 0)))
+    def _look(self, data: Sequences) -> Sighting:
+        return sight(self.program if data is self.data else self.program.on(data), pick(self.draws, 0))
 
     @cached_property
     def law(self) -> Any:
         """The observed site's distribution at the first draw: good for its type and shapes."""
         self.require_unchanged()
-        return self.site(self.program)[0]
+        return self._look(self.data).law
+
+    @cached_property
+    def _values_move(self) -> bool:
+        """Whether what the site observes depends on the parameters, as residuals of a regression do."""
+        if not isinstance(self.model, Custom):
+            return False
+        elsewhere = {name: 1.01 * value + 0.01 for name, value in pick(self.draws, 0).items()}
+        return not np.array_equal(self._look(self.data).value, sight(self.program, elsewhere).value, equal_nan=True)
 
     @cached_property
     def feeds_back(self) -> bool:
-        """Whether the model builds the distribution of each value from other values, out of sight of the filter."""
-        if not self.law.varying or not isinstance(self.model, Custom):
-            return False
+        """Whether the model uses its data out of sight of the filter, so that hiding a value would not hide it."""
+        if not isinstance(self.model, Custom) or not self.law.varying:
+            return self._values_move
         shuffled = replace(self.data, values=np.random.default_rng(0).permuted(self.data.values, axis=0))
-        pairs = zip(*map(jax.tree.leaves, (self.law, self.site(self.program.on(shuffled))[0])), strict=True)
-        return not all(np.allclose(a, b, rtol=1e-9, atol=0, equal_nan=True) for a, b in pairs)
+        return self._values_move or not alike(self._look(self.data).parameters, self._look(shuffled).parameters)
 
     def require_exact(self) -> None:
         if not self.outline.exact:
@@ -138,63 +117,61 @@ class Replay:
             )
 
     def require_generative(self, wanted: str) -> None:
+        if self._values_move:
+            raise ValueError(
+                f"{wanted} would be wrong for {self.model}: what it observes depends on its parameters. Observe y "
+                "itself, and give the rest to the distribution, as in offset=TimeVarying(slope * x)."
+            )
         if self.feeds_back:
             raise ValueError(
-                f"{wanted} would be wrong for {self.model}: its time-varying parameters are computed "
-                "from the observations "
-                "themselves. For lagged values, use Autoregressive or SwitchingAutoregressive."
+                f"{wanted} would be wrong for {self.model}: its time-varying parameters are computed from the "
+                "observations themselves. For lagged values, use Autoregressive or SwitchingAutoregressive."
             )
 
-    def _scene_of(self, data: Sequences, *, new: bool) -> Scene:
-        program = self.program.on(data) if new else self.program
-        law, value = self.site(program) if isinstance(self.model, Custom) else (self.law, program.y)
-        value = np.asarray(value, float)
-        batch = value.shape[: value.ndim - law.event_dim]
-        values = value.reshape(-1, *law.event_shape[1:])
-        own_starts = isinstance(self.model, Custom) and law.starts is not None and program.starts is None
-        if batch or own_starts or len(values) > len(data.values):
-            starts = np.broadcast_to(law.starts if own_starts else False, (*batch, law.length)) | (
-                np.arange(law.length) == 0
-            )
-            lengths = np.diff(np.flatnonzero(starts), append=starts.size)
-            index = labelled(pd.Index(np.arange(len(lengths)).repeat(lengths)), pd.Index(positions(lengths)))
-            seen = Sequences(
-                values,
-                data.index if len(values) == len(data.values) else index,
-                tuple(lengths.tolist()),
-                (),
-                None,
-            )
+    def _scene_of(self, data: Sequences) -> Scene:
+        law, program = self.law, self.program if data is self.data else self.program.on(data)
+        if isinstance(self.model, Custom):
+            seen, batch = label_site(data, self.outline.observed[0], self._look)
         else:
-            # A site shorter than the data, as after differencing, has lost the first rows.
-            seen = data.select(np.arange(len(data.values)) >= len(data.values) - len(values))
-        same = values.size == seen.values.size and np.array_equal(values.ravel(), seen.values.ravel(), equal_nan=True)
-        entries = values[0].size
-        columns = (
-            seen.columns
-            if len(seen.columns) == entries
-            else ("y",)
-            if entries == 1
-            else tuple(f"y{k}" for k in range(entries))
-        )
-        seen = replace(seen, values=values, columns=columns, symbols=data.symbols if same else None)
+            seen, batch = replace(data, values=program.y), ()
         # Where it can, the training program gives the distribution, so that new data moves none of its constants.
-        return Scene(program if law.varying or batch else self.program, seen, batch)
+        return Scene(program if law.varying or batch or self._values_move else self.program, seen, batch)
+
+    @cached_property
+    def _standardises(self) -> bool:
+        """Whether the site's first value depends on the data's last, as when the model standardises y."""
+        if not isinstance(self.model, Custom) or self._training.batch or len(self.data.values) < 4:
+            return False
+        if np.array_equal(self._training.data.table, self.data.table, equal_nan=True):
+            return False
+        return bool(response_to_last_row(self.data, self._look)[: len(self.data.values) // 2].any())
 
     @cached_property
     def _training(self) -> Scene:
-        return self._scene_of(self.data, new=False)
+        return self._scene_of(self.data)
 
     def read(self, data: Any) -> Sequences:
         """New data, read as the training data was and held to the model's rules."""
         if not isinstance(data, Sequences):
-            data = self.model.read_like(data, self.data)
+            groups = [name for design in self.model.designs.values() for name in design.groups]
+            data = read_like(data, self.data, self.model.covariates, groups)
+        if not isinstance(self.model, Custom) and len(data.columns) != len(self.data.columns):
+            raise ValueError(
+                f"The model was fitted to {len(self.data.columns)} columns, but the new data has {len(data.columns)}."
+            )
         self.model.check(data)
         return data
 
     def scene(self, data: Any = None) -> Scene:
         self.require_unchanged()
-        return self._training if data is None else self._scene_of(self.read(data), new=True)
+        if data is None or data is self.data:
+            return self._training
+        if self._standardises:
+            raise ValueError(
+                f"{self.model} transforms y by statistics of the whole series, which other data would change. "
+                "Transform the data before fitting."
+            )
+        return self._scene_of(self.read(data))
 
     def ahead(self, steps: int, data: Any = None, future: Any = None) -> tuple[Scene, np.ndarray]:
         """The scene with each sequence continued by missing values, and the numbers of those rows."""
@@ -203,21 +180,29 @@ class Replay:
         source = self.data if data is None else self.read(data)
         scene = self.scene(None if data is None else source)
         longer, is_new = scene.data.extended(steps)
-        program = scene.program
+        ahead = replace(scene, data=longer)
         if self.law.varying:
-            program = program.on(with_future(source, steps, future, self.model.needed_ahead)[0])
-            if isinstance(self.model, Custom):
-                self._require_runs_ahead(program)
-        return Scene(program, longer, scene.batch), np.flatnonzero(is_new)
+            ahead = replace(
+                ahead, program=self.program.on(with_future(source, steps, future, self.model.needed_ahead)[0])
+            )
+            self.require_same_past(scene, ahead, ~is_new)
+        return ahead, np.flatnonzero(is_new)
 
-    def _require_runs_ahead(self, program: Program) -> None:
+    def require_same_past(self, short: Scene, long: Scene, past: np.ndarray) -> None:
+        """Refuse a user's model that, run over more steps, describes the earlier ones differently."""
+        if not (isinstance(self.model, Custom) and self.law.varying):
+            return
+        error = ValueError(
+            f"{self.model} varies over time, and run for more steps it fails, or changes its account of the earlier "
+            "ones. Build what varies at step t from t and from columns named in covariates=: not from an array "
+            "outside the function, a statistic of y or of a covariate, or a fraction of len(y)."
+        )
         try:
-            self.site(program)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"{self.model} varies over time, and cannot be run for more steps than its data has. Build what varies "
-                "from len(y), or from columns named in covariates=, and not from an array outside the function."
-            ) from error
+            terms = self.first_terms(long)[past]
+        except (TypeError, ValueError) as cause:
+            raise error from cause
+        if self.outline.exact and not np.allclose(terms, self.first_terms(short), rtol=1e-6, atol=1e-6, equal_nan=True):
+            raise error
 
     def ask(
         self,
@@ -250,6 +235,7 @@ class Replay:
             size,
             question=question,
             complete=scene.data.complete,
+            own_values=self._values_move,
         )
         while True:
             # Only around each step: the caller's own code runs between them.

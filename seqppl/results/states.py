@@ -10,7 +10,8 @@ import xarray as xr
 from seqppl.distributions import DiscreteLatent, StateProbabilities
 from seqppl.infer.compiling import compiled
 from seqppl.kernels.matrices import diagonal
-from seqppl.results.replay import Question, Replay, Scene
+from seqppl.results.replay import Question, Replay
+from seqppl.results.scenes import Scene
 from seqppl.results.tables import mixture_statistics, over_time, statistics_table, tails
 
 

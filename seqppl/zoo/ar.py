@@ -31,8 +31,13 @@ def partial_autocorrelations(coefficients: np.ndarray) -> np.ndarray:
     """The Durbin-Levinson recursion run backwards; its result is in (-1, 1) if the process is stationary."""
     partial = np.array(coefficients, float)
     for size in range(len(partial) - 1, 0, -1):
-        partial[:size] = (partial[:size] + partial[size] * partial[:size][::-1]) / (1 - partial[size] ** 2)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            partial[:size] = (partial[:size] + partial[size] * partial[:size][::-1]) / (1 - partial[size] ** 2)
     return partial
+
+
+def is_stationary(coefficients: np.ndarray, margin: float = 1.0) -> bool:
+    return bool((np.abs(partial_autocorrelations(coefficients)) < margin).all())
 
 
 @dataclass(eq=False, repr=False)
@@ -96,6 +101,10 @@ class AR(Model):
     def measure(self, data: Sequences) -> dict[str, Any]:
         if self.start == "conditional":
             require_windows(data, self.order, 1, self)
+        elif "coefficients" in self.fixed and not is_stationary(
+            np.broadcast_to(self.fixed["coefficients"], self.order)
+        ):
+            raise ValueError("The fixed coefficients are not those of a stationary process. Use start='conditional'.")
         needed = self.order + 3 + self.order * (self.start == "conditional")
         require_observations(data, needed, f"an autoregression of order {self.order}")
         return {name: value.reshape(()) for name, value in summarise(data).items()}
@@ -112,7 +121,7 @@ class AR(Model):
         y = (filled(data)[:, 0] - centre) / unit
         coefficients, residuals = regress(y, lag_table(y, data, self.order))
         coefficients = coefficients + rng.normal(0, 0.1 / self.order, self.order)
-        while self.start == "stationary" and not (np.abs(partial_autocorrelations(coefficients)) < 0.999).all():
+        while self.start == "stationary" and not is_stationary(coefficients, 0.999):
             coefficients *= 0.95 ** np.arange(1, self.order + 1)
         level = rng.normal(0, 0.2 * unit)
         return {
@@ -148,7 +157,7 @@ class AR(Model):
             np.insert(self.values(data) - self.scales["mean"], np.flatnonzero(data.starts)[1:], np.nan),
             self.order,
         )
-        if self.start == "stationary" and not (np.abs(partial_autocorrelations(found.coefficients)) < 1).all():
+        if self.start == "stationary" and not is_stationary(found.coefficients):
             raise ValueError("The least-squares coefficients are not stationary. Use start='conditional'.")
         unexplained = 1 - found.coefficients.sum()
         level = self.scales["mean"] * unexplained + found.intercept

@@ -15,8 +15,6 @@ import numpyro
 from numpyro.distributions import Distribution
 
 from seqppl.data import Sequences, as_sequences
-from seqppl.data.labels import listing
-from seqppl.data.times import plain_name
 from seqppl.distributions.validation import is_concrete
 from seqppl.zoo import effects
 from seqppl.zoo.formula import Design, Formula
@@ -149,34 +147,12 @@ class Model:
     def read(self, data: Any, column: Any = None, id: Hashable = None, time: Hashable = None) -> Sequences:
         return as_sequences(data, column=column, id=id, time=time, symbols=self.symbols, covariates=self.covariates)
 
-    def read_like(self, data: Any, training: Sequences) -> Sequences:
-        """New data, read with the columns, id, time and alphabet of the training data."""
-        present = {plain_name(name) for name in getattr(data, "columns", ())}
-        *id, time = (name if plain_name(name) in present else None for name in training.index.names)
-        named = all(plain_name(name) in present for name in training.columns)
-        new = as_sequences(
-            data,
-            column=list(training.columns) if named else None,
-            id=id[0] if id else None,
-            time=time,
-            symbols=training.symbols or False,
-            covariates=self.covariates,
-        )
-        if len(present) > 1 and not named and training.columns[0] != "y0":
-            raise ValueError(
-                f"The model was fitted to the columns {listing(training.columns)}, which the new data lacks."
-            )
-        if self.parameter_dims() and len(new.columns) != len(training.columns):
-            raise ValueError(
-                f"The model was fitted to {len(training.columns)} columns, but the new data has {len(new.columns)}."
-            )
-        return new
-
     def prepared(self, data: Any, fixed: Mapping[str, Any] | None = None) -> Self:
         """A copy whose default priors and encodings are frozen to `data`, and that holds `fixed` at its values."""
         data = self.read(data)
         model = copy.copy(self)
         model.fixed = {name: np.array(value, float) for name, value in (fixed or {}).items()}
+        model.scales = {}
         model.check(data)
         model.scales = jax.tree.map(np.asarray, model.measure(data))
         model.designs = {name: Design(Formula(text), data) for name, text in self.formulas.items()}

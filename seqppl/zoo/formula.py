@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from seqppl.data import Sequences, covariate_table
 from seqppl.data.covariates import describe_rows
+from seqppl.data.labels import as_text_categories, level_text, listing
 
 _RANDOM_INTERCEPT = re.compile(r"\(\s*1\s*\|\s*(?:`([^`]+)`|([\w.]+))\s*\)")
 # A saved fit holds its formulas, so evaluating one must not be able to run arbitrary code.
@@ -54,7 +56,11 @@ class Formula:
         if "1" not in map(str, self.terms):
             raise ValueError(f"In {text!r}, keep the intercept: it is the parameter itself.")
         names = [name for term in self.terms for factor in term.factors for name in self._names_in(factor)]
+        self.term_variables = tuple(dict.fromkeys(names))
         self.variables = tuple(dict.fromkeys([*names, *self.groups]))
+
+    def is_categorical(self, name: str) -> bool:
+        return re.search(rf"C\(\s*`?{re.escape(name)}\b", self.text) is not None
 
     def _names_in(self, factor: Any) -> list[str]:
         if factor.eval_method.value != "python":
@@ -77,6 +83,42 @@ class Formula:
         return names
 
 
+def _reader(name: str, training: pd.Series) -> Callable[[pd.Series], Any]:
+    """What turns this covariate, however it is stored, into what it was in the training data: numbers or levels."""
+    training = training.infer_objects()
+    if isinstance(training.dtype, pd.PeriodDtype):
+        return lambda column: pd.PeriodIndex(column, dtype=training.dtype).asi8 - training.min().ordinal
+    if training.dtype.kind == "M":
+        return lambda column: (pd.to_datetime(column) - training.min()) / pd.Timedelta(days=1)
+    if pd.api.types.is_numeric_dtype(training):
+
+        def numbers(column: pd.Series) -> np.ndarray:
+            try:
+                values = pd.to_numeric(column.astype(object)).to_numpy(float)
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"The covariate {name!r} was numeric in the training data. {error}") from None
+            return values.astype(int) if training.dtype.kind in "iub" and not (values % 1).any() else values
+
+        return numbers
+    known = as_text_categories(training).cat.categories
+
+    def levels(column: pd.Series) -> pd.Series:
+        column = as_text_categories(column)
+        if len(unseen := column.cat.categories.difference(known)):
+            raise ValueError(
+                f"The covariate {name!r} has the level {unseen[0]!r}, but the training data only {listing(known)}."
+            )
+        return column.cat.set_categories(known)
+
+    return levels
+
+
+def _places(column: pd.Series, levels: pd.Index) -> np.ndarray:
+    place = {level_text(level): k for k, level in enumerate(levels)}
+    codes, found = column.factorize()
+    return np.array([place.get(level_text(level), -1) for level in found])[codes]
+
+
 class Design:
     """A formula as the training data fixed it: its columns, their scaling, and the levels of each group."""
 
@@ -86,6 +128,7 @@ class Design:
         table = covariate_table(data, formula.variables)
         for name in {str(factor) for term in formula.terms for factor in term.factors} & set(table):
             self._check_levels(name, table[name])
+        self._readers = {name: _reader(name, table[name]) for name in formula.term_variables}
         matrix, self._spec = self._matrix(table, data)
         self.terms = tuple(matrix.columns)
         values = matrix.to_numpy(float)
@@ -94,14 +137,20 @@ class Design:
                 raise ValueError(f"The term {term!r} of {formula.text!r} never varies, so it has no effect. Drop it.")
         indicator = np.isin(values, (0, 1)).all(0)
         self._centre = np.where(indicator, 0, values.mean(0))
-        self.groups = {name: pd.Index(table[name].unique()).sort_values() for name in formula.groups}
+        self.groups = {
+            name: table[name].astype("category").cat.remove_unused_categories().cat.categories
+            for name in formula.groups
+        }
         self.scales = {
             "spread": np.where(indicator, 1, values.std(0)),
-            "rows": {name: table[name].value_counts()[levels].to_numpy(float) for name, levels in self.groups.items()},
+            "rows": {
+                name: np.bincount(_places(table[name], levels), minlength=len(levels)) * 1.0
+                for name, levels in self.groups.items()
+            },
         }
 
     def _check_levels(self, name: str, column: pd.Series) -> None:
-        if pd.api.types.is_numeric_dtype(column) or isinstance(column.dtype, pd.CategoricalDtype):
+        if not (column.dtype == object or pd.api.types.is_string_dtype(column.dtype)):
             return
         numeric = pd.to_numeric(column.astype(object), errors="coerce").notna()
         if column.nunique() > MOST_TERMS or (numeric.mean() > 0.5 and not numeric.all()):
@@ -110,9 +159,10 @@ class Design:
                 f"levels. If it is numeric, correct that value; if it groups rows, write (1 | {name}) or C({name})."
             )
 
-    def _matrix(self, table: pd.DataFrame, data: Sequences | None) -> tuple[pd.DataFrame, Any]:
+    def _matrix(self, table: pd.DataFrame, data: Sequences) -> tuple[pd.DataFrame, Any]:
         from formulaic.errors import DataMismatchWarning, FormulaicError
 
+        table = table.assign(**{name: read(table[name]) for name, read in self._readers.items()})
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore")
@@ -123,16 +173,14 @@ class Design:
         terms = pd.DataFrame(matrix).drop(columns="Intercept")
         unusable = ~np.isfinite(terms.to_numpy(float))
         if unusable.any():
-            where = "some rows" if data is None else describe_rows(data, unusable.any(1))
+            where = describe_rows(data, unusable.any(1))
             raise ValueError(f"The term {terms.columns[unusable.any(0)][0]!r} is not a finite number at {where}.")
         return terms, matrix.model_spec
 
     def encode(self, data: Sequences) -> dict[str, Any]:
-        return self.encode_table(covariate_table(data, self.formula.variables), data)
-
-    def encode_table(self, table: pd.DataFrame, data: Sequences | None = None) -> dict[str, Any]:
         """The centred design matrix, and each row's level in each group; -1 for a level not seen in training."""
+        table = covariate_table(data, self.formula.variables)
         return {
             "matrix": self._matrix(table, data)[0].to_numpy(float) - self._centre,
-            "levels": {name: levels.get_indexer(table[name]) for name, levels in self.groups.items()},
+            "levels": {name: _places(table[name], levels) for name, levels in self.groups.items()},
         }

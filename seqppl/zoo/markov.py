@@ -11,6 +11,7 @@ import numpyro
 from seqppl.data import Sequences, require_one_column, require_variation, require_whole
 from seqppl.distributions import MarkovChain
 from seqppl.zoo.base import Dims, Model, Values, require_small
+from seqppl.zoo.effects import lift
 from seqppl.zoo.regimes import normalised
 from seqppl.zoo.scaling import complete_windows, lag_table
 from seqppl.zoo.supports import flat_probabilities
@@ -36,7 +37,7 @@ class Markov(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_whole("order", self.order, minimum=1)
+        require_whole("order", self.order, minimum=0)
         if isinstance(self.states, int):
             raise ValueError(f"states lists the symbols, as in states=range({self.states}). Usually, leave it out.")
         if self.states is not None:
@@ -45,9 +46,16 @@ class Markov(Model):
     def generate(self, y: Any) -> Any:
         symbols = len(self.scales["frequency"])
         histories = symbols**self.order
-        initial = self.parameter("initial", flat_probabilities(histories))
         transition = self.parameter("transition", flat_probabilities(histories, symbols))
-        return numpyro.sample("y", MarkovChain(initial, transition, length=len(y), order=self.order), obs=y)
+        if self.order:
+            initial = self.parameter("initial", flat_probabilities(histories))
+        else:
+            # Independent symbols are a first-order chain whose rows are all the same.
+            initial, transition = (
+                lift(lambda row: row[0], transition),
+                lift(lambda row: row.repeat(symbols, 0), transition),
+            )
+        return numpyro.sample("y", MarkovChain(initial, transition, length=len(y), order=max(self.order, 1)), obs=y)
 
     @property
     def symbols(self) -> Any:
@@ -76,7 +84,7 @@ class Markov(Model):
 
     def labels(self, data: Sequences) -> dict[str, Sequence[Any]]:
         symbols = list(data.symbols or ())
-        windows = [" ".join(map(str, window)) for window in itertools.product(symbols, repeat=self.order)]
+        windows = [" ".join(map(str, window)) or "any" for window in itertools.product(symbols, repeat=self.order)]
         return {"history": symbols if self.order == 1 else windows, "symbol": symbols, "state": symbols}
 
     def counts(self, data: Sequences) -> tuple[np.ndarray, np.ndarray]:
@@ -102,6 +110,8 @@ class Markov(Model):
         if self.formulas:
             return {}
         first, moves, _ = expectations
+        if not self.order:
+            return {"transition": normalised(first + moves.sum(0))[None]}
         return {"initial": normalised(first), "transition": normalised(moves, _uniform(moves))}
 
     def solve(self, method: str, data: Sequences) -> Values | None:

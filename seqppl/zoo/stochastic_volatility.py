@@ -107,14 +107,14 @@ class _OverLatentPath(StochasticVolatility):
 
     def generate(self, y: Any) -> Any:
         at = {name: jnp.broadcast_to(constant(value), len(y)) for name, value in self._parameters().items()}
-        # A sequence's first entry is its log variance itself. Standardised, it would form a funnel as the
-        # persistence nears 1.
-        starts = self._inputs["starts"]
-        first_sd = at["sd"] / jnp.sqrt(1 - at["persistence"] ** 2)
-        prior = dist.Normal(jnp.where(starts, at["level"], 0), jnp.where(starts, first_sd, 1))
-        shocks = numpyro.sample("_shocks", prior.to_event(1))
+        # Two funnels open as the persistence nears 1, unless the path is kept clear of its level and of its first
+        # value's spread. So it is measured from the data's own log variance, and those two act through the prior.
+        starts, centre = self._inputs["starts"], 2 * jnp.log(self.scales["sd"])
         slope = jnp.where(starts, 0, at["persistence"])
-        drive = jnp.where(starts, shocks, (1 - slope) * at["level"] + shocks * at["sd"])
+        unit = jnp.where(starts, 1, at["sd"])
+        spread = jnp.where(starts, at["sd"] / jnp.sqrt(1 - at["persistence"] ** 2), 1)
+        shocks = numpyro.sample("_shocks", dist.Normal((1 - slope) * (at["level"] - centre) / unit, spread).to_event(1))
+        drive = (1 - slope) * centre + unit * shocks
         _, h = lax.scan(lambda h, now: (now[0] * h + now[1],) * 2, jnp.zeros(()), (slope, drive))
         seen = ~jnp.isnan(y)
         return numpyro.sample(
@@ -124,5 +124,4 @@ class _OverLatentPath(StochasticVolatility):
         )
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
-        values = super().guess(data, rng)
-        return values | {"_shocks": rng.normal(data.starts * values["log_variance"], 0.5)}
+        return super().guess(data, rng) | {"_shocks": rng.normal(0, 0.5, len(data.values))}

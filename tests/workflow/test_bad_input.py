@@ -76,6 +76,8 @@ def noisy(y):
         (zoo.HMM(2), Y, {"fixed": {"transition": [[0.9, 0.2], [0.5, 0.5]]}}, "sums to 1.1"),
         (zoo.HMM(2), Y, {"init": {"transition": [[0.9, 0.2], [0.5, 0.5]]}}, "sums to 1.1"),
         (zoo.HMM(2), Y, {"init": {"sd": -1}}, "outside the range"),
+        (zoo.HMM(2), Y, {"init": {"initial": 0.5}}, "not estimated"),
+        (zoo.AR(1), Y, {"fixed": {"coefficients": [1.0]}}, "not those of a stationary"),
         (zoo.HMM(2), Y, {"method": "gibbs"}, "method must be one of"),
         (zoo.HMM(2), Y, {"draws": 0}, "draws must be"),
         (zoo.HMM(2, transition="~ z"), TABLE[["y"]], {}, "covariate 'z'"),

@@ -110,7 +110,7 @@ def test_new_data_reuses_the_training_encoding():
     expected = stats.norm.logpdf(errors, 0, errors.std(ddof=0))
     only_b = table["kind"] == "b"
     np.testing.assert_allclose(result.log_score(table[only_b]), expected[only_b], atol=1e-5)
-    with pytest.raises(ValueError, match="does not fit this data"):
+    with pytest.raises(ValueError, match="has the level 'd'"):
         result.log_score(table.assign(kind="d"))
 
 

@@ -151,3 +151,56 @@ def test_a_model_that_feeds_its_own_data_back_gets_no_false_forecast_or_loo():
     assert "log_likelihood" not in result.to_arviz()
     with pytest.raises(ValueError, match="computed from the observations"):
         result.forecast(2)
+
+
+def _ar_errors(y, offset=0, observed=None):
+    law = Autoregressive(np.array([0.5]), 0, 1, length=len(y if observed is None else observed), offset=offset)
+    numpyro.sample("z", law, obs=y if observed is None else observed)
+
+
+def test_what_a_model_observes_may_depend_on_its_parameters():
+    def model(y, x):
+        _ar_errors(y, observed=y - numpyro.sample("slope", dist.Normal(0, 5)) * x)
+
+    table = pd.DataFrame({"y": simulators.autoregression(rng(0), 30), "x": rng(1).normal(size=30)})
+    result = fit(model, table, covariates="x", method="prior", draws=5)
+    residuals = table["y"].to_numpy() - result.posterior["slope"].values.T * table["x"].to_numpy()
+    np.testing.assert_allclose(result.smooth()["sd"], residuals.std(0), atol=1e-6)
+    with pytest.raises(ValueError, match="depends on its parameters"):
+        result.forecast(1, future={"x": [1.0]})
+
+
+def test_a_model_that_rewrites_the_past_when_run_longer_is_not_forecast():
+    def model(y):
+        trend = numpyro.sample("rise", dist.Normal(0, 100)) * jnp.arange(len(y)) / len(y)
+        _ar_errors(y, TimeVarying(trend))
+
+    y = np.arange(30) + simulators.autoregression(rng(0), 30)
+    with pytest.raises(ValueError, match="changes its account"):
+        fit(model, y, method="map", starts=1).forecast(5)
+    with pytest.raises(ValueError, match=r"first 30 steps.*changes its account"):
+        backtest(model, np.append(y, np.arange(30.0, 35)), origins=[30], horizon=5, method="map", starts=1)
+
+
+def test_a_site_that_holds_part_of_the_data_keeps_that_parts_labels():
+    def model(y):
+        _ar_errors(y, numpyro.sample("level", dist.Normal()), ((y - y.mean()) / y.std())[:20])
+
+    y = pd.Series(simulators.autoregression(rng(0), 30), pd.RangeIndex(1900, 1930, name="year"), name="price")
+    result = fit(model, y, method="map", starts=1)
+    assert result.replay.scene().data.to_pandas().name == "z"
+    assert list(result.replay.scene().data.index) == list(range(1900, 1920))
+    with pytest.raises(ValueError, match="statistics of the whole series"):
+        result.log_score(2 * y)
+
+
+def test_point_estimates_of_different_orders_are_ranked_alike_in_any_units():
+    y = simulators.autoregression(rng(0), 60)
+    first, second = (
+        seqppl.compare(
+            {order: fit(zoo.AR(order, "conditional"), scale * y, method="least_squares") for order in (1, 4)}
+        )
+        for scale in (1e6, 1e-6)
+    )
+    pd.testing.assert_series_equal(first["aic"].diff(), second["aic"].diff())
+    assert (first["units"] == 56).all()

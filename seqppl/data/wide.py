@@ -1,0 +1,35 @@
+"""Panels that come as wide tables."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from seqppl.data.labels import labelled
+from seqppl.data.sequences import Sequences
+
+# What the ids are called when they were a table's column names.
+COLUMN_IDS = "series"
+
+
+def columns_as_sequences(data: Sequences) -> Sequences:
+    """A table with one row a time and one column a subject."""
+    if len(data.lengths) > 1 or data.values.ndim > 2:
+        raise ValueError("wide=True makes each column a sequence, so the data must be one table, without id=.")
+    length, count = data.table.shape
+    rows = np.tile(np.arange(length), count)
+    ids = pd.Index(data.columns, name=COLUMN_IDS).repeat(length)
+    index = labelled(ids, data.index.get_level_values(-1)[rows])
+    covariates = None if data.covariates is None else data.covariates.iloc[rows].reset_index(drop=True)
+    return Sequences(data.table.T.ravel(), index, (length,) * count, ("y",), data.symbols, covariates)
+
+
+def rows_as_sequences(data: Sequences) -> Sequences:
+    """A table with one row a subject and one column a time. The columns' order is taken for that of time."""
+    count, length = data.table.shape
+    rows = np.arange(count).repeat(length)
+    index = labelled(data.index.get_level_values(0)[rows], pd.Index(np.tile(np.arange(length), count)))
+    covariates = None if data.covariates is None else data.covariates.iloc[rows].reset_index(drop=True)
+    return replace(
+        data, values=data.table.ravel(), index=index, lengths=(length,) * count, columns=("y",), covariates=covariates
+    )
