@@ -115,8 +115,8 @@ def measure() -> dict[str, list[float]]:
 def measure_on(cores: set[int]) -> dict[str, list[float]]:
     """In a process of its own, since XLA counts the cores once, at its start."""
     command = [sys.executable, __file__, "--measure"]
-    output = subprocess.check_output(command, preexec_fn=lambda: os.sched_setaffinity(0, cores))
-    return json.loads(output)
+    os.sched_setaffinity(0, cores)
+    return json.loads(subprocess.check_output(command))
 
 
 def main() -> None:

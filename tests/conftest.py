@@ -7,3 +7,11 @@ def float64():
     """Double precision for one test. Tests that do not ask for it see JAX's own defaults."""
     with jax.enable_x64(True):
         yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a fit or compiled code go to the same worker: each file, or each row of the model table."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))

@@ -80,7 +80,7 @@ def test_stochastic_volatility_agrees_with_its_story(float64):
     assert abs(story.mean() - model.mean()) < 4 * np.hypot(stats.sem(story), stats.sem(model)) < 0.02 * story.mean()
 
 
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.filterwarnings("error::seqppl.FitWarning")
 @pytest.mark.parametrize(
     ("name", "finding"),

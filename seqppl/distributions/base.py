@@ -211,6 +211,13 @@ class SequenceDistribution(Distribution):
         """`y` with its missing values drawn jointly, given the rest."""
         raise NotImplementedError
 
+    def replicate(self, key: Array, y: Any) -> Array:
+        """New values in place of `y`, except those that the model takes as given."""
+        if not self.exact:
+            return self.sample(key)
+        scored = jnp.expand_dims(~jnp.isnan(self.one_step(y)), tuple(range(1 - self.event_dim, 0)))
+        return self.impute(key, jnp.where(scored, jnp.nan, self._values(y)))
+
     def expectations(self, y: Any) -> Any:
         """EM's E-step: what `expected_log_joint` needs to know about the latent path."""
         return None

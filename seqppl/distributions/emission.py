@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
-from jax.scipy.special import gammaln, ndtr
+from jax.scipy.special import gammaln, i0e, ndtr
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.kernels.autodiff import log_sum_exp, safe_log
@@ -69,6 +69,17 @@ def _by_component(emission: dist.MixtureSameFamily, y: Array, complete: bool) ->
 @log_density.register
 def _(emission: dist.MixtureSameFamily, y: Array, complete: bool) -> Array:
     return log_sum_exp(_by_component(emission, y, complete))
+
+
+@log_density.register
+def _(emission: dist.VonMises, y: Array, complete: bool) -> Array:
+    # Expanded, the cosine of the difference takes the slow trigonometry once a step, and not once a state.
+    angle = jnp.nan_to_num(y)
+    cos, sin = lax.optimization_barrier((jnp.cos(angle), jnp.sin(angle)))
+    towards = lax.optimization_barrier((jnp.cos(emission.loc), jnp.sin(emission.loc)))
+    density = emission.concentration * (cos * towards[0] + sin * towards[1] - 1)
+    density -= jnp.log(2 * math.pi * i0e(emission.concentration))
+    return jnp.where(jnp.isnan(y), 0, jnp.where(emission.support(angle), density, -jnp.inf))
 
 
 @log_density.register

@@ -1,7 +1,9 @@
 """The linear dynamical system."""
 
+import copy
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -42,6 +44,8 @@ class LinearGaussian(GaussianLatent):
         "observation_offset": constraints.real_vector,
     }
     axes: ClassVar = dict(zip(arg_constraints, ("D", "DD", "DD", "DD", "ED", "EE", "D", "E"), strict=True))
+    initial_mean: Array
+    initial_cov: Array
     observation: Array
 
     def __init__(
@@ -119,3 +123,12 @@ class DiffuseLinearGaussian(LinearGaussian):
 
     def _checked(self, y: Any, mean: Array, cov: Array, log_increments: Array) -> StateMoments:
         return super()._checked(y, mean, cov, jnp.nan_to_num(self.one_step(y), neginf=-jnp.inf))
+
+    def replicate(self, key: Array, y: Any) -> Array:
+        """The first state has no prior to draw from, so it is drawn from its posterior, as a parameter would be."""
+        path_key, key = jax.random.split(key)
+        started = copy.copy(self)
+        started.initial_mean = self.sample_states(path_key, y)
+        started.initial_cov = jnp.zeros_like(self.initial_cov)
+        started.varying = self.varying | {"initial_mean"}
+        return started.impute(key, jnp.full_like(self._values(y), jnp.nan))

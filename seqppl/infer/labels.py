@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -79,7 +80,7 @@ def _partial_symmetry(target: Target, values: Values, states: int, axes: _Axes) 
     return Symmetry(states, axes, True, kept) if axes and len(kept) > 1 else None
 
 
-def _unchanged(terms: np.ndarray) -> np.ndarray:
+def _unchanged(terms: np.ndarray) -> Any:
     return np.isclose(terms, terms[0], rtol=1e-11, atol=1e-7)
 
 

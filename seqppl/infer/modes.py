@@ -16,6 +16,7 @@ from seqppl.zoo import Model
 # A summit this many nats below the best cannot make up for it in width.
 _HOPELESS = 20
 _MOST_MODES = 6
+_MANY_COORDINATES = 40
 
 
 class Metric(NamedTuple):
@@ -65,6 +66,15 @@ def rough_mode(z: np.ndarray, unit: np.ndarray) -> Mode:
     return Mode(Metric(z, 0.1 * unit if len(z) > MOST_DENSE else np.diag(0.1 * unit)), np.nan, np.nan)
 
 
+def _climbing_units(target: Target, starts: Starts) -> np.ndarray:
+    """With many coordinates L-BFGS is slow to learn their widths, so they are measured once, some way up a hill."""
+    if not _MANY_COORDINATES < target.size <= MOST_DENSE:
+        return starts.unit
+    z = climb(target, POSTERIOR, starts.points[0], starts.unit, iterations=50).z
+    strengths = np.nan_to_num(np.diag(curvature(target, POSTERIOR, z, starts.unit)))
+    return starts.unit / np.sqrt(np.abs(strengths).clip(1e-2, 1e8))
+
+
 def find_modes(
     target: Target,
     model: Model,
@@ -74,9 +84,9 @@ def find_modes(
     report: Callable[[], object],
 ) -> tuple[Target, Symmetry | None, list[Mode]]:
     """Modes by decreasing mass, counting once those that differ only in the labels of the states."""
-    summits = []
+    summits, steps = [], _climbing_units(target, starts)
     for start in starts.points:
-        summits.append(climb(target, POSTERIOR, start, starts.unit))
+        summits.append(climb(target, POSTERIOR, start, steps))
         report()
     summits.sort(key=lambda summit: -summit.value)
     symmetry = labels.find_symmetry(

@@ -16,6 +16,7 @@ _EFFORTS = (nuts.Effort(0.9, 1), nuts.Effort(0.97, 2), nuts.Effort(0.995, 3))
 # Past so many leapfrog steps a draw, or steps times data points in all, another run is the user's decision.
 _MOST_STEPS = 200
 _MOST_WORK = 1e9
+_MUCH_DATA = 5000
 
 
 def locate_modes(task: Task, target: Target) -> tuple[Target, Symmetry | None, list[Mode]]:
@@ -84,7 +85,9 @@ def sample(
         raise ValueError(f"target_accept must lie between 0 and 1, such as 0.95; got {target_accept!r}.")
     target, symmetry, modes = locate_modes(task, task.target)
     metrics = [mode.metric for mode in _share_out(modes, chains)]
-    for effort in _EFFORTS if target_accept is None else [nuts.Effort(target_accept, 1)]:
+    # With much data the posterior is close to Gaussian, and longer steps are safe.
+    efforts = (nuts.Effort(0.8, 1), *_EFFORTS[1:]) if task.data.values.size >= _MUCH_DATA else _EFFORTS
+    for effort in efforts if target_accept is None else [nuts.Effort(target_accept, 1)]:
         description = "sampling" if effort.thinning == 1 else "again, with smaller steps"
         with task.bar(description, chains * (warmup + draws * effort.thinning), leave=True) as bar:
             points, stats = nuts.run_chains(target, metrics, task.rng, warmup, draws, effort, bar)

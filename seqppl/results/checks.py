@@ -8,7 +8,6 @@ from scipy import stats
 from scipy.special import ndtr, ndtri
 
 from seqppl.data import Sequences, require_whole
-from seqppl.results.forecasts import simulate_rows
 from seqppl.results.parameters import LOWER, UPPER
 from seqppl.results.replay import Replay
 from seqppl.results.scenes import Scene
@@ -16,6 +15,10 @@ from seqppl.results.scenes import Scene
 
 def _bounds(law: Any, y: Any, key: Any) -> Any:
     return law.residual_bounds(y)
+
+
+def _replica(law: Any, y: Any, key: Any) -> Any:
+    return law.replicate(key, y)
 
 
 def residuals(replay: Replay, scene: Scene, seed: int) -> np.ndarray:
@@ -76,8 +79,8 @@ def replicate(replay: Replay, scene: Scene, draws: int, seed: int) -> np.ndarray
     """[draw, time, column]: new data at the same times. Values that the model takes as given are kept."""
     replay.require_generative("Simulation")
     require_whole("draws", draws, minimum=1)
-    blank = scene.hiding(~np.isnan(replay.first_terms(scene)))
-    return simulate_rows(replay, blank, np.arange(len(scene.data.values)), seed, draws)
+    replicas = replay.collect(_replica, scene, draws=draws, seed=seed)
+    return replicas.reshape(draws, len(scene.data.values), -1).astype(float)
 
 
 def _features(values: np.ndarray, data: Sequences) -> dict[str, np.ndarray]:

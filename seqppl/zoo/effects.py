@@ -18,7 +18,7 @@ from numpyro.distributions import Distribution, constraints
 
 from seqppl.distributions import TimeVarying
 from seqppl.distributions.base import constant
-from seqppl.kernels.autodiff import safe_log
+from seqppl.kernels.matrices import along_last
 from seqppl.zoo.formula import Design
 from seqppl.zoo.supports import SparseSimplex, ZeroElsewhere
 
@@ -31,7 +31,10 @@ class Link(NamedTuple):
 
 
 def _tilt(probs: Array, by: Array) -> Array:
-    return jax.nn.softmax(safe_log(probs) + by)
+    # Clipping keeps the exponential finite, at half the cost of a softmax's search for the maximum.
+    limit = 0.4 * jnp.log(jnp.finfo(by.dtype).max)
+    weights = probs * jnp.exp(by.clip(-limit, limit))
+    return weights / along_last(jnp.add, weights)[..., None]
 
 
 def link_for(support: Any, unit: Any = 1.0) -> Link:
@@ -61,7 +64,7 @@ def apply(
     total = jnp.zeros((len(rows["matrix"]), *shape))
     if len(scales["spread"]):
         effect = sample(f"{name}_effect", on_free(dist.Normal(0, 2 * unit[..., None] / scales["spread"])))
-        total += jnp.moveaxis(effect @ rows["matrix"].T, -1, 0)
+        total += (rows["matrix"] @ effect.reshape(-1, effect.shape[-1]).T).reshape(total.shape)
     for group, counts in scales["rows"].items():
         sd = sample(f"{name}_{group}_sd", on_free(dist.HalfNormal(unit)))[..., None]
         # Scores are standardised where a group says little (sd^2 I << 1) and unscaled where it says much,
@@ -69,8 +72,8 @@ def apply(
         score_sd = jnp.sqrt(1 + link.information * counts * (sd / unit[..., None]) ** 2)
         scores = numpyro.sample(f"_{name}_by_{group}", on_free(dist.Normal(0, score_sd)).to_event())
         intercepts = numpyro.deterministic(f"{name}_by_{group}", scores * sd / score_sd)
-        level = rows["levels"][group]
-        total += jnp.moveaxis(jnp.where(level >= 0, intercepts[..., level], 0), -1, 0)
+        # Level -1, that of a group not seen in training, finds the zeros at the end.
+        total += jnp.concatenate([jnp.moveaxis(intercepts, -1, 0), jnp.zeros((1, *shape))])[rows["levels"][group]]
     return TimeVarying(link.shift(value, total))
 
 

@@ -118,7 +118,7 @@ def test_the_geyser(states):
     check(f"geyser_waiting_normal{states}", loglik=result.log_likelihood, **result.params)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("method", ["mle", "em"])
 @pytest.mark.parametrize("initial", ["stationary", "free"])
 @pytest.mark.parametrize("name", ["earthquakes", "geyser"])
@@ -155,6 +155,7 @@ def elk(states, **options):
     return fit(model, reference_table("elk.csv"), id="id", time="t", method="mle", **options)
 
 
+@pytest.mark.slow
 def test_elk_in_two_states():
     result = elk(2, starts=10)
     values, moves = result.params, ([0, 1], [1, 0])
@@ -172,7 +173,7 @@ def test_elk_in_two_states():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_elk_in_three_states():
     # The published fit is a local maximum. The search finds it, and also a higher one.
     result = elk(3)

@@ -85,7 +85,7 @@ def test_the_nile_with_forty_values_blanked():
     assert spread[1900] > 1.5 * spread[1920]
 
 
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("name", ["elk 2", "elk 3", "hamilton", "drivers", "seasonal drivers"])
 def test_a_clean_posterior_with_defaults(name):
     elk = functools.partial(
@@ -109,7 +109,7 @@ def test_a_clean_posterior_with_defaults(name):
     assert summary.loc[entry, "2.5%"] < estimate < summary.loc[entry, "97.5%"]
 
 
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("method", ["pmmh", "nuts"])
 def test_the_pound_has_its_published_volatility(method):
     case = published("gbp_usd_sv_posterior")

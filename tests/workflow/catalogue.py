@@ -53,9 +53,10 @@ def rows():
         name: simulators.autoregression(rng, size) + rng.normal()
         for name, size in zip("abc", (50, 20, 30), strict=True)
     }
+    counts = np.random.default_rng(1).poisson(np.array([2.0, 12.0])[states])
     angles = {"step": "zero_inflated_gamma", "angle": "von_mises"}
 
-    quick = {
+    table = {
         "markov": Row(zoo.Markov(order=2), list(np.array(["dry", "wet"])[states])),
         "ar": Row(zoo.AR(2), with_gaps(dated(simulators.autoregression(rng, 80)))),
         "hmm": Row(zoo.HMM(2), with_gaps(dated(levels, "QE"))),
@@ -68,9 +69,6 @@ def rows():
             ahead,
         ),
         "own": Row(student_regimes, pd.Series(levels).rename_axis("t")),
-    }
-    counts = rng.poisson(np.array([2.0, 12.0])[states])
-    slow = {
         "lds": Row(zoo.LDS(2), with_gaps(dated(simulators.rotating(rng, 80)))),
         "lds with lags and controls": Row(zoo.LDS(2, controls="~ x"), driven, None, future),
         "var": Row(zoo.VAR(1), with_gaps(dated(simulators.rotating(rng, 80)))),
@@ -84,6 +82,8 @@ def rows():
         "mixture": Row(zoo.HMM(2, "gaussian_mixture"), levels),
         "volatility": Row(zoo.StochasticVolatility(particles=200), simulators.volatile(rng, 80)),
     }
-    return [pytest.param(row, id=name) for name, row in quick.items()] + [
-        pytest.param(row, id=name, marks=pytest.mark.slow) for name, row in slow.items()
+    quick = ("hmm", "structural")
+    return [
+        pytest.param(row, id=name, marks=[pytest.mark.xdist_group(name), *[pytest.mark.slow] * (name not in quick)])
+        for name, row in table.items()
     ]

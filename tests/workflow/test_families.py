@@ -65,7 +65,7 @@ def test_each_family_has_scipys_density(name, float64):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("name", FAMILIES)
 def test_each_family_recovers_its_parameters_and_has_normal_residuals(name):
     model, values, y, _ = example(name)
@@ -88,6 +88,7 @@ def test_forbidden_moves_are_exactly_zero():
     np.testing.assert_allclose(result.dwell_times()["observed"], [20, 30, 25], atol=0.1)
 
 
+@pytest.mark.slow
 def test_known_states_are_kept_and_name_the_states():
     y, truth = simulators.two_regimes()
     names = np.array(["rest", "fly"], object)
@@ -121,6 +122,7 @@ def test_a_sticky_prior_is_the_dirichlet_that_it_says():
     )
 
 
+@pytest.mark.slow
 def test_a_zoo_model_runs_under_plain_numpyro():
     y = simulators.autoregression(np.random.default_rng(0), 200, (0.5,))
     sampler = MCMC(NUTS(zoo.AR(1)), num_warmup=100, num_samples=200, progress_bar=False)

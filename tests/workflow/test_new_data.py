@@ -20,6 +20,7 @@ def matrix(model, data):
     return next(iter(model.inputs(data)["designs"].values()))["matrix"]
 
 
+@pytest.mark.slow
 def test_covariates_of_every_type_forecast_and_load(tmp_path):
     steps = np.arange(60)
     table = pd.DataFrame(

@@ -27,6 +27,7 @@ Y = RNG.normal(simulators.autoregression(RNG, 50, (0.7,)))
 
 
 @pytest.mark.filterwarnings("error::seqppl.FitWarning")
+@pytest.mark.slow
 def test_pmmh_is_the_default_and_agrees_with_exact_nuts():
     nuts, pmmh = (seqppl.fit(model, Y, progress=False) for model in (exact, by_particles))
     assert (nuts.method, pmmh.method) == ("nuts", "pmmh")

@@ -153,7 +153,7 @@ def test_em_climbs_to_the_maximum_in_any_units(model, y):
             np.testing.assert_allclose(moved.residuals(), plain.residuals(), atol=5e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("method", ["nuts", "svi"])
 @pytest.mark.parametrize("model", [zoo.HMM(2), zoo.AR(1, "conditional"), zoo.Structural()], ids=repr)
 def test_a_posterior_does_not_depend_on_units(model, method):
@@ -165,6 +165,7 @@ def test_a_posterior_does_not_depend_on_units(model, method):
         np.testing.assert_allclose(moved.log_score() + np.log(scale), plain.log_score(), atol=0.08)
 
 
+@pytest.mark.slow
 def test_an_autoregression_with_gaps_and_a_regressor_matches_statsmodels():
     x = rng(0).normal(size=103)
     y = simulators.autoregression(rng(1), 100) + 2 * x[:100]
@@ -179,6 +180,7 @@ def test_an_autoregression_with_gaps_and_a_regressor_matches_statsmodels():
     assert result.bic == pytest.approx(5 * np.log(96) - 2 * peer.llf, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_vector_autoregression_matches_statsmodels():
     y = simulators.rotating(rng(0), 120)
     result, peer = fit(zoo.VAR(2), y, method="mle"), VAR(y).fit(2)
@@ -188,6 +190,7 @@ def test_a_vector_autoregression_matches_statsmodels():
     np.testing.assert_allclose(result.forecast(4)["mean"], peer.forecast(y[-2:], 4), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_switching_mean_and_noise_match_statsmodels_at_its_estimate():
     y = simulators.two_regimes()[0]
     result = fit(zoo.SwitchingAR(2, 2, ("mean", "coefficients")), y, method="mle", starts=4)

@@ -47,6 +47,7 @@ def test_nothing_after_the_origin_touches_the_fit():
     pd.testing.assert_frame_equal(first, second, check_exact=True)
 
 
+@pytest.mark.slow
 def test_a_backtest_scores_a_switching_model_beyond_one_step():
     y = simulators.two_regimes()[0]
     model = zoo.SwitchingAR(2, 1)
@@ -56,7 +57,7 @@ def test_a_backtest_scores_a_switching_model_beyond_one_step():
     assert scores["log_score"].iloc[1] == pytest.approx(np.log((abs(draws - y[141]) < 0.2).mean() / 0.4), abs=0.15)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.filterwarnings("ignore::seqppl.FitWarning")
 @pytest.mark.parametrize(
     ("model", "simulate"),
@@ -79,6 +80,7 @@ def test_ninety_percent_intervals_cover_about_ninety_percent(model, simulate):
 
 
 @pytest.mark.filterwarnings("ignore::seqppl.FitWarning")
+@pytest.mark.slow
 def test_compare_prefers_the_true_order_on_the_points_that_both_score():
     panel = [simulators.autoregression(rng(seed), 25, (0.3, 0.5)) for seed in range(12)]
     options = {"chains": 2, "warmup": 200, "draws": 300, "starts": 2}
@@ -109,6 +111,7 @@ def _regimes(y, length):
     return HiddenMarkov(np.full(2, 0.5), simulators.STICKY, dist.Normal(mean, 1), length=length)
 
 
+@pytest.mark.slow
 def test_a_plate_of_sequences_and_a_list_give_the_same_answers():
     def plated(y):
         law = _regimes(y, y.shape[1])
@@ -158,6 +161,7 @@ def _ar_errors(y, offset=0, observed=None):
     numpyro.sample("z", law, obs=y if observed is None else observed)
 
 
+@pytest.mark.slow
 def test_what_a_model_observes_may_depend_on_its_parameters():
     def model(y, x):
         _ar_errors(y, observed=y - numpyro.sample("slope", dist.Normal(0, 5)) * x)

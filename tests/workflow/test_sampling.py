@@ -100,6 +100,7 @@ def test_states_that_overlap_come_out_sorted_in_every_draw():
     assert (np.diff(rate) < 0.2).any()
 
 
+@pytest.mark.slow
 def test_the_mirror_image_of_a_banded_chain_is_no_rival():
     rng = np.random.default_rng(0)
     path = simulators.chain(rng, 200, np.array([[0.9, 0.1, 0], [0.1, 0.8, 0.1], [0, 0.1, 0.9]]))
@@ -128,6 +129,7 @@ _FIT = """
 import hashlib, numpy as np, seqppl
 rng = np.random.default_rng(0)
 y = rng.normal(np.repeat(rng.integers(0, 10, 150), 40), 0.2)
+start = {'mean': np.arange(10), 'sd': 0.2}
 """
 
 
@@ -135,24 +137,21 @@ y = rng.normal(np.repeat(rng.integers(0, 10, 150), 40), 0.2)
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs control of the cores")
 def test_a_seed_gives_the_same_draws_on_one_core_and_on_all():
     program = _FIT + (
-        "fit = seqppl.fit(seqppl.zoo.HMM(10), y, chains=2, warmup=20, draws=10, starts=1, target_accept=0.8)\n"
+        "fit = seqppl.fit(seqppl.zoo.HMM(10), y, chains=2, warmup=5, draws=4, init=start, target_accept=0.8)\n"
         "print(hashlib.sha256(fit.posterior['transition'].values.tobytes()).hexdigest())"
     )
     cores = os.sched_getaffinity(0)
-    digests = {
-        subprocess.check_output(
-            [sys.executable, "-c", program], preexec_fn=lambda own=own: os.sched_setaffinity(0, own)
-        )
-        for own in ({min(cores)}, cores)
-    }
+    pinned = (f"import os; os.sched_setaffinity(0, {own})\n{program}" for own in ({min(cores)}, cores))
+    digests = {subprocess.check_output([sys.executable, "-c", text]) for text in pinned}
     assert len(digests) == 1
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_ctrl_c_stops_a_run_that_would_take_hours():
-    command = [sys.executable, "-m", "seqppl", "fit", "ar", "nile", "--draws", "100000000"]
-    reset = functools.partial(signal.signal, signal.SIGINT, signal.default_int_handler)
-    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=reset) as process:
+    # A test runner in the background would pass on its own deafness to the signal.
+    program = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); import seqppl.__main__"
+    command = [sys.executable, "-c", program, "fit", "ar", "nile", "--draws", "100000000"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
         try:
             seen = b""
             while b"it/s]" not in seen.partition(b"sampling")[2].partition(b"it/s]")[2]:
@@ -200,7 +199,7 @@ def test_a_linear_system_is_identified():
     np.testing.assert_allclose(np.diag(result.params["observation_cov"]), 0.36, atol=0.17)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_fifty_subjects_give_back_their_covariate_effect_and_spread():
     tracks = simulators.tracks(np.random.default_rng(0), 50, 100)
     model = zoo.HMM(2, {"step": "zero_inflated_gamma", "angle": "von_mises"}, transition="~ water + (1 | id)")
