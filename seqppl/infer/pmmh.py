@@ -149,8 +149,7 @@ def _filter_problems(task: Task, target: Target, z: np.ndarray, particles: int, 
     if variance > _MOST_VARIANCE:
         problems.append(
             f"With {particles} particles the log-likelihood's variance is {variance:.3g}, where "
-            "about 1 is needed, so the "
-            "chains stick. Try more with particles=, or a proposal."
+            "about 1 is needed, so the chains stick. Try more with particles=, or a proposal."
         )
     return problems
 

@@ -50,8 +50,7 @@ def _require_comparable(fits: dict[str, Fit]) -> None:
         if not same:
             raise ValueError(
                 f"{first} and {name} were fitted to different data, so their scores cannot be "
-                "compared. Fit both to the "
-                "same values, on the same scale."
+                "compared. Fit both to the same values, on the same scale."
             )
 
 

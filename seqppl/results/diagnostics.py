@@ -30,8 +30,7 @@ def sampling_problems(summary: pd.DataFrame, estimate: Estimate) -> list[str]:
     if r_hat.max() > MOST_R_HAT:
         problems.append(
             f"The chains disagree: r-hat is {r_hat.max():.3f} for {r_hat.idxmax()}, and should be "
-            f"at most {MOST_R_HAT}. "
-            "Try more draws and warmup; if it stays, try a smaller model or firmer priors."
+            f"at most {MOST_R_HAT}. Try more draws and warmup; if it stays, try a smaller model or firmer priors."
         )
     elif ess.min() < LEAST_ESS:
         problems.append(

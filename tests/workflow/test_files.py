@@ -1,5 +1,6 @@
 """Saved fits, and the command."""
 
+import arviz as az
 import h5py
 import numpy as np
 import numpyro
@@ -34,6 +35,7 @@ def test_a_file_of_format_1_opens_whole():
     np.testing.assert_allclose(fit.smooth(), np.mean(each, 0), atol=1e-5)
     assert str(fit.forecast(1).index[0]) == "1961Q2"
     assert fit.model.priors["mean"].scale == 1.5
+    assert az.from_netcdf(SAVED).log_likelihood["y"].shape == (2, 10, 40)
 
 
 def test_a_truncated_foreign_or_newer_file_is_refused(tmp_path):

@@ -215,6 +215,16 @@ def test_fixed_parameters_stay_and_do_not_count():
     assert mle.aic == pytest.approx(2 * 4 - 2 * mle.log_likelihood)
 
 
+def test_a_site_of_a_users_model_can_be_fixed():
+    def model(y):
+        mean, sd = numpyro.sample("mean", dist.Normal(0, 5)), numpyro.sample("sd", dist.HalfNormal(5))
+        numpyro.sample("y", dist.Normal(mean, sd), obs=y)
+
+    y = rng(0).normal(size=20)
+    result = fit(model, y, method="mle", fixed={"mean": 1.0}, starts=1)
+    assert (result.params["mean"], result.params["sd"]) == pytest.approx((1.0, np.sqrt(np.mean((y - 1) ** 2))))
+
+
 def drifting_level(y):
     drift = numpyro.sample("drift", dist.Normal(0, 0.1))
     one = jnp.eye(1)
