@@ -40,7 +40,7 @@ def test_summed_models_agree_with_their_stories(name, y, values, float64):
         return story, log_density(forms["model"], (y,), {}, values)[0]
 
     story, model = both(values)
-    assert model == pytest.approx(story, rel=1e-12)
+    assert model == pytest.approx(float(story), rel=1e-12)
 
 
 def test_the_linear_system_agrees_with_its_story(float64):
@@ -58,7 +58,9 @@ def test_the_linear_system_agrees_with_its_story(float64):
     marginal = value - stats.multivariate_normal(-np.linalg.solve(hessian, slope), np.linalg.inv(-hessian)).logpdf(
         0 * y
     )
-    assert jax.jit(lambda: log_density(forms["model"], (y,), {}, values)[0])() == pytest.approx(marginal, rel=1e-10)
+    assert jax.jit(lambda: log_density(forms["model"], (y,), {}, values)[0])() == pytest.approx(
+        float(marginal), rel=1e-10
+    )
 
 
 def test_stochastic_volatility_agrees_with_its_story(float64):
