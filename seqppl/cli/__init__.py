@@ -14,7 +14,7 @@ import pandas as pd
 
 import seqppl
 from seqppl import datasets, zoo
-from seqppl.cli.report import flat, show, spells, state_table
+from seqppl.cli.report import flat, say, show, spells, state_table
 from seqppl.data import read_table, require_whole, with_future, write_table
 from seqppl.fitting import METHODS, read
 from seqppl.results import Fit, FitWarning, diagnostics
@@ -184,16 +184,24 @@ def _run(arguments: argparse.Namespace) -> None:
             draws=arguments.draws,
             progress=not arguments.quiet,
         )
+    try:
+        _report(fit, arguments, future)
+    finally:
+        if fit.problems:
+            print(f"\nWarning: {diagnostics.warning_text(fit.problems)}", file=sys.stderr)
+
+
+def _report(fit: Fit, arguments: argparse.Namespace, future: pd.DataFrame | None) -> None:
     if arguments.out is not None:
         # First of all, so that no later failure loses the fit.
         _save(arguments.out, fit, arguments.overwrite)
-    print("\n".join([fit.title, *fit.notes]))
+    say("\n".join([fit.title, *fit.notes]))
     tables = {"summary": fit.summary().rename_axis("parameter")}
     show("Parameters", fit.summary().dropna(axis=1, how="all"))
     if hasattr(fit, "log_likelihood"):
-        print(f"\nlog-likelihood {fit.log_likelihood:.3f}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}")
+        say(f"\nlog-likelihood {fit.log_likelihood:.3f}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}")
     if hasattr(fit, "pareto_k"):
-        print(f"\nPareto k {fit.pareto_k:.2f}")
+        say(f"\nPareto k {fit.pareto_k:.2f}")
 
     if fit.has_hidden_states or arguments.out is not None:
         tables["states"] = flat(state_table(fit))
@@ -207,21 +215,15 @@ def _run(arguments: argparse.Namespace) -> None:
             show("Long-run shares", fit.stationary())
     if arguments.forecast is not None:
         tables["forecast"] = flat(fit.forecast(arguments.forecast, future=future, seed=arguments.seed))
-        show("Forecast" if data.symbols else "Forecast, with 95% intervals", tables["forecast"])
+        show("Forecast" if fit.data.symbols else "Forecast, with 95% intervals", tables["forecast"])
     if arguments.out is not None:
         _write(arguments.out, fit, tables)
-    if fit.problems:
-        print(f"\nWarning: {diagnostics.warning_text(fit.problems)}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         _run(arguments)
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python must not try to flush to it again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
     except (ValueError, OSError) as error:
         print(f"seqppl: {error}", file=sys.stderr)
         return 2

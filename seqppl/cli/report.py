@@ -1,11 +1,22 @@
 """A fit as tables for a terminal or a CSV file."""
 
+import os
+import sys
+
 import numpy as np
 import pandas as pd
 
 from seqppl.results import Fit
 
 _MOST_ROWS_PRINTED = 200
+
+
+def say(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough, but there may still be files to write.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def state_table(fit: Fit) -> pd.DataFrame:
@@ -57,4 +68,4 @@ def show(title: str, table: pd.DataFrame, *, index: bool = True) -> None:
             _number(x, n) if decimals is None or np.isnan(x) else f"{x:.{decimals}f}"
             for x, n in zip(column, digits, strict=True)
         ]
-    print(f"\n{title}\n{cells.to_string(index=index, max_rows=_MOST_ROWS_PRINTED, min_rows=40)}", flush=True)
+    say(f"\n{title}\n{cells.to_string(index=index, max_rows=_MOST_ROWS_PRINTED, min_rows=40)}")

@@ -1,5 +1,8 @@
 """Saved fits, and the command."""
 
+import subprocess
+import sys
+
 import arviz as az
 import h5py
 import numpy as np
@@ -165,6 +168,14 @@ def test_out_holds_every_file_keeps_labels_as_text_and_never_overwrites(tmp_path
 def test_the_command_says_what_is_wrong(arguments, message, capsys):
     assert main(["fit", *arguments.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_files_are_written_even_if_nobody_reads_the_output(tmp_path):
+    command = [sys.executable, "-m", "seqppl", "fit", "ar", "nile", "--method", "mle", "--quiet", "--out", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0 and (tmp_path / "plot.png").exists()
 
 
 def test_priors_that_a_file_cannot_hold_are_asked_for(tmp_path):
