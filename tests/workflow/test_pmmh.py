@@ -45,6 +45,17 @@ def test_pmmh_is_the_default_and_agrees_with_exact_nuts():
         pmmh.to_arviz(log_likelihood=True)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::seqppl.FitWarning")
+def test_nuts_over_the_path_agrees_with_pmmh_on_a_panel_with_gaps():
+    rng = np.random.default_rng(1)
+    panel = [np.where(rng.random(size) < 0.1, np.nan, simulators.volatile(rng, size)) for size in (50, 30)]
+    model = seqppl.zoo.StochasticVolatility()
+    first, second = (seqppl.fit(model, panel, method=method, progress=False).summary() for method in ("nuts", "pmmh"))
+    error = first["sd"] * np.sqrt(1 / first["ess_bulk"] + 1 / second["ess_bulk"])
+    assert (np.abs(first["mean"] - second["mean"]) < 4 * error).all()
+
+
 def test_a_collapse_of_the_weights_is_reported_with_its_time():
     y = np.where(np.arange(50) == 17, 60.0, Y)
     with pytest.warns(seqppl.FitWarning, match=r"collapses at time 17 \(time step 17\)"):
