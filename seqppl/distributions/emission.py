@@ -46,7 +46,23 @@ def _log_prob(emission: Distribution, value: Array) -> Array:
         # NumPyro's own has a NaN gradient at a rate of zero.
         count = value.astype(jnp.result_type(float, emission.rate))
         return count * safe_log(jnp.where(count > 0, emission.rate, 1)) - gammaln(count + 1) - emission.rate
+    if isinstance(emission, dist.NegativeBinomial2):
+        # NumPyro's own goes through betaln, which on JAX 0.10 has only eight digits.
+        size, rate = emission.concentration, emission.rate
+        count = value.astype(jnp.result_type(float, size))
+        return (
+            _log_rising_factorial(size, count)
+            - gammaln(count + 1)
+            - size * jnp.log1p(1 / rate)
+            - count * jnp.log1p(rate)
+        )
     return emission.log_prob(value)
+
+
+def _log_rising_factorial(x: Array, count: Array) -> Array:
+    """log Gamma(x + count) - log Gamma(x). For large x the difference would cancel, and Stirling's series is exact."""
+    stirling = (x + count - 0.5) * jnp.log1p(count / x) + count * (jnp.log(x) - 1) - count / (12 * x * (x + count))
+    return jnp.where(x > 1000, stirling, gammaln(x + count) - gammaln(x))
 
 
 @log_density.register

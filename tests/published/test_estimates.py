@@ -108,6 +108,7 @@ def whole_minutes(states, y):
 
 
 @pytest.mark.parametrize("states", [2, 3])
+@pytest.mark.slow
 def test_the_geyser(states):
     result = fit(
         functools.partial(whole_minutes, states),
@@ -134,6 +135,7 @@ def test_the_best_known_optimum_on_twenty_seeds(name, initial, method):
     np.testing.assert_allclose(found, best, atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_volatility_quasi_likelihood():
     def model(y):
         mu = numpyro.sample("mu", dist.Normal(-10, 3))
@@ -184,6 +186,7 @@ def test_elk_in_three_states():
     )
 
 
+@pytest.mark.slow
 def test_hamilton():
     result = fit(zoo.SwitchingAR(2, 4), reference_table("hamilton_gnp.csv"), method="mle")
     values = result.params

@@ -4,6 +4,7 @@ import functools
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import simulators
@@ -13,6 +14,7 @@ from scipy import stats
 
 import seqppl
 from seqppl import reference, zoo
+from seqppl.distributions.emission import log_density
 
 fit = functools.partial(seqppl.fit, progress=False)
 STATES = simulators.chain(np.random.default_rng(0), 600)
@@ -78,6 +80,7 @@ def test_each_family_recovers_its_parameters_and_has_normal_residuals(name):
     assert fit(model, y, method="em", starts=3).log_likelihood == pytest.approx(result.log_likelihood, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_forbidden_moves_are_exactly_zero():
     y = np.random.default_rng(0).normal(np.repeat([3.0, 0.0, 3.0], [20, 30, 25]), 0.5)
     result = fit(zoo.HMM(3, moves="left_to_right"), y, method="mle", starts=6)
@@ -130,3 +133,11 @@ def test_a_zoo_model_runs_under_plain_numpyro():
     assert sampler.get_samples()["coefficients"].mean() == pytest.approx(
         reference.ar_least_squares(y, 1).coefficients[0], abs=0.03
     )
+
+
+@pytest.mark.parametrize("size", [0.5, 999.0, 1001.0, 1e15])
+def test_a_negative_binomial_keeps_its_digits_up_to_the_poisson_limit(size, float64):
+    counts = np.arange(30.0)
+    exact = stats.poisson(7).logpmf(counts) if size > 1e12 else stats.nbinom(size, size / (size + 7)).logpmf(counts)
+    ours = jax.jit(lambda size: log_density(dist.NegativeBinomial2(7.0, size), counts, True))(size)
+    np.testing.assert_allclose(ours, exact, atol=1e-10)

@@ -242,6 +242,7 @@ def _exact_drift(sequences):
     return slope / precision, precision**-0.5
 
 
+@pytest.mark.slow
 def test_map_and_svi_are_exact_for_a_gaussian_posterior_with_or_without_minibatches():
     sequences = [simulators.local_level(rng(k), 10 + k) + 0.2 * np.arange(10 + k) for k in range(9)]
     mean, sd = _exact_drift(sequences)
@@ -254,6 +255,7 @@ def test_map_and_svi_are_exact_for_a_gaussian_posterior_with_or_without_minibatc
         assert result.pareto_k < 0.7 and result.problems == []
 
 
+@pytest.mark.slow
 def test_svi_owns_up_to_a_posterior_that_it_cannot_follow():
     def heavy_tails(y):
         centre = numpyro.sample("centre", dist.Cauchy(jnp.zeros(30), 1).to_event(1))

@@ -131,6 +131,7 @@ def test_a_plate_of_sequences_and_a_list_give_the_same_answers():
         pd.testing.assert_frame_equal(ask(first), ask(second), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_model_may_use_numpy_on_its_data_and_new_data_moves_none_of_its_constants():
     def model(y):
         slope = numpyro.sample("slope", dist.Uniform(-1, 1))
@@ -174,6 +175,7 @@ def test_what_a_model_observes_may_depend_on_its_parameters():
         result.forecast(1, future={"x": [1.0]})
 
 
+@pytest.mark.slow
 def test_a_model_that_rewrites_the_past_when_run_longer_is_not_forecast():
     def model(y):
         trend = numpyro.sample("rise", dist.Normal(0, 100)) * jnp.arange(len(y)) / len(y)
@@ -198,6 +200,7 @@ def test_a_site_that_holds_part_of_the_data_keeps_that_parts_labels():
         result.log_score(2 * y)
 
 
+@pytest.mark.slow
 def test_point_estimates_of_different_orders_are_ranked_alike_in_any_units():
     y = simulators.autoregression(rng(0), 60)
     first, second = (

@@ -91,6 +91,7 @@ def test_labels_of_a_users_model_are_aligned_in_every_array():
     assert result.modes.shape[1] == 1
 
 
+@pytest.mark.slow
 def test_states_that_overlap_come_out_sorted_in_every_draw():
     counts = np.random.default_rng(0).poisson(np.repeat([4.0, 6.0], 20))
     with warnings.catch_warnings():
