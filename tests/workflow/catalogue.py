@@ -54,6 +54,7 @@ def rows():
         for name, size in zip("abc", (50, 20, 30), strict=True)
     }
     counts = np.random.default_rng(1).poisson(np.array([2.0, 12.0])[states])
+    stepped = np.random.default_rng(2).poisson(np.repeat([1.0, 12, 70, 12, 1, 12, 70, 12], 10))
     angles = {"step": "zero_inflated_gamma", "angle": "von_mises"}
 
     table = {
@@ -78,7 +79,7 @@ def rows():
         "switching noise": Row(zoo.SwitchingAR(2, 1, ("intercept", "coefficients", "noise_sd")), dated(levels)),
         "full covariance": Row(zoo.HMM(2), with_gaps(dated(levels[:, None] + rng.normal(size=(80, 2))))),
         "categorical": Row(zoo.HMM(2, "categorical"), list(np.array(list("abc"))[np.minimum(counts // 4, 2)])),
-        "banded counts": Row(zoo.HMM(3, "negative_binomial", moves="banded"), counts),
+        "banded counts": Row(zoo.HMM(3, "negative_binomial", moves="banded"), stepped),
         "mixture": Row(zoo.HMM(2, "gaussian_mixture"), levels),
         "volatility": Row(zoo.StochasticVolatility(particles=200), simulators.volatile(rng, 80)),
     }
