@@ -42,6 +42,7 @@ def test_earthquakes_by_em(rates):
 
 
 @pytest.mark.parametrize("states", [2, 3])
+@pytest.mark.slow
 def test_earthquakes_from_a_stationary_start(states):
     result = fit(zoo.HMM(states, "poisson"), reference_table("earthquakes.csv"), method="mle")
     ahead = result.forecast(10)["state"].loc[[2007, 2008, 2009, 2016]]

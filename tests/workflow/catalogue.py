@@ -83,7 +83,7 @@ def rows():
         "mixture": Row(zoo.HMM(2, "gaussian_mixture"), levels),
         "volatility": Row(zoo.StochasticVolatility(particles=200), simulators.volatile(rng, 80)),
     }
-    quick = ("hmm", "structural")
+    quick = ("hmm",)
     return [
         pytest.param(row, id=name, marks=[pytest.mark.xdist_group(name), *[pytest.mark.slow] * (name not in quick)])
         for name, row in table.items()

@@ -137,6 +137,7 @@ def test_baum_welch_follows_hmmlearn_on_a_panel(covariance, peer_name):
     ],
     ids=["stationary hmm", "structural", "lds"],
 )
+@pytest.mark.slow
 def test_em_climbs_to_the_maximum_in_any_units(model, y):
     best = fit(model, y, method="mle", starts=3)
     em = fit(model, y, method="em", starts=2)
