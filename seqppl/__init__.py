@@ -26,7 +26,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    # matplotlib is slow to import, so `seqppl.plots` loads on first use.
-    if name == "plots":
-        return import_module("seqppl.plots")
+    # These load on first use: matplotlib is slow to import, and most programs test nothing.
+    if name in ("plots", "testing"):
+        return import_module(f"seqppl.{name}")
     raise AttributeError(f"module 'seqppl' has no attribute {name!r}")
