@@ -1,4 +1,4 @@
-"""A panel cut into batches of one shape."""
+"""A panel cut into parts of one shape: minibatches, or one part for each device."""
 
 from dataclasses import replace
 
@@ -10,23 +10,50 @@ from seqppl.infer.estimate import Task
 from seqppl.infer.program import Program
 
 
-def _padded(batch: Sequences, rows: int, sequences: int, carried: tuple[str, ...]) -> Sequences:
-    """The batch, followed by sequences of missing values that bring it to this many rows and sequences."""
-    source = np.arange(rows).clip(max=len(batch.values) - 1)
-    padding = np.arange(rows) >= len(batch.values)
-    values = batch.values[source]
+def _padded(data: Sequences, rows: np.ndarray, lengths: tuple[int, ...], carried: tuple[str, ...]) -> Sequences:
+    """These rows of the data, followed by as many missing values as the lengths ask for."""
+    places = np.arange(sum(lengths))
+    source, padding = rows[places.clip(max=len(rows) - 1)], places >= len(rows)
+    values = data.values[source]
     values[padding] = np.nan
-    covariates = None if batch.covariates is None else batch.covariates.reindex(range(rows))
-    if covariates is not None:
-        kept = [name for name in carried if name in covariates]
-        covariates[kept] = covariates[kept].ffill()
-    extra = sequences - len(batch.lengths)
-    lengths = (*batch.lengths, *[1] * (extra - 1), int(padding.sum()) - extra + 1)
-    return replace(batch, values=values, index=batch.index[source], lengths=lengths, covariates=covariates)
+    covariates = None
+    if data.covariates is not None:
+        covariates = data.covariates.iloc[rows].reset_index(drop=True).reindex(places)
+        if padding.any():
+            kept = [name for name in carried if name in covariates]
+            covariates[kept] = covariates[kept].ffill()
+    return replace(data, values=values, index=data.index[source], lengths=lengths, covariates=covariates)
+
+
+def _grouped(group_of: np.ndarray) -> list[np.ndarray]:
+    """The members of each group, in their own order."""
+    return np.split(np.argsort(group_of, kind="stable"), np.bincount(group_of).cumsum()[:-1])
+
+
+def stacked_parts(task: Task, part_of: np.ndarray) -> Program:
+    """One program whose data has a leading axis over parts, given the part of each sequence."""
+    data = task.data
+    every_length = np.array(data.lengths)
+    rows = _grouped(np.repeat(part_of, every_length))
+    lengths = [tuple(every_length[members].tolist()) for members in _grouped(part_of)]
+    if len({(len(own), sum(own)) for own in lengths}) > 1:
+        # Sequences of missing values bring every part to the same number of sequences, and of rows.
+        sequences = max(map(len, lengths))
+        lengths = [(*own, *[1] * (sequences - len(own))) for own in lengths]
+        total = max(map(sum, lengths)) + 1
+        lengths = [(*own, total - sum(own)) for own in lengths]
+    programs = []
+    for own_rows, own_lengths in zip(rows, lengths, strict=True):
+        part = _padded(data, own_rows, own_lengths, task.model.needed_ahead)
+        # Each padding row starts afresh, so that an explosive system cannot overflow along them.
+        starts = part.starts | (np.arange(len(part.values)) >= len(own_rows))
+        programs.append(replace(Program.of(task.model, part), starts=starts if len(own_lengths) > 1 else None))
+    y, inputs, starts = jax.tree.map(lambda *parts: np.stack(parts), *((p.y, p.inputs, p.starts) for p in programs))
+    return Program(task.target.program.model, y, inputs, starts, all(program.complete for program in programs))
 
 
 def minibatches(task: Task, size: int) -> Program:
-    """One program whose data has a leading axis over batches of about `size` sequences."""
+    """`stacked_parts`, for batches of about `size` sequences."""
     require_whole("batch_size", size, minimum=1)
     data = task.data
     if size >= len(data.lengths):
@@ -40,9 +67,4 @@ def minibatches(task: Task, size: int) -> Program:
     shuffled = task.rng.permutation(len(data.lengths))
     batch_of = np.empty(len(data.lengths), int)
     batch_of[shuffled[np.argsort(np.array(data.lengths)[shuffled], kind="stable")]] = np.arange(len(batch_of)) % count
-    of_row = np.repeat(batch_of, data.lengths)
-    batches = [data.select(of_row == k) for k in range(count)]
-    rows, sequences = max(len(b.values) for b in batches) + 2, max(len(b.lengths) for b in batches) + 1
-    programs = [Program.of(task.model, _padded(batch, rows, sequences, task.model.needed_ahead)) for batch in batches]
-    y, inputs, starts = jax.tree.map(lambda *parts: np.stack(parts), *((p.y, p.inputs, p.starts) for p in programs))
-    return replace(programs[0], model=task.target.program.model, y=y, inputs=inputs, starts=starts)
+    return stacked_parts(task, batch_of)

@@ -111,8 +111,12 @@ def is_observed(site: Site) -> bool:
     return site["type"] == "sample" and site["is_observed"]
 
 
+def is_sequence_site(site: Site) -> bool:
+    return is_observed(site) and isinstance(site["fn"], SequenceDistribution)
+
+
 def sequence_sites(trace: Trace) -> list[Site]:
-    return [site for site in trace.values() if is_observed(site) and isinstance(site["fn"], SequenceDistribution)]
+    return [site for site in trace.values() if is_sequence_site(site)]
 
 
 def log_density(trace: Trace, counted: Callable[[Site], bool]) -> Any:

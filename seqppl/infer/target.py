@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,17 @@ from jax.scipy.special import logsumexp
 from numpyro.distributions import biject_to, constraints
 
 from seqppl.infer.compiling import as_key, compiled, for_all, over_draws
-from seqppl.infer.program import Program, Site, Trace, is_latent, is_observed, log_density, named_values
+from seqppl.infer.program import (
+    Program,
+    Site,
+    Trace,
+    is_latent,
+    is_observed,
+    is_sequence_site,
+    log_density,
+    named_values,
+)
+from seqppl.infer.shards import Shards
 from seqppl.zoo.base import Values
 from seqppl.zoo.supports import SparseSimplex
 
@@ -84,10 +94,16 @@ class Target:
     symmetry: Symmetry | None = field(default=None, metadata={"static": True})
     # With minibatches: the part of the data that stands in for it all, and how many such parts there are.
     batch: tuple[Program, Any] | None = None
+    shards: Shards | None = None
 
     @property
     def size(self) -> int:
         return sum(slot.size for slot in self.slots)
+
+    @property
+    def unsharded(self) -> "Target":
+        """For work that needs no likelihood, and so no other device."""
+        return replace(self, shards=None)
 
     def split(self, z: Any) -> dict[str, Any]:
         ends = itertools.accumulate(slot.size for slot in self.slots)
@@ -116,11 +132,18 @@ class Target:
             biject_to(trace[name]["fn"].support).log_abs_det_jacobian(part, trace[name]["value"]).sum()
             for name, part in self.split(z).items()
         )
-        if self.batch is None:
-            likelihood = log_density(trace, is_observed)
+        return self._log_likelihood(trace), self._log_prior(trace), jnp.asarray(jacobian)
+
+    def _log_likelihood(self, trace: Trace) -> Array:
+        values = {slot.name: trace[slot.name]["value"] for slot in self.slots}
+        if self.shards is not None:
+            sequences = self.shards.log_likelihood(self.program, values)
+        elif self.batch is not None:
+            sequences = self.batch[1] * log_density(self.batch[0].replay(values), is_sequence_site)
         else:
-            likelihood = self.batch[1] * log_density(self.batch[0].replay(named_values(trace)), is_observed)
-        return likelihood, self._log_prior(trace), jnp.asarray(jacobian)
+            return log_density(trace, is_observed)
+        # Any other term, such as a penalty, counts once, however the sequences are divided.
+        return sequences + log_density(trace, lambda site: is_observed(site) and not is_sequence_site(site))
 
     def _log_prior(self, trace: Trace) -> Array:
         symmetry = self.symmetry
@@ -173,7 +196,7 @@ def _constrain(target: Target, z: Array) -> dict[str, Array]:
 
 def constrain(target: Target, points: np.ndarray) -> Values:
     """The parameters at each of a stack of points."""
-    return for_all(_constrain, target, points, _CHUNK)
+    return for_all(_constrain, target.unsharded, points, _CHUNK)
 
 
 def _flatten(target: Target, trace: Trace) -> Array:
@@ -197,7 +220,7 @@ def locate(target: Target, values: Values, otherwise: np.ndarray | None = None) 
     given = {slot.name: np.asarray(values[slot.name], float) for slot in target.slots if slot.name in values}
     if otherwise is None:
         otherwise = np.zeros((len(next(iter(values.values()))), target.size))
-    return for_all(_locate, target, (otherwise, given), _CHUNK)
+    return for_all(_locate, target.unsharded, (otherwise, given), _CHUNK)
 
 
 @over_draws
@@ -217,7 +240,7 @@ def _from_prior(target: Target, point: tuple[Array, Array]) -> Array:
 
 def from_prior(target: Target, keys: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
     """A draw of z from the prior for each key. Sites with an improper prior stay as in `otherwise`."""
-    return for_all(_from_prior, target, (otherwise, keys), _CHUNK)
+    return for_all(_from_prior, target.unsharded, (otherwise, keys), _CHUNK)
 
 
 def stack(dicts: list[Values]) -> Values:

@@ -2,8 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -11,13 +13,32 @@ import jax
 # `tick(steps)` reports progress, and raises if the run has been stopped.
 Tick = Callable[[int], None]
 
+_IN_STEP = ContextVar("in_step", default=False)
+
 
 class _Stopped(Exception):
     pass
 
 
+@contextmanager
+def in_step() -> Iterator[None]:
+    """For work that several devices share. Each must see the same calls in the same order, so no job overlaps
+    another, and nothing may be decided by the clock."""
+    token = _IN_STEP.set(True)
+    try:
+        yield
+    finally:
+        _IN_STEP.reset(token)
+
+
+def is_in_step() -> bool:
+    return _IN_STEP.get()
+
+
 def side_by_side(jobs: Sequence[Callable[[Tick], Any]], bar: Any) -> list[Any]:
     """Run the jobs, which may call compiled functions but must not trace: NumPyro's handlers are global."""
+    if is_in_step():
+        return [job(bar.update) for job in jobs]
     stop, done = threading.Event(), [0] * len(jobs)
 
     def run(number: int) -> Any:
