@@ -1,5 +1,7 @@
 """Whether the model describes the data: residuals, their tests, and replicated data."""
 
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from seqppl.data import Sequences, require_whole
 from seqppl.results.parameters import LOWER, UPPER
-from seqppl.results.replay import Replay
+from seqppl.results.replay import Replay, stacked
 from seqppl.results.scenes import Scene
 
 
@@ -75,12 +77,16 @@ def residual_tests(errors: np.ndarray, data: Sequences, lags: int | None) -> pd.
     )
 
 
-def replicate(replay: Replay, scene: Scene, draws: int, seed: int) -> np.ndarray:
-    """[draw, time, column]: new data at the same times. Values that the model takes as given are kept."""
+def replicas(replay: Replay, scene: Scene, draws: int, seed: int) -> Iterator[np.ndarray]:
+    """[draw, time, column], in chunks: new data at the same times. Values that the model takes as given are kept."""
     replay.require_generative("Simulation")
     require_whole("draws", draws, minimum=1)
-    replicas = replay.collect(_replica, scene, draws=draws, seed=seed)
-    return replicas.reshape(draws, len(scene.data.values), -1).astype(float)
+    chunks = replay.ask(_replica, scene, draws=draws, seed=seed)
+    return (chunk.reshape(len(chunk), len(scene.data.values), -1).astype(float) for chunk in chunks)
+
+
+def replicate(replay: Replay, scene: Scene, draws: int, seed: int) -> np.ndarray:
+    return stacked(replicas(replay, scene, draws, seed), draws)
 
 
 def _features(values: np.ndarray, data: Sequences) -> dict[str, np.ndarray]:
@@ -105,12 +111,15 @@ def _features(values: np.ndarray, data: Sequences) -> dict[str, np.ndarray]:
     }
 
 
-def predictive_check(replicas: np.ndarray, data: Sequences) -> pd.DataFrame:
+def predictive_check(chunks: Iterable[np.ndarray], data: Sequences) -> pd.DataFrame:
+    by_column: list[list[pd.DataFrame]] = [[] for _ in data.columns]
+    for chunk in itertools.chain([data.table[None]], chunks):
+        for parts, observed, sets in zip(by_column, data.table.T, np.moveaxis(chunk, -1, 0), strict=True):
+            with np.errstate(over="ignore", invalid="ignore"):
+                parts.append(pd.DataFrame(_features(np.where(np.isnan(observed), np.nan, sets), data)))
     tables = {}
-    for name, observed, simulated in zip(data.columns, data.table.T, np.moveaxis(replicas, -1, 0), strict=True):
-        both = np.vstack([observed, np.where(np.isnan(observed), np.nan, simulated)])
-        with np.errstate(over="ignore", invalid="ignore"):
-            features = pd.DataFrame(_features(both, data))
+    for name, parts in zip(data.columns, by_column, strict=True):
+        features = pd.concat(parts, ignore_index=True)
         real, fake = features.iloc[0], features.iloc[1:]
         table = {
             "observed": real,

@@ -102,13 +102,12 @@ def dwell_times(replay: Replay, draws: int, seed: int) -> pd.DataFrame:
     matrices = _matrices(replay)
     histories, count = matrices.shape[-2:]
     scene = replay.scene()
-    paths = states.sample_paths(replay, scene, draws, seed)
-    begins = (np.diff(paths, prepend=-1) != 0) | scene.data.starts
-    visits = np.bincount(paths[begins], minlength=count) / draws
+    starts, visits, steps = scene.data.starts, np.zeros(count), np.zeros(count)
+    for paths in states.sample_paths(replay, scene, draws, seed):
+        visits += np.bincount(paths[(np.diff(paths, prepend=-1) != 0) | starts], minlength=count)
+        steps += np.bincount(paths.ravel(), minlength=count)
     with np.errstate(divide="ignore", invalid="ignore"):
-        table = pd.DataFrame(
-            {"visits": visits, "observed": np.bincount(paths.ravel(), minlength=count) / draws / visits}
-        )
+        table = pd.DataFrame({"visits": visits / draws, "observed": steps / visits})
         if histories == count:
             # The median, since the mean of 1 / (1 - p) is ruled by the few draws with p nearest 1.
             implied = 1 / (matrices * (1 - np.eye(count))).sum(-1)

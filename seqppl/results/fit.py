@@ -147,7 +147,8 @@ class Fit:
     def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
         """What the installed ArviZ takes. The log-likelihood is log p(y[t] | every other y), as LOO needs.
 
-        By default it is there wherever it is valid; asking for it where it is not gives the reason.
+        By default it is there wherever it is valid; asking for it where it is not gives the reason. With over 20
+        million values, it is computed only when it is read, and only for the draws that are selected.
         """
         return arviz_adapter.package(self.groups(log_likelihood=log_likelihood))
 
@@ -257,7 +258,7 @@ class Fit:
     def predictive_check(self, draws: int = 500, *, seed: int = 0) -> pd.DataFrame:
         """Statistics of the data beside those of simulated data. A p-value near 0 or 1 marks a misfit."""
         scene = self.replay.scene()
-        return checks.predictive_check(checks.replicate(self.replay, scene, draws, seed), scene.data)
+        return checks.predictive_check(checks.replicas(self.replay, scene, draws, seed), scene.data)
 
     # Output.
 

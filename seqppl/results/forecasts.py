@@ -16,6 +16,7 @@ from seqppl.results.tables import mixture_statistics, statistics_table, tails
 # Where intervals are simulated, the number of paths: as many as so many steps in all allow, within these bounds.
 _SIMULATED_STEPS = 2e7
 _PATHS = (1000, 8000)
+_ROWS_IN_BLOCK = 1000
 
 
 def imputed(law: Any, y: Any, key: Any) -> Any:
@@ -33,7 +34,7 @@ def _symbol_probs(law: Any, y: Any, key: Any) -> Any:
 def simulate_rows(replay: Replay, scene: Scene, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
     """[draw, row, column]: joint draws of the missing values at these rows."""
     paths = replay.collect(imputed, scene, draws=draws, seed=seed, rows=rows)
-    return paths.reshape(draws, len(rows), -1).astype(float)
+    return paths.reshape(draws, len(rows), -1).astype(float, copy=False)
 
 
 def simulate_future(replay: Replay, scene: Scene, rows: np.ndarray, seed: int, draws: int | None = None) -> np.ndarray:
@@ -44,7 +45,7 @@ def simulate_future(replay: Replay, scene: Scene, rows: np.ndarray, seed: int, d
     draws = draws or int(np.clip(_SIMULATED_STEPS / len(rows), *_PATHS))
     passes = min(passes, draws, replay.count)
     paths = replay.collect(Continuations(-(-draws // passes)), scene, draws=passes, seed=seed, rows=rows)
-    return paths.swapaxes(0, 1).reshape(-1, len(rows), scene.data.values[0].size)[:draws].astype(float)
+    return paths.swapaxes(0, 1).reshape(-1, len(rows), scene.data.values[0].size)[:draws].astype(float, copy=False)
 
 
 def predictive_statistics(
@@ -56,8 +57,12 @@ def predictive_statistics(
     paths = simulate_future(replay, scene, rows, seed)
     angles = np.isin(scene.data.columns, replay.model.angle_columns(replay.data))
     paths[..., angles] = unwrap(paths[..., angles], 0)
-    lower, upper = np.quantile(paths, tails(level), axis=0, method="inverted_cdf")
-    statistics = {"mean": paths.mean(0), "sd": paths.std(0), "lower": lower, "upper": upper}
+    # In blocks of rows, since each statistic copies what it is given.
+    blocks = [
+        (block.mean(0), block.std(0), *np.quantile(block, tails(level), axis=0, method="inverted_cdf"))
+        for block in np.array_split(paths, -(-len(rows) // _ROWS_IN_BLOCK), axis=1)
+    ]
+    statistics = dict(zip(("mean", "sd", "lower", "upper"), np.concatenate(blocks, 1), strict=True))
     if isinstance(replay.law, HiddenMarkov):
         try:
             exact = mixture_statistics(replay.ask(_moments, scene, rows=rows), replay.count, None)

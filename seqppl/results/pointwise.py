@@ -1,13 +1,20 @@
 """The pointwise log-likelihood, and the groups that ArviZ reads."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import logsumexp
 
+from seqppl.results import arviz_adapter, deferred
 from seqppl.results.parameters import plain_labels
-from seqppl.results.replay import Replay
+from seqppl.results.replay import Replay, stacked
+
+# With more values than this, the pointwise log-likelihood is computed when it is read, and LOO goes by blocks.
+MOST_HELD = 20_000_000
+_BLOCK_CELLS = 5_000_000
 
 
 def left_out(law: Any, y: Any, key: Any) -> Any:
@@ -18,12 +25,32 @@ def terms(replay: Replay, question: Any = left_out) -> np.ndarray:
     """[draw, time]; NaN at the times that are not scored."""
     replay.require_exact()
     scene = replay.scene()
-    stacked = np.empty((replay.count, len(scene.data.values)))
-    done = 0
-    for chunk in replay.ask(question, scene):
-        stacked[done : done + len(chunk)] = chunk
-        done += len(chunk)
-    return stacked
+    return replay.collect(question, scene)
+
+
+def _part(replay: Replay, scored: np.ndarray, draws: np.ndarray, times: np.ndarray) -> np.ndarray:
+    rows = scored[times]
+    return stacked((chunk[:, rows] for chunk in replay.ask(left_out, replay.scene(), chosen=draws)), len(draws))
+
+
+def held_out(
+    replay: Replay, question: Any, kept: np.ndarray, chains: int, efficiency: float, *, by_sequence: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each point that is kept, or each sequence of them: its PSIS score, its Pareto k, and its score in sample."""
+    replay.require_exact()
+    scene = replay.scene()
+    chunks = (chunk[:, kept] for chunk in replay.ask(question, scene))
+    units = int(kept.sum())
+    if by_sequence:
+        firsts = np.flatnonzero(np.diff(scene.data.starts.cumsum()[kept], prepend=0))
+        chunks, units = (np.add.reduceat(chunk, firsts, axis=1) for chunk in chunks), len(firsts)
+    cells = MOST_HELD if replay.count * units <= MOST_HELD else min(_BLOCK_CELLS, MOST_HELD)
+    blocks = [
+        (*arviz_adapter.leave_one_out(block.reshape(chains, -1, block.shape[1]), efficiency), logsumexp(block, 0))
+        for block in deferred.by_columns(chunks, (replay.count, units), cells)
+    ]
+    scores, pareto_k, totals = map(np.concatenate, zip(*blocks, strict=True))
+    return scores, pareto_k, totals - np.log(replay.count)
 
 
 def _coords(index: pd.Index) -> tuple[str, dict[str, Any]]:
@@ -42,14 +69,20 @@ def observation_groups(replay: Replay, chains: int, *, log_likelihood: bool | No
     pointwise = None
     if log_likelihood or (log_likelihood is None and replay.outline.exact and not replay.feeds_back):
         replay.require_generative("LOO by point")
-        pointwise = terms(replay)
-        kept = ~np.isnan(pointwise[0])
+        replay.require_exact()
+        if replay.count == 1 or replay.count * len(kept) <= MOST_HELD:
+            pointwise = terms(replay)
+            kept = ~np.isnan(pointwise[0])
+            pointwise = (pointwise if kept.all() else pointwise[:, kept]).reshape(chains, -1, kept.sum())
+        else:
+            kept = ~np.isnan(next(replay.ask(left_out, replay.scene()))[0])
+            shape = (chains, replay.count // chains, int(kept.sum()))
+            pointwise = deferred.on_demand(partial(_part, replay, np.flatnonzero(kept)), shape)
     time, coords = _coords(data.index[kept])
     values = data.table[kept]
     observed = ((time, "column"), values) if values.shape[1] > 1 else (time, values[:, 0])
     groups = {"observed_data": xr.Dataset({name: observed}, coords)}
     if pointwise is not None:
-        pointwise = (pointwise if kept.all() else pointwise[:, kept]).reshape(chains, -1, kept.sum())
         draws = {"chain": np.arange(chains), "draw": np.arange(pointwise.shape[1])}
-        groups["log_likelihood"] = xr.Dataset({name: (("chain", "draw", time), pointwise)}, coords | draws)
+        groups["log_likelihood"] = xr.Dataset({name: xr.Variable(("chain", "draw", time), pointwise)}, coords | draws)
     return groups

@@ -3,7 +3,7 @@
 Nothing here knows which model it holds, so a model that a user wrote gets every answer too.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -16,9 +16,10 @@ from seqppl.data import Sequences, require_whole, with_future
 from seqppl.data.new_data import read_like
 from seqppl.distributions import MarkovChain
 from seqppl.infer.compiling import as_key, in_chunks, over_draws, random_keys
-from seqppl.infer.preparation import Outline, identified
+from seqppl.infer.preparation import Outline
 from seqppl.infer.program import Program, sequence_sites
 from seqppl.infer.target import pick
+from seqppl.results.drift import Watch
 from seqppl.results.scenes import Scene, Sighting, alike, label_site, response_to_last_row, sight
 from seqppl.zoo.base import Model, Values
 from seqppl.zoo.custom import Custom
@@ -59,11 +60,24 @@ def one_step(law: Any, y: Any, key: Any) -> Any:
     return law.one_step(y)
 
 
+def stacked(chunks: Iterable[Any], count: int) -> Any:
+    """Chunks joined into `count` rows as they come, so that nothing is held twice."""
+    whole, done = None, 0
+    for chunk in chunks:
+        if whole is None:
+            whole = jax.tree.map(lambda part: np.empty((count, *part.shape[1:]), part.dtype), chunk)
+        for stack, part in zip(jax.tree.leaves(whole), jax.tree.leaves(chunk), strict=True):
+            stack[done : done + len(part)] = part
+        done += len(part)
+    return whole
+
+
 class Replay:
     def __init__(self, model: Model, program: Program, sketch: Outline, data: Sequences, draws: Values) -> None:
         self.program, self.outline, self.data, self.model = program, sketch, data, model
         self.draws = {slot.name: draws[slot.name].reshape(-1, *draws[slot.name].shape[2:]) for slot in sketch.slots}
         self.count = len(next(iter(self.draws.values())))
+        self._watch = Watch(program, sketch)
         if not sketch.exact and self.count > _MOST_FILTER_RUNS:
             self.draws = pick(self.draws, np.arange(_MOST_FILTER_RUNS) * self.count // _MOST_FILTER_RUNS)
             self.count = _MOST_FILTER_RUNS
@@ -74,11 +88,7 @@ class Replay:
                 f"This needs a model with one observed site from seqppl.distributions, and {self.model} has "
                 f"{len(self.outline.observed)}. For several sequences, write the model for one and pass a list."
             )
-        if not isinstance(self.model, Custom):
-            return
-        with jax.enable_x64(True):
-            now = identified(self.program)[0].model
-        if vars(now)["fingerprint"] != vars(self.program.model)["fingerprint"]:
+        if isinstance(self.model, Custom) and not self._watch.unchanged():
             raise ValueError(
                 f"{self.model} no longer computes what it did when it was fitted: a variable that it reads from "
                 "outside has changed. Restore that variable, or bind it with functools.partial and fit again."
@@ -212,12 +222,14 @@ class Replay:
         draws: int | None = None,
         seed: int = 0,
         rows: np.ndarray | None = None,
+        chosen: np.ndarray | None = None,
     ) -> Iterator[Any]:
-        """Answers for evenly spaced draws, a chunk at a time. More `draws` than there are repeats them."""
+        """Answers for the `chosen` draws or evenly spaced ones, a chunk at a time. Too many `draws` repeats them."""
         if draws is not None:
             require_whole("draws", draws, minimum=1)
-        count = draws or self.count
-        chosen = ((np.arange(count) + 0.5) * self.count / count).astype(int)
+        count = (draws or self.count) if chosen is None else len(chosen)
+        if chosen is None:
+            chosen = ((np.arange(count) + 0.5) * self.count / count).astype(int)
         width = max(
             scene.data.values[0].size,
             getattr(self.law, "states", 1) ** 2,
@@ -247,7 +259,7 @@ class Replay:
 
     def collect(self, question: Question | Continuations, scene: Scene, **options: Any) -> Any:
         """The answers, stacked over draws."""
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *self.ask(question, scene, **options))
+        return stacked(self.ask(question, scene, **options), options.get("draws") or self.count)
 
     def average(self, question: Question | Continuations, scene: Scene, **options: Any) -> Any:
         total, count = None, 0

@@ -1,5 +1,6 @@
 """The hidden states, with the uncertainty of the parameters averaged in."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import xarray as xr
 from seqppl.distributions import DiscreteLatent, StateProbabilities
 from seqppl.infer.compiling import compiled
 from seqppl.kernels.matrices import diagonal
-from seqppl.results.replay import Question, Replay
+from seqppl.results.replay import Question, Replay, stacked
 from seqppl.results.scenes import Scene
 from seqppl.results.tables import mixture_statistics, over_time, statistics_table, tails
 
@@ -71,13 +72,15 @@ def best_path(replay: Replay, scene: Scene, draws: int | None) -> pd.Series | pd
     return pd.Series(replay.state_labels(replay.law.states)[path], scene.data.index, name="state")
 
 
-def sample_paths(replay: Replay, scene: Scene, draws: int, seed: int) -> np.ndarray:
+def sample_paths(replay: Replay, scene: Scene, draws: int, seed: int) -> Iterator[np.ndarray]:
     replay.require_possible(scene)
-    return replay.collect(_sampled, scene, draws=draws, seed=seed)
+    return replay.ask(_sampled, scene, draws=draws, seed=seed)
 
 
 def labelled_paths(replay: Replay, scene: Scene, draws: int, seed: int) -> xr.DataArray:
-    paths = sample_paths(replay, scene, draws, seed)
+    chunks, count = sample_paths(replay, scene, draws, seed), draws or replay.count
     if is_discrete(replay):
-        return over_time(replay.state_labels(replay.law.states).to_numpy()[paths], scene.data.index, "state")
+        labels = replay.state_labels(replay.law.states).to_numpy()
+        return over_time(stacked((labels[chunk] for chunk in chunks), count), scene.data.index, "state")
+    paths = stacked(chunks, count)
     return over_time(paths, scene.data.index, "states", replay.state_labels(paths.shape[-1]))

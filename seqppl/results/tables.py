@@ -60,24 +60,27 @@ def mixture_statistics(
 
     With a `level`, the components are Gaussian and the interval is added.
     """
-    seen, kept = 0, []
+    seen = 0
     for means, variances in chunks:
         if not seen:
             origin, first, second = means[0], 0.0, 0.0
             stride = -(-count // max(_LEAST_COMPONENTS, _MIXTURE_CELLS // origin.size))
+            kept = np.empty((2, 0 if level is None else -(-count // stride), *origin.shape))
         first += (means - origin).sum(0)
         second += ((means - origin) ** 2 + variances).sum(0)
-        rows = (seen + np.arange(len(means))) % stride == 0
-        kept.append((means[rows], variances[rows]))
+        if level is not None:
+            places, offsets = np.divmod(seen + np.arange(len(means)), stride)
+            kept[:, places[offsets == 0]] = means[offsets == 0], variances[offsets == 0]
         seen += len(means)
     statistics = {
         "mean": origin + first / seen,
         "sd": np.sqrt(np.maximum(second / seen - (first / seen) ** 2, 0)),
     }
     if level is not None:
-        means, variances = map(np.concatenate, zip(*kept, strict=True))
+        blocks = np.array_split(kept.reshape(2, -1, origin.size), -(-kept[0].size // _MIXTURE_CELLS), axis=2)
         for name, share in zip(("lower", "upper"), tails(level), strict=True):
-            statistics[name] = _mixture_quantile(means, np.sqrt(np.maximum(variances, 0)), share)
+            bounds = [_mixture_quantile(means, np.sqrt(np.maximum(variances, 0)), share) for means, variances in blocks]
+            statistics[name] = np.concatenate(bounds).reshape(origin.shape)
     return statistics
 
 
