@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from seqppl.data import Sequences, require_whole
 from seqppl.data.wide import columns_as_sequences
 from seqppl.infer import em, optimise, pmmh, sampling, svi
+from seqppl.infer.devices import across
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.preparation import build_target
 from seqppl.infer.search import given_values
@@ -89,6 +90,7 @@ def fit(
     init: Mapping[str, Any] | None = None,
     fixed: Mapping[str, Any] | None = None,
     starts: int | None = None,
+    devices: Any = None,
     **options: Any,
 ) -> Fit:
     """Fit a model to data. A fit that should not be trusted gives one `FitWarning`.
@@ -107,6 +109,7 @@ def fit(
         init: starting values by parameter name. The search then has this one start, unless `starts` is given.
         fixed: parameters to hold at these values.
         starts: how many starting points to search from.
+        devices: "all", or a list of JAX devices, among which the sequences of a panel are shared out.
         options: `target_accept` for NUTS; `particles` and `thinning` for PMMH; `guide` and `batch_size` for SVI;
             `tolerance` for EM; `max_iterations` for SVI and the point estimates.
     """
@@ -114,7 +117,7 @@ def fit(
     sequences = read(unprepared, data, column, id, time, wide)
     with jax.enable_x64(True):
         prepared = unprepared.prepared(sequences, fixed)
-    options |= {"chains": chains, "warmup": warmup, "draws": draws, "init": init, "starts": starts}
+    options |= {"chains": chains, "warmup": warmup, "draws": draws, "init": init, "starts": starts, "devices": devices}
     result = fit_prepared(prepared, sequences, method=method, seed=seed, progress=progress, **options)
     if result.problems:
         warnings.warn(diagnostics.warning_text(result.problems), FitWarning, stacklevel=2)
@@ -133,6 +136,7 @@ def fit_prepared(
     progress: bool = True,
     init: Mapping[str, Any] | None = None,
     starts: int | None = None,
+    devices: Any = None,
     **options: Any,
 ) -> Fit:
     """`fit`, for a model whose priors are already frozen. It gives no warning."""
@@ -178,8 +182,7 @@ def fit_prepared(
             starts,
             progress,
         )
-        estimate = METHODS[method](
-            task, **{name: value for name, value in sizes.items() if name in accepted}, **options
-        )
+        options |= {name: value for name, value in sizes.items() if name in accepted}
+        estimate = across(devices, task, method, METHODS[method], options)
     estimate.draws = {name: estimate.draws[name] for name in sketch.order}
     return Fit(model, data, method, estimate, target.program, sketch)

@@ -33,7 +33,8 @@ def in_chunks(function: Any, shared: Any, draws: Any, size: int, **static: Any) 
     The last chunk is padded, so that one compilation serves any number of draws.
     """
     count = len(jax.tree.leaves(draws)[0])
-    shared = jax.device_put(shared)
+    # An array that spans several processes cannot be put anywhere again.
+    shared = jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf), shared)
     for first in range(0, count, size):
         rows = np.arange(first, first + size).clip(max=count - 1)
         results = function(shared, jax.tree.map(lambda stack, rows=rows: stack[rows], draws), **static)

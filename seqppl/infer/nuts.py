@@ -14,7 +14,7 @@ from numpyro.infer import hmc_util
 from seqppl.infer.compiling import as_key, compiled, random_keys
 from seqppl.infer.modes import Metric
 from seqppl.infer.target import Target, evaluate
-from seqppl.infer.threads import Tick, side_by_side
+from seqppl.infer.threads import Tick, is_in_step, side_by_side
 
 MAX_TREE_DEPTH = 10
 # A block of transitions runs without the host. It is kept short, so that Ctrl-C is heard.
@@ -136,7 +136,7 @@ class _Chain:
             steps, began = min(self._block, count), time.perf_counter()
             self.state, rows = jax.device_get(self.advance(self.metric, self.state, steps, adapt))
             blocks.append(rows[:steps].copy())
-            affordable = steps * _BLOCK_SECONDS / (time.perf_counter() - began)
+            affordable = 1 if is_in_step() else steps * _BLOCK_SECONDS / (time.perf_counter() - began)
             self._block = int(np.clip(affordable, 1, min(4 * self._block, _BLOCK)))
             tick(steps)
             count -= steps

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
 
-from seqppl.results import arviz_adapter, pointwise
+from seqppl.results import pointwise
 from seqppl.results.diagnostics import MOST_PARETO_K, FitWarning
 from seqppl.results.fit import Fit
 from seqppl.results.replay import one_step
@@ -95,17 +94,13 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point") -> pd.Da
 
     held_out, rows = {}, {}
     for name, fit in named.items():
-        terms = pointwise.terms(fit.replay, question)[:, shared]
-        if by == "sequence":
-            terms = np.add.reduceat(terms, np.flatnonzero(np.diff(data.starts.cumsum()[shared], prepend=0)), axis=1)
-        efficiency = float(np.nan_to_num(fit.summary()["ess_bulk"].mean() / len(terms), nan=1.0))
-        held_out[name], pareto_k = arviz_adapter.leave_one_out(
-            terms.reshape(fit.posterior.sizes["chain"], -1, terms.shape[1]), efficiency
+        efficiency = float(np.nan_to_num(fit.summary()["ess_bulk"].mean() / fit.replay.count, nan=1.0))
+        held_out[name], pareto_k, in_sample = pointwise.held_out(
+            fit.replay, question, shared, fit.posterior.sizes["chain"], efficiency, by_sequence=by == "sequence"
         )
-        in_sample = (logsumexp(terms, 0) - np.log(len(terms))).sum()
         rows[name] = {
-            "p_loo": in_sample - held_out[name].sum(),
-            "units": terms.shape[1],
+            "p_loo": in_sample.sum() - held_out[name].sum(),
+            "units": len(pareto_k),
             "unreliable": int((~(pareto_k <= MOST_PARETO_K)).sum()),
         }
 
