@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from seqppl.data import Sequences, require_whole
 from seqppl.data.labels import positions
+from seqppl.distributions import NeuralAutoregressive
 from seqppl.fitting import as_model, fit_prepared, read
 from seqppl.results import Fit, FitWarning, forecasts
 from seqppl.results.parameters import unwrap
@@ -99,7 +100,11 @@ def _log_scores(fit: Fit, blank: Scene, truth: Scene, rows: np.ndarray, step: np
         scene = replace(blank, data=replace(blank.data, values=values))
         own = step == horizon
         scores[own] = forecasts.log_scores(fit.replay, scene, rows)[own]
-        if np.isnan(scores[own]).all():
+        if isinstance(fit.replay.law, NeuralAutoregressive):
+            if np.isnan(scores[own]).any():
+                simulated = forecasts.continued(fit.replay, scene, rows[own], seed, "log_score", _PATHS)
+                scores[own] = logsumexp(simulated, 0) - np.log(len(simulated))
+        elif np.isnan(scores[own]).all():
             simulated = fit.replay.collect(_after_filling, scene, draws=_PATHS, seed=seed, rows=rows)
             scores[own] = logsumexp(simulated[:, own], 0) - np.log(_PATHS)
     return scores

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from seqppl.data import Sequences, require_whole
 from seqppl.data.wide import columns_as_sequences
-from seqppl.infer import em, optimise, pmmh, sampling, svi
+from seqppl.infer import adam, em, optimise, pmmh, sampling, svi
 from seqppl.infer.devices import across
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.preparation import build_target
@@ -38,6 +38,7 @@ METHODS: dict[str, Callable[..., Estimate]] = {
     "svi": svi.variational,
     "em": em.expectation_maximisation,
     **{name: partial(optimise.optimise, method=name) for name in ("map", "mle", "least_squares", "yule_walker")},
+    "adam": adam.train,
     "prior": sampling.sample_prior,
 }
 
@@ -100,6 +101,7 @@ def fit(
         data: an array, a Series, a DataFrame, or a list of sequences. NaN is missing.
         method: "nuts" by default, or "pmmh" if the model holds a `StateSpace`; "svi", "map", "mle" or "em"; for
             `zoo.AR` also "least_squares" and "yule_walker". "prior" draws from the prior, for a predictive check.
+            `zoo.NeuralSequence` is trained by "adam", whose options are in docs/neural.md.
         seed: the same seed gives the same result, whatever the number of cores.
         chains, warmup, draws: the size of a NUTS run. `draws` also serves SVI and the prior.
         progress: whether to show progress bars on standard error.
@@ -140,6 +142,7 @@ def fit_prepared(
     **options: Any,
 ) -> Fit:
     """`fit`, for a model whose priors are already frozen. It gives no warning."""
+    method = model.method_for(method)
     with jax.enable_x64(True):
         target, sketch = build_target(model, data)
     method = ("nuts" if sketch.exact else "pmmh") if method is None else method

@@ -16,7 +16,9 @@ import seqppl
 from seqppl import datasets, zoo
 from seqppl.cli.report import flat, say, show, spells, state_table
 from seqppl.data import read_table, require_whole, with_future, write_table
+from seqppl.distributions import NeuralAutoregressive
 from seqppl.fitting import METHODS, read
+from seqppl.kernels.neural import BODIES
 from seqppl.results import Fit, FitWarning, diagnostics
 from seqppl.zoo.emissions import FAMILIES
 
@@ -62,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         help=f"FAMILY, or COLUMN=FAMILY for each column: {', '.join(FAMILIES)}",
     )
     model.add_argument("--order", type=int, metavar="P", help="lags")
+    model.add_argument("--body", choices=BODIES, help="the network of a neural sequence model")
     model.add_argument("--trend", choices=("level", "linear"))
     model.add_argument("--seasonal", type=int, metavar="PERIOD")
     model.add_argument(
@@ -110,6 +113,7 @@ def _model(arguments: argparse.Namespace) -> zoo.Model:
         "states",
         "emission",
         "order",
+        "body",
         "trend",
         "seasonal",
         "switching",
@@ -197,13 +201,17 @@ def _report(fit: Fit, arguments: argparse.Namespace, future: pd.DataFrame | None
         _save(arguments.out, fit, arguments.overwrite)
     say("\n".join([fit.title, *fit.notes]))
     tables = {"summary": fit.summary().rename_axis("parameter")}
-    show("Parameters", fit.summary().dropna(axis=1, how="all"))
-    if hasattr(fit, "log_likelihood"):
+    network = isinstance(fit.replay.law, NeuralAutoregressive)
+    if fit.method == "adam":
+        show("Training", pd.DataFrame([fit.diagnostics]), index=False)
+    else:
+        show("Parameters", fit.summary().dropna(axis=1, how="all"))
+    if hasattr(fit, "aic"):
         say(f"\nlog-likelihood {fit.log_likelihood:.3f}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}")
     if hasattr(fit, "pareto_k"):
         say(f"\nPareto k {fit.pareto_k:.2f}")
 
-    if fit.has_hidden_states or arguments.out is not None:
+    if fit.has_hidden_states or (arguments.out is not None and not network):
         tables["states"] = flat(state_table(fit))
     if fit.has_hidden_states and fit.has_discrete_states:
         show("Regimes", spells(tables["states"], fit), index=False)
@@ -224,7 +232,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         _run(arguments)
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         print(f"seqppl: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -8,12 +8,15 @@ from seqppl.distributions.gaussian_latent import GaussianLatent, StateMoments
 from seqppl.distributions.hidden_markov import HiddenMarkov, LabelledHiddenMarkov
 from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGaussian
 from seqppl.distributions.markov_chain import MarkovChain
+from seqppl.distributions.neural import Body, NeuralAutoregressive
+from seqppl.distributions.neural_families import NeuralCategorical, NeuralGaussian
 from seqppl.distributions.state_space import StateSpace
 from seqppl.distributions.switching import SwitchingAutoregressive
 from seqppl.distributions.vector_autoregressive import VectorAutoregressive
 
 __all__ = [
     "Autoregressive",
+    "Body",
     "Columns",
     "DiffuseLinearGaussian",
     "DiscreteLatent",
@@ -22,6 +25,9 @@ __all__ = [
     "LabelledHiddenMarkov",
     "LinearGaussian",
     "MarkovChain",
+    "NeuralAutoregressive",
+    "NeuralCategorical",
+    "NeuralGaussian",
     "Path",
     "SequenceDistribution",
     "StateMoments",

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from seqppl.data import Sequences
+from seqppl.distributions import NeuralAutoregressive
 from seqppl.plots import bands, curves, fans, replicas, residual_panels, shading
 from seqppl.plots.densities import draw_emissions
 from seqppl.plots.labels import LITERAL
@@ -32,6 +33,8 @@ _TIMELINE_HEIGHT, _SUMMARY_HEIGHT, _TEXT_HEIGHT = 1.6, 2.1, 0.25
 _MOST_SERIES = 3
 _MOST_TIMELINES = 5
 _FORECAST_STEPS = (3, 24)
+# A network simulates one step at a time, so the page asks it for no more steps than this in all.
+_NETWORK_STEPS, _NETWORK_DRAWS = 200_000, (40, 200)
 
 
 @dataclass
@@ -102,6 +105,8 @@ def _plan_prior(plan: _Plan, fit: Fit, series: list[Selection], columns: list[Se
 
 def _plan_timelines(plan: _Plan, fit: Fit, series: list[Selection]) -> None:
     plan.timelines = [partial(draw_series, shown=shown) for shown in series]
+    if isinstance(fit.replay.law, NeuralAutoregressive):
+        return
     first, one_sequence = series[0], series[0].sequence == series[-1].sequence
     with plan.unless_refused("states"):
         if fit.has_discrete_states and fit.has_hidden_states:
@@ -126,6 +131,15 @@ def _plan_bands(plan: _Plan, fit: Fit, series: list[Selection]) -> None:
             plan.timelines.append(partial(panel, shown=series[0]))
 
 
+def _simulations(fit: Fit) -> np.ndarray:
+    if not isinstance(fit.replay.law, NeuralAutoregressive):
+        return replicas.simulate(fit)
+    draws, (least, most) = _NETWORK_STEPS // len(fit.data.values), _NETWORK_DRAWS
+    if draws < least:
+        raise ValueError("They are slow for a network and this much data: ask seqppl.plots.predictive_check.")
+    return replicas.simulate(fit, min(draws, most))
+
+
 def _plan_summaries(plan: _Plan, fit: Fit, columns: list[Selection], *, only_shown: bool) -> None:
     first = columns[0]
     if has_emissions(fit):
@@ -133,7 +147,7 @@ def _plan_summaries(plan: _Plan, fit: Fit, columns: list[Selection], *, only_sho
             plan.summaries += [partial(draw_emissions, mixture=mixture_of(fit, shown)) for shown in columns]
     else:
         with plan.unless_refused("simulations"):
-            sets = replicas.beside_observed(replicas.simulate(fit), first, only_shown=only_shown)
+            sets = replicas.beside_observed(_simulations(fit), first, only_shown=only_shown)
             plan.summaries.append(partial(replicas.PANELS["distribution"], shown=first, sets=sets))
     if fit.has_discrete_states:
         with plan.unless_refused("transition matrix"):

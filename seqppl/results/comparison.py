@@ -1,12 +1,16 @@
-"""Which model predicts best, by leave-one-out cross-validation."""
+"""Which model predicts best: by leave-one-out cross-validation, or on data that none has seen."""
 
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from seqppl.results import pointwise
+from seqppl.data import Sequences
+from seqppl.data.labels import positions
+from seqppl.distributions import NeuralAutoregressive
+from seqppl.results import forecasts, pointwise
 from seqppl.results.diagnostics import MOST_PARETO_K, FitWarning
 from seqppl.results.fit import Fit
 from seqppl.results.replay import one_step
@@ -30,23 +34,35 @@ def _named(fits: Mapping[str, Fit] | Sequence[Fit]) -> dict[str, Fit]:
 
 
 def _require_comparable(fits: dict[str, Fit]) -> None:
-    (first, reference), *_ = fits.items()
-    expected = reference.replay.scene().data
+    reference = next(iter(fits.values()))
+    for name, fit in fits.items():
+        if isinstance(fit.replay.law, NeuralAutoregressive):
+            raise ValueError(
+                f"{name} is a neural model, which neither LOO nor AIC can judge. Score the fits on data that they "
+                "have not seen, with compare(fits, data=...), or use seqppl.backtest."
+            )
     for name, fit in fits.items():
         fit.replay.require_exact()
         if (fit.replay.count == 1) != (reference.replay.count == 1) or fit.method == "prior":
             raise ValueError(
                 f"Compare posteriors with posteriors, or point estimates with their like; {name} is by {fit.method}."
             )
+    _require_same_data(fits)
+
+
+def _same_values(data: Sequences, other: Sequences) -> bool:
+    first, second = (pd.DataFrame(one.to_pandas().to_numpy()).convert_dtypes() for one in (data, other))
+    return data.lengths == other.lengths and first.equals(second)
+
+
+def _require_same_data(fits: dict[str, Fit]) -> None:
+    (first, reference), *_ = fits.items()
+    for name, fit in fits.items():
         if not np.array_equal(getattr(fit.replay.law, "known", -1), getattr(reference.replay.law, "known", -1)):
             raise ValueError(
                 f"{first} and {name} were told of different known states, so their scores cannot be compared."
             )
-        data = fit.replay.scene().data
-        same = data.lengths == expected.lengths and pd.DataFrame(data.to_pandas().to_numpy()).convert_dtypes().equals(
-            pd.DataFrame(expected.to_pandas().to_numpy()).convert_dtypes()
-        )
-        if not same:
+        if not _same_values(fit.replay.scene().data, reference.replay.scene().data):
             raise ValueError(
                 f"{first} and {name} were fitted to different data, so their scores cannot be "
                 "compared. Fit both to the same values, on the same scale."
@@ -61,12 +77,71 @@ def _by_aic(fits: dict[str, Fit], shared: np.ndarray) -> pd.DataFrame:
     return table.sort_values("aic")
 
 
-def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point") -> pd.DataFrame:
+def _ranked(each: pd.DataFrame) -> pd.DataFrame:
+    """From the log predictive density of each unit (a row) under each model (a column)."""
+    gaps, root = each.rsub(each[each.sum().idxmax()], axis=0), np.sqrt(len(each))
+    # A model that finds some value impossible has no standard error.
+    with np.errstate(invalid="ignore"):
+        se, difference_se = root * each.std(), root * gaps.std()
+    table = pd.DataFrame({"elpd": each.sum(), "se": se, "difference": gaps.sum(), "difference_se": difference_se})
+    return table.sort_values("elpd", ascending=False)
+
+
+def _seen_in_training(new: Sequences, training: Sequences) -> np.ndarray:
+    """The rows of `new` that repeat the training data: those with the same labels, or else in the same places."""
+    candidates = []
+    if new.index.nlevels == training.index.nlevels and training.index.is_unique:
+        candidates.append(training.index.get_indexer(new.index))
+    if len(new.lengths) == len(training.lengths):
+        place = positions(new.lengths)
+        first = np.repeat(np.flatnonzero(training.starts), new.lengths)
+        candidates.append(np.where(place < np.repeat(training.lengths, new.lengths), first + place, -1))
+    if len(training.lengths) < len(new.lengths) and new.lengths[: len(training.lengths)] == training.lengths:
+        rows = np.arange(len(new.values))
+        candidates.append(np.where(rows < len(training.values), rows, -1))
+    seen = np.zeros(len(new.values), bool)
+    for source in candidates:
+        known = (source >= 0)[:, None] & ~np.isnan(training.table[source]) & ~np.isnan(new.table)
+        # Labels alone prove nothing, since every array counts from 0.
+        if np.array_equal(new.table[known], training.table[source][known]):
+            seen |= known.any(1)
+    return seen
+
+
+def _on_new_data(fits: dict[str, Fit], data: Any, by: str) -> pd.DataFrame:
+    _require_same_data(fits)
+    (first, reference), *_ = fits.items()
+    scores = {}
+    for name, fit in fits.items():
+        if fit.replay.law.support.is_discrete != reference.replay.law.support.is_discrete:
+            raise ValueError(
+                f"Of {first} and {name}, one gives probabilities and the other densities, which cannot be compared. "
+                "Use models of the same kind of value."
+            )
+        scene = fit.replay.scene(data)
+        scores[name] = forecasts.log_scores(fit.replay, scene)
+    # The last fit's scene serves for all, since they read the same data alike.
+    unseen = ~_seen_in_training(scene.data, fit.replay.scene().data)
+    each = pd.DataFrame(scores, scene.data.starts.cumsum())[unseen].dropna()
+    if each.empty:
+        raise ValueError("No point of data= is both new and scored by all of these models. Pass later observations.")
+    points = len(each)
+    if by == "sequence":
+        each = each.groupby(level=0).sum()
+        if len(each) < 2:
+            raise ValueError("The new data is a single sequence. Use by='point'.")
+    table = _ranked(each)
+    return table.assign(log_score=table["elpd"] / points, units=len(each))
+
+
+def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point", *, data: Any = None) -> pd.DataFrame:
     """Rank fits to the same data by their expected log predictive density, best first.
 
     Args:
         fits: a dict of fits by name, or a list.
         by: "point" leaves out one time step, given all the others; "sequence" leaves out a whole sequence.
+        data: later or other observations. If given, fits of any method are scored on those, one step ahead, and
+            `log_score` is the mean for a step. Any training data in it serves as history, and is not scored.
 
     Only the points that every model scores count, so models that take different numbers of first values as
     given are compared fairly. `difference` is the shortfall against the best, with its standard error.
@@ -74,6 +149,8 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point") -> pd.Da
     """
     require_choice("by", by, ("point", "sequence"))
     named = _named(fits)
+    if data is not None:
+        return _on_new_data(named, data, by)
     _require_comparable(named)
     data = next(iter(named.values())).replay.scene().data
     if by == "sequence" and len(data.lengths) < 2:
@@ -104,18 +181,7 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point") -> pd.Da
             "unreliable": int((~(pareto_k <= MOST_PARETO_K)).sum()),
         }
 
-    each = pd.DataFrame(held_out)
-    gaps = each.rsub(each[each.sum().idxmax()], axis=0)
-    root = np.sqrt(len(each))
-    table = pd.DataFrame(
-        {
-            "elpd": each.sum(),
-            "se": root * each.std(),
-            "difference": gaps.sum(),
-            "difference_se": root * gaps.std(),
-        }
-    )
-    table = table.join(pd.DataFrame.from_dict(rows, orient="index")).sort_values("elpd", ascending=False)
+    table = _ranked(pd.DataFrame(held_out)).join(pd.DataFrame.from_dict(rows, orient="index"))
     if table["unreliable"].any():
         counts = ", ".join(f"{count} for {name}" for name, count in table["unreliable"].items() if count)
         warnings.warn(

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from seqppl.data.labels import listing
+from seqppl.infer import adam
 from seqppl.infer.estimate import Estimate
 from seqppl.infer.laplace import MOST_COORDINATES
 from seqppl.infer.nuts import MAX_TREE_DEPTH
@@ -69,7 +70,7 @@ def warning_text(problems: list[str]) -> str:
 
 
 def notes(summary: pd.DataFrame, estimate: Estimate) -> list[str]:
-    found = []
+    found = adam.notes(estimate.numbers) if "held_out" in estimate.numbers else []
     mass = estimate.mode_stats.get("mass", np.ones(1))
     if (mass >= APPRECIABLE_MASS).sum() > 1 and not estimate.problems:
         found.append(

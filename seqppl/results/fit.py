@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from seqppl.data import Sequences, require_whole
-from seqppl.distributions import Autoregressive, MarkovChain, VectorAutoregressive
+from seqppl.distributions import Autoregressive, MarkovChain, NeuralAutoregressive, VectorAutoregressive
 from seqppl.infer.estimate import Estimate
 from seqppl.infer.preparation import Outline
 from seqppl.infer.program import Program
@@ -96,6 +96,10 @@ class Fit:
         return dict(self.estimate.numbers)
 
     def _number(self, name: str) -> float:
+        if self.method == "adam" and name == "log_likelihood":
+            return float(self.log_score().sum())
+        if self.method == "adam":
+            raise AttributeError("AIC and BIC do not suit a network. Use seqppl.compare(fits, data=later_data).")
         if name not in self.estimate.numbers:
             raise AttributeError(
                 f"This is for point estimates, and the method was {self.method!r}. Use seqppl.compare."
@@ -121,7 +125,7 @@ class Fit:
 
     @property
     def trace(self) -> np.ndarray:
-        """EM's log-likelihood at the start and after each iteration, or SVI's ELBO in each round."""
+        """EM's log-likelihood at the start and after each iteration, SVI's ELBO in each round, or Adam's checks."""
         if self.estimate.trace is None:
             raise AttributeError(f"Only EM and SVI keep a trace, and the method was {self.method!r}.")
         return self.estimate.trace
@@ -161,7 +165,9 @@ class Fit:
     @property
     def has_hidden_states(self) -> bool:
         """If not, as in a Markov chain or an autoregression, the state is the value itself, uncertain only in gaps."""
-        return not isinstance(self.replay.law, MarkovChain | Autoregressive | VectorAutoregressive)
+        return not isinstance(
+            self.replay.law, MarkovChain | Autoregressive | VectorAutoregressive | NeuralAutoregressive
+        )
 
     def filter(self, data: Any = None, *, level: float = 0.95, draws: int | None = None) -> pd.DataFrame:
         """Each state given the data up to its time: probabilities, or mean, sd, lower and upper."""

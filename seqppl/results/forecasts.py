@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from seqppl.distributions import GaussianLatent, HiddenMarkov, MarkovChain
+from seqppl.distributions import GaussianLatent, HiddenMarkov, MarkovChain, NeuralAutoregressive
 from seqppl.results import states
 from seqppl.results.parameters import unwrap
 from seqppl.results.replay import Continuations, Replay, one_step
@@ -17,6 +17,8 @@ from seqppl.results.tables import mixture_statistics, statistics_table, tails
 _SIMULATED_STEPS = 2e7
 _PATHS = (1000, 8000)
 _ROWS_IN_BLOCK = 1000
+# A network reads the data once for each draw of its weights, and its steps are dear.
+_NETWORK_PASSES, _NETWORK_PATHS = 100, 2000
 
 
 def imputed(law: Any, y: Any, key: Any) -> Any:
@@ -37,8 +39,19 @@ def simulate_rows(replay: Replay, scene: Scene, rows: np.ndarray, seed: int, dra
     return paths.reshape(draws, len(rows), -1).astype(float, copy=False)
 
 
+def continued(
+    replay: Replay, scene: Scene, rows: np.ndarray, seed: int, answer: str, draws: int = _NETWORK_PATHS
+) -> np.ndarray:
+    """[pass, ...]: an answer of a network's `Continuation`, from at least `draws` paths in all."""
+    passes = min(_NETWORK_PASSES, draws, replay.count)
+    return replay.collect(Continuations(-(-draws // passes), answer), scene, draws=passes, seed=seed, rows=rows)
+
+
 def simulate_future(replay: Replay, scene: Scene, rows: np.ndarray, seed: int, draws: int | None = None) -> np.ndarray:
     """`simulate_rows`, for rows that follow all the data of their sequence."""
+    if isinstance(replay.law, NeuralAutoregressive):
+        paths = continued(replay, scene, rows, seed, "sample", draws or _NETWORK_PATHS)
+        return paths.swapaxes(0, 1).reshape(-1, len(rows), 1)[:draws]
     passes = int(np.clip(_SIMULATED_STEPS / len(scene.data.values) * replay.outline.exact, *_PATHS))
     if not isinstance(replay.law, HiddenMarkov) or replay.law.varying or scene.batch:
         return simulate_rows(replay, scene, rows, seed, draws or passes)
@@ -79,6 +92,8 @@ def _symbol_table(replay: Replay, scene: Scene, rows: np.ndarray, seed: int) -> 
     symbols = pd.Index(data.symbols or (), tupleize_cols=False)
     if isinstance(replay.law, MarkovChain):
         probs = replay.average(states.filtered, scene, rows=rows)[:, None, : len(symbols)]
+    elif isinstance(replay.law, NeuralAutoregressive):
+        probs = continued(replay, scene, rows, seed, "probs").mean(0)[:, None, : len(symbols)]
     elif len(data.columns) == 1 and hasattr(replay.law.emission, "probs"):
         probs = replay.average(_symbol_probs, scene, rows=rows)[:, None, : len(symbols)]
     else:

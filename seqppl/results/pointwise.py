@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
+from seqppl.distributions import NeuralAutoregressive
 from seqppl.results import arviz_adapter, deferred
 from seqppl.results.parameters import plain_labels
 from seqppl.results.replay import Replay, stacked
@@ -67,7 +68,11 @@ def observation_groups(replay: Replay, chains: int, *, log_likelihood: bool | No
     data, name = replay.scene().data, replay.outline.observed[0]
     kept = ~np.isnan(data.table).all(1)
     pointwise = None
-    if log_likelihood or (log_likelihood is None and replay.outline.exact and not replay.feeds_back):
+    if log_likelihood is None:
+        log_likelihood = replay.outline.exact and not (
+            replay.feeds_back or isinstance(replay.law, NeuralAutoregressive)
+        )
+    if log_likelihood:
         replay.require_generative("LOO by point")
         replay.require_exact()
         if replay.count == 1 or replay.count * len(kept) <= MOST_HELD:

@@ -29,9 +29,10 @@ Question = Callable[[Any, Any, Any], Any]
 
 
 class Continuations(NamedTuple):
-    """In place of a question: so many draws of the future rows of a hidden Markov model."""
+    """In place of a question: so many draws of the future rows, or another answer that a law derives from them."""
 
     paths: int
+    answer: str = "sample"
 
 
 _MOST_DRAWS_IN_CHUNK = 50
@@ -50,7 +51,7 @@ def _ask(
     batch = y.ndim - site["fn"].event_dim
     law = site["fn"].laid_out(y.shape[batch], starts, complete=complete)
     if isinstance(question, Continuations):
-        return law.continuation(y, rows).sample(as_key(draw[1]), (question.paths,))
+        return getattr(law.continuation(y, rows), question.answer)(as_key(draw[1]), (question.paths,))
     answer = question(law, y, as_key(draw[1]))
     answer = jax.tree.map(lambda part: part.reshape(-1, *part.shape[batch + 1 :]), answer)
     return answer if rows is None else jax.tree.map(lambda part: part[rows], answer)

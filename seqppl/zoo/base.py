@@ -99,6 +99,10 @@ class Model:
         """The estimate by this method, if it has a closed form here."""
         return None
 
+    def method_for(self, method: str | None) -> str | None:
+        """The method to use, given the one asked for; None leaves the choice to `fit`. It may refuse one."""
+        return method
+
     def over_latent_path(self) -> "Model | None":
         """For a model that needs particles: the same model with its path among the parameters, for NUTS."""
         return None
