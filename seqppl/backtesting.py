@@ -118,7 +118,7 @@ def _score(fit: Fit, blank: Scene, truth: Scene, origin: int, horizon: int, leve
     table["log_score"] = _log_scores(fit, blank, truth, rows, step[rows], seed)
     table["crps"] = table["coverage"] = np.nan
     if truth.data.symbols is None:
-        paths = forecasts.simulate_future(fit.replay, blank, rows, seed, _PATHS)
+        paths = forecasts.simulate_marginals(fit.replay, blank, rows, seed, _PATHS)
         angles = np.isin(truth.data.columns, fit.model.angle_columns(fit.data))
         together = np.concatenate([paths, np.nan_to_num(observed)[None]])
         together[..., angles] = unwrap(together[..., angles], 0)

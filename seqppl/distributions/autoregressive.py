@@ -13,6 +13,7 @@ from seqppl.distributions import validation
 from seqppl.distributions.base import Parameters
 from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
 from seqppl.kernels import gaussian, windows
+from seqppl.kernels.autodiff import fast_if
 from seqppl.kernels.autoregression import short_history_predictors
 from seqppl.kernels.matrices import matmul
 
@@ -117,11 +118,11 @@ class Autoregressive(GaussianLatent):
     def _complete_terms(self, parameters: Parameters, y: Array) -> Array:
         position = windows.positions(parameters["starts"], len(y))
         steps = self._steps(parameters, position)
+        unscored = jnp.isnan(y) | ((position < self.order) & (self.start == "conditional"))
         y = jnp.nan_to_num(y) - parameters["offset"]
         error = y - (steps.weights * windows.lagged(y, self.order, position)).sum(-1) - steps.shift
         terms = -(error**2 / steps.variance + jnp.log(2 * math.pi * steps.variance)) / 2
-        terms = jnp.where(steps.possible, terms, -jnp.inf)
-        return jnp.where(position < self.order, 0, terms) if self.start == "conditional" else terms
+        return jnp.where(unscored, 0, jnp.where(steps.possible, terms, -jnp.inf))
 
     def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
         offset = jnp.broadcast_to(parameters["offset"], len(y))
@@ -139,11 +140,17 @@ class Autoregressive(GaussianLatent):
         return states[:, :1] + problem.offset
 
     def log_prob(self, value: Any) -> Array:
-        return self._unless_gaps(
-            value,
-            lambda: self._map(self._complete_terms, (self._values(value), 1)).sum(-1),
-            lambda: GaussianLatent.log_prob(self, value),
-        )
+        def by_regression() -> Array:
+            return self._map(self._complete_terms, (self._values(value), 1)).sum(-1)
+
+        def with_gaps() -> Array:
+            # Nothing depends on a gap at the end of a sequence, such as a backtest's future, so it needs no filter.
+            missing = jnp.isnan(self._values(value))
+            resumes = missing[..., :-1] & ~missing[..., 1:]
+            resumes = resumes if self.starts is None else resumes & ~jnp.asarray(self.starts, bool)[..., 1:]
+            return fast_if(~resumes.any(), by_regression, lambda: GaussianLatent.log_prob(self, value))
+
+        return self._unless_gaps(value, by_regression, with_gaps)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         def single(parameters: Parameters, key: Array) -> Array:

@@ -61,6 +61,18 @@ def simulate_future(replay: Replay, scene: Scene, rows: np.ndarray, seed: int, d
     return paths.swapaxes(0, 1).reshape(-1, len(rows), scene.data.values[0].size)[:draws].astype(float, copy=False)
 
 
+def simulate_marginals(replay: Replay, scene: Scene, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
+    """`simulate_future`, where each value need only be right on its own. A Gaussian model then needs no paths."""
+    if not isinstance(replay.law, GaussianLatent):
+        return simulate_future(replay, scene, rows, seed, draws)
+    passes = min(draws, replay.count)
+    mean, variance = (
+        moment.reshape(passes, len(rows), -1)[np.arange(draws) % passes]
+        for moment in replay.collect(_moments, scene, draws=passes, rows=rows)
+    )
+    return np.random.default_rng(seed).normal(mean, np.sqrt(np.maximum(variance, 0)))
+
+
 def predictive_statistics(
     replay: Replay, scene: Scene, rows: np.ndarray, level: float, seed: int
 ) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The switching and the vector autoregression, against enumeration and numerical integration."""
+"""The autoregressions, against enumeration, numerical integration and their filters."""
 
 import itertools
 
@@ -9,7 +9,7 @@ from kernels.helpers import quick_jit
 from scipy import stats
 from scipy.special import logsumexp
 
-from seqppl.distributions import SwitchingAutoregressive, VectorAutoregressive
+from seqppl.distributions import Autoregressive, SwitchingAutoregressive, VectorAutoregressive
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -80,3 +80,12 @@ def test_a_vector_autoregression_integrates_over_a_missing_entry():
     assert log_prob(y) == pytest.approx(exact(y), rel=1e-12)
     y[3, 1] = np.nan
     assert log_prob(y) == pytest.approx(integrated_over(exact, y, (3, 1)), rel=1e-9)
+
+
+@pytest.mark.parametrize("start", ["stationary", "conditional"])
+def test_gaps_that_end_their_sequences_score_as_the_filter_does(start):
+    y = np.array([0.3, -1.2, 0.8, 2.0, np.nan, np.nan, 0.5, np.nan, 1.1, 0.2, -0.7, np.nan])
+    starts = np.isin(np.arange(len(y)), (0, 6, 8))
+    law = Autoregressive(np.array([0.6, -0.3]), 0.4, 1.3, length=len(y), start=start, starts=starts)
+    density, terms = jax.jit(lambda y: (law.log_prob(y), law.one_step(y)))(y)
+    assert density == pytest.approx(np.nansum(terms), rel=1e-12)
