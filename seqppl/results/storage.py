@@ -3,6 +3,9 @@
 import json
 import os
 import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +21,8 @@ from seqppl.infer.target import pick
 from seqppl.results import encoding
 from seqppl.results.fit import Fit
 
-FORMAT_VERSION = 1
+# The newest format. A `Fit` is still written in format 1, and other kinds of fit in format 2.
+FORMAT_VERSION = 2
 _OWN_GROUP = "seqppl"
 # A larger pointwise log-likelihood is left out of the file. `to_arviz` computes it again after loading.
 _MOST_POINTWISE = 20_000_000
@@ -57,24 +61,57 @@ def save(fit: Fit, path: Path) -> None:
         "arrays": [(part, name) for part, name, _ in arrays],
         "witness": _witness(fit),
     }
-    own = {
-        f"array{k}": ([f"array{k}_axis{axis}" for axis in range(np.ndim(value))], value)
-        for k, (_, _, value) in enumerate(arrays)
-    }
     pointwise = (
         fit.replay.count > 1 and fit.replay.count * len(fit.data.values) <= _MOST_POINTWISE and fit.method != "prior"
     )
     groups = {name: _legal(group) for name, group in fit.groups(log_likelihood=None if pointwise else False).items()}
-    groups[_OWN_GROUP] = xr.Dataset(
-        own, attrs={"format_version": FORMAT_VERSION, "description": json.dumps(description, default=_plain)}
-    )
+    own = {f"array{k}": value for k, (_, _, value) in enumerate(arrays)}
+    _write(path, groups, own, format_version=1, description=json.dumps(description, default=_plain))
 
+
+def save_kind(
+    path: Path, kind: str, description: dict[str, Any], arrays: dict[str, np.ndarray], groups: dict[str, xr.Dataset]
+) -> None:
+    """Format 2, for a fit that is not a `Fit`. The description may be long, so it is an array of JSON bytes."""
+    own = arrays | {"description": np.frombuffer(json.dumps(description, default=_plain).encode(), np.uint8)}
+    legal = {name: _legal_labels(group) for name, group in groups.items()}
+    _write(path, legal, own, format_version=2, kind=kind, checksum=_checksum(own, legal["posterior"]))
+
+
+def _legal_labels(dataset: xr.Dataset) -> xr.Dataset:
+    """netCDF cannot hold every character. The description has the labels as they are."""
+    for name, labels in dataset.coords.items():
+        if labels.dtype == object:
+            texts = [
+                str(label).encode(errors="backslashreplace").decode().replace("\0", "\\0") for label in labels.values
+            ]
+            dataset = dataset.assign_coords({name: (labels.dims, np.array(texts, object))})
+    return dataset
+
+
+def _checksum(own: Any, posterior: xr.Dataset) -> int:
+    total = 0
+    for arrays in (own, posterior):
+        for name in sorted(arrays):
+            total = zlib.crc32(np.ascontiguousarray(arrays[name]).data, total)
+    return total
+
+
+def _write(path: Path, groups: dict[str, xr.Dataset], own: dict[str, Any], **attributes: Any) -> None:
+    variables = {name: ([f"{name}_axis{axis}" for axis in range(np.ndim(value))], value) for name, value in own.items()}
+    groups = groups | {_OWN_GROUP: xr.Dataset(variables, attrs=attributes)}
+    with replacing(path) as scratch:
+        xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write beside the target, which is then renamed, so that a failure leaves any earlier file whole."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: the folder {path.parent} does not exist.")
-    # Written beside the target and then renamed, so that a failure leaves any earlier file whole.
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
-        xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
+        yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
@@ -86,7 +123,7 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else str(value)
 
 
-def _read(path: Path) -> dict[str, xr.Dataset]:
+def read(path: Path) -> dict[str, xr.Dataset]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     try:
@@ -107,11 +144,38 @@ def _read(path: Path) -> dict[str, xr.Dataset]:
     return groups
 
 
+def kind_of(groups: dict[str, xr.Dataset]) -> str | None:
+    """What `save_kind` was told; None for a `Fit`."""
+    return groups[_OWN_GROUP].attrs.get("kind")
+
+
+@contextmanager
+def unless_damaged(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, ValueError, OSError) as error:
+        raise ValueError(f"{path} is damaged: part of the fit is missing or unreadable ({error}).") from error
+
+
+def contents(groups: dict[str, xr.Dataset]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The description and the arrays that `save_kind` wrote. Call it within `unless_damaged`."""
+    arrays = {str(name): value.values for name, value in groups[_OWN_GROUP].items()}
+    if _checksum(arrays, groups["posterior"]) != groups[_OWN_GROUP].attrs["checksum"]:
+        raise ValueError("its checksum does not match")
+    return json.loads(arrays.pop("description").tobytes()), arrays
+
+
 def load(path: str | Path, model: Any = None) -> Fit:
     """Read a fit that `Fit.save` wrote. A model of your own is code, which the file does not hold: pass it again."""
-    path = Path(path)
-    groups = _read(path)
-    try:
+    return rebuild(Path(path), read(Path(path)), model)
+
+
+def rebuild(path: Path, groups: dict[str, xr.Dataset], model: Any) -> Fit:
+    if kind := kind_of(groups):
+        raise ValueError(
+            f"{path} holds a fit of the kind {kind!r}. Open it with seqppl.load; if you did, upgrade seqppl."
+        )
+    with unless_damaged(path):
         description = json.loads(groups[_OWN_GROUP].attrs["description"])
         parts: dict[str, dict[str, np.ndarray]] = {}
         for k, (part, name) in enumerate(description["arrays"]):
@@ -119,8 +183,6 @@ def load(path: str | Path, model: Any = None) -> Fit:
         reported = {name: groups["posterior"][name.replace("/", "|")].values for name in description["posterior"]}
         other = parts["other"]
         data = encoding.rebuild_data(description["data"], other["values"], other["table"])
-    except (KeyError, ValueError, OSError) as error:
-        raise ValueError(f"{path} is damaged: part of the fit is missing or unreadable ({error}).") from error
 
     estimate = Estimate(
         draws=reported | parts.get("draws", {}),

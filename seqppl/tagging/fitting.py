@@ -1,0 +1,68 @@
+"""What `seqppl.fit` does with a tagger."""
+
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from seqppl.data import require_whole
+from seqppl.data.tagged import as_sentences, table_columns
+from seqppl.infer.estimate import Estimate
+from seqppl.tagging import methods
+from seqppl.tagging.corpus import Corpus
+from seqppl.tagging.result import TaggerFit
+from seqppl.zoo.base import require_choice
+from seqppl.zoo.tagger import LogLinear, Tagger, require_positive
+
+# NUTS is the default within both of these, where it takes about a minute at most.
+NUTS_PARAMETERS, NUTS_TOKENS = 200, 2000
+_LEAST = {"seed": 0, "chains": 1, "warmup": 0, "draws": 4, "max_iterations": 0}
+_LOG_LINEAR: dict[str, Callable[..., Estimate]] = {
+    "nuts": methods.sample,
+    "svi": methods.approximate,
+    "map": methods.posterior_mode,
+}
+
+
+def fit_tagger(
+    model: Tagger,
+    data: Any,
+    *,
+    method: str | None,
+    seed: int,
+    progress: bool,
+    sizes: dict[str, int],
+    column: Hashable = None,
+    id: Hashable = None,
+    time: Hashable = None,
+    covariates: Any = (),
+    **options: Any,
+) -> TaggerFit:
+    if method is not None:
+        require_choice(f"For {type(model).__name__}, method", method, model.methods)
+    for name, value in (sizes | {"seed": seed} | options).items():
+        if name in _LEAST:
+            require_whole(name, value, minimum=_LEAST[name])
+        elif name == "tolerance":
+            require_positive(name, value)
+    columns = table_columns(data, column, id, time, covariates)
+    sentences = as_sentences(data, columns)
+    model, matrix = model.prepared_with_matrix(sentences)
+    corpus = Corpus.of(model, sentences, matrix)
+
+    parameters = sum(np.prod(shape) for shape in model.shapes().values())
+    small = parameters <= NUTS_PARAMETERS and len(corpus.tags) <= NUTS_TOKENS
+    method = method or ("nuts" if small and "nuts" in model.methods else "map")
+    run = _LOG_LINEAR[method] if isinstance(model, LogLinear) else methods.count
+    accepted = list(inspect.signature(run).parameters)[1:]
+    for name in options.keys() - accepted:
+        own = ", ".join(option for option in accepted if option not in sizes)
+        raise TypeError(f"fit has no option {name!r} for {model} by method={method!r}. Its own options are: {own}.")
+
+    with jax.enable_x64(True), threadpool_limits(1, "blas"):
+        job = methods.Job(model, corpus, np.random.default_rng(seed), progress)
+        estimate = run(job, **{name: value for name, value in sizes.items() if name in accepted}, **options)
+    return TaggerFit(model, corpus, method, estimate, columns)

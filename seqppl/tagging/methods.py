@@ -1,0 +1,167 @@
+"""The ways to fit a tagger. Each gives an `Estimate`."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import ndtri
+from tqdm import tqdm
+
+from seqppl.infer import nuts
+from seqppl.infer.estimate import Estimate
+from seqppl.infer.laplace import INTERVAL
+from seqppl.infer.modes import Metric
+from seqppl.tagging import lbfgs, queries, variational
+from seqppl.tagging.corpus import Corpus
+from seqppl.tagging.posterior import MOST_DENSE, Posterior, unflatten
+from seqppl.zoo.base import Values, require_choice
+from seqppl.zoo.tagger import entries_of, sparse_product
+
+MOST_FOR_NUTS = 5_000
+# Of all the parameters in all the draws that SVI keeps.
+MOST_KEPT = 20_000_000
+_TOLERANCE = 1e-7  # in nats a token
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Any
+    corpus: Corpus
+    rng: np.random.Generator
+    progress: bool
+
+    def bar(self, description: str, total: int | None = None) -> tqdm:
+        return tqdm(total=total, desc=description, disable=not self.progress, file=sys.stderr)
+
+
+def _one_draw(values: Values) -> Values:
+    return {name: value[None, None] for name, value in values.items()}
+
+
+def _climb(job: Job, posterior: Posterior, tolerance: float = _TOLERANCE, max_iterations: int = 2000) -> lbfgs.Climb:
+    kinks = posterior.kinks
+
+    def smooth(z: np.ndarray) -> tuple[float, np.ndarray]:
+        if kinks is None:
+            return posterior(z)
+        (likelihood, gradient), (prior, slope) = posterior.log_likelihood(z), posterior.log_prior(z)
+        return likelihood + prior + kinks @ np.abs(z), gradient + np.where(kinks > 0, 0, slope)
+
+    with job.bar("MAP") as bar:
+        limits = {"tolerance": tolerance * len(job.corpus.tags), "max_iterations": max_iterations}
+        return lbfgs.maximise(
+            smooth, np.zeros(posterior.size), posterior.rough_curvature, kinks, **limits, tick=bar.update
+        )
+
+
+def posterior_mode(job: Job, *, tolerance: float = _TOLERANCE, max_iterations: int = 2000) -> Estimate:
+    posterior = Posterior(job.model, job.corpus)
+    mode, trace, converged = _climb(job, posterior, tolerance, max_iterations)
+    estimate = Estimate(_one_draw(unflatten(mode, posterior.tags)), trace=trace)
+    estimate.numbers = {
+        "log_likelihood": posterior.log_likelihood(mode)[0],
+        "log_prior": posterior.log_prior(mode)[0],
+        "iterations": len(trace) - 1,
+    }
+    if not converged:
+        estimate.problems.append(f"The optimiser had not settled after {len(trace) - 1} steps. Raise max_iterations.")
+    elif posterior.normal and posterior.size <= MOST_DENSE:
+        sd = np.linalg.norm(posterior.metric(mode).factor, axis=1)
+        bounds = {name: mode + sd * ndtri(share) for name, share in zip(("lower", "upper"), INTERVAL, strict=True)}
+        estimate.errors = {name: unflatten(value, posterior.tags) for name, value in ({"sd": sd} | bounds).items()}
+    return estimate
+
+
+def approximate(job: Job, *, draws: int, guide: str | None = None, max_iterations: int = 5000) -> Estimate:
+    posterior = Posterior(job.model, job.corpus)
+    small = posterior.size <= MOST_DENSE
+    guide = guide or ("full" if small else "diagonal")
+    require_choice("guide", guide, ("full", "diagonal"))
+    if guide == "full" and not small:
+        raise ValueError(f"guide='full' is for at most {MOST_DENSE} parameters, and there are {posterior.size:,}.")
+    metric = posterior.metric(_climb(job, posterior, 100 * _TOLERANCE).point)
+    with job.bar("SVI") as bar:
+        fitted, elbo, settled = variational.approximate(
+            posterior, metric, job.rng, full=guide == "full", max_iterations=max(max_iterations, 1), bar=bar
+        )
+    kept = min(draws, max(MOST_KEPT // posterior.size // 2 * 2, 4))
+    estimate = Estimate(unflatten(variational.draw(fitted, job.rng, kept)[None], posterior.tags), trace=elbo)
+    estimate.log_weights = variational.log_weights(posterior, fitted, job.rng, 2000 if small else 200)
+    estimate.numbers = {"draws_asked_for": draws}
+    if not settled:
+        estimate.problems.append("The ELBO was still rising at the last step. Raise max_iterations.")
+    return estimate
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Target:
+    """The same posterior wholly in JAX, with what the sampler asks of a `Target`."""
+
+    priors: Any
+    entries: Any
+    tags: Any
+    starts: Any
+    chain: Callable[..., Any] = field(metadata={"static": True})
+    complete: bool = field(metadata={"static": True})
+    tag_count: int = field(metadata={"static": True})
+    size: int = field(metadata={"static": True})
+    exact: bool = field(default=True, metadata={"static": True})
+
+    def terms(self, z: Any) -> tuple[Any, Any, Any]:
+        values = unflatten(z, self.tag_count)
+        law = self.chain(sparse_product(self.entries, values["weights"], len(self.tags)), values, self.starts)
+        likelihood = law.promising(moderate=False, complete=self.complete).log_prob(self.tags)
+        return likelihood, sum(self.priors[name].log_prob(value).sum() for name, value in values.items()), jnp.zeros(())
+
+    def log_posterior(self, z: Any) -> Any:
+        return sum(self.terms(z))
+
+
+def sample(job: Job, *, chains: int, warmup: int, draws: int, target_accept: float = 0.8) -> Estimate:
+    corpus, posterior = job.corpus, Posterior(job.model, job.corpus)
+    if posterior.size > MOST_FOR_NUTS:
+        raise ValueError(
+            f"{job.model} has {posterior.size:,} parameters on this data, and the limit for NUTS is "
+            f"{MOST_FOR_NUTS:,}. Use method='map' or 'svi', or fewer features."
+        )
+    if not 0 < target_accept < 1:
+        raise ValueError(f"target_accept must be between 0 and 1; got {target_accept!r}.")
+    metric: Metric = posterior.metric(_climb(job, posterior).point)
+    arrays = posterior.priors, entries_of(corpus.matrix), corpus.tags, corpus.starts
+    target: Any = jax.device_put(_Target(*arrays, job.model.chain, corpus.complete, posterior.tags, posterior.size))
+    with job.bar("NUTS", chains * (warmup + draws)) as bar:
+        effort = nuts.Effort(target_accept, thinning=1)
+        points, stats = nuts.run_chains(target, [metric] * chains, job.rng, warmup, draws, effort, bar)
+    return Estimate(unflatten(points, posterior.tags), stats, numbers={"target_accept": target_accept})
+
+
+def count(job: Job, *, tolerance: float = 1e-4, max_iterations: int = 500) -> Estimate:
+    """The mode of an `HMMTagger`: smoothed counts, and where tags are missing, EM on their expected values."""
+    model, corpus, estimate = job.model, job.corpus, Estimate({})
+
+    def from_counts(probs: np.ndarray, moves: np.ndarray) -> Values:
+        counts = {"initial": probs[corpus.starts].sum(0), "transition": moves, "emission": (corpus.matrix.T @ probs).T}
+        counts = {name: value + model.scales[name] for name, value in counts.items()}
+        return {name: value / value.sum(-1, keepdims=True) for name, value in counts.items()}
+
+    probs = (corpus.tags[:, None] == np.arange(corpus.tag_count)).astype(float)
+    values = from_counts(probs, probs[:-1].T @ (probs[1:] * ~corpus.starts[1:, None]))
+    change, iterations = 0.0 if corpus.complete else np.inf, 0
+    while change > tolerance and iterations < max_iterations:
+        blocks = [
+            (np.asarray(each), np.asarray(pairs).sum(0))
+            for each, pairs in corpus.ask(model, values, queries.path_posterior, given_tags=True)
+        ]
+        before, probs = probs, corpus.joined([each for each, _ in blocks])
+        values = from_counts(probs, np.sum([moves for _, moves in blocks], 0))
+        change, iterations = np.abs(probs - before).sum(1).mean(), iterations + 1
+    if change > tolerance:
+        estimate.problems.append(f"EM had not settled after {iterations} steps. Raise max_iterations.")
+    likelihood = sum(map(float, corpus.ask(model, values, queries.log_prob, given_tags=True)))
+    estimate.draws, estimate.numbers = _one_draw(values), {"log_likelihood": likelihood, "iterations": iterations}
+    return estimate

@@ -1,0 +1,118 @@
+"""The posterior of a log-linear tagger as a function of one vector. The sparse products are SciPy's."""
+
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions import Distribution
+
+from seqppl.infer.compiling import compiled
+from seqppl.infer.modes import Metric
+from seqppl.tagging import queries
+from seqppl.tagging.corpus import Corpus
+from seqppl.zoo.base import Values
+from seqppl.zoo.tagger import LogLinear
+
+# Up to so many parameters, the whole matrix of curvatures is used.
+MOST_DENSE = 500
+
+
+def _family(prior: Distribution) -> Distribution:
+    while isinstance(prior, dist.Independent | dist.ExpandedDistribution):
+        prior = prior.base_dist
+    return prior
+
+
+@compiled
+def _log_density(prior: Distribution, value: Any) -> Any:
+    return jax.value_and_grad(lambda value: prior.log_prob(value).sum())(value)
+
+
+def unflatten(z: Any, tags: int) -> Values:
+    """The vector is the rows of `weights`, then those of `pairwise`."""
+    rows = z.reshape(*z.shape[:-1], -1, tags)
+    return {"weights": rows[..., :-tags, :], "pairwise": rows[..., -tags:, :]}
+
+
+class Posterior:
+    def __init__(self, model: LogLinear, corpus: Corpus) -> None:
+        self.model, self.corpus, self.tags = model, corpus, len(model.labels)
+        self.size = (len(model.features) + self.tags) * self.tags
+        self.priors = {name: model.prior(name) for name in model.dims}
+        self.families = {name: _family(prior) for name, prior in self.priors.items()}
+        self.normal = all(type(family) is dist.Normal for family in self.families.values())
+        self._centre, self._scale = self._spread("loc", 0.0), self._spread("scale", 1.0)
+        self._precision = self._scale**-2
+        self._transposed = corpus.padded_matrix.T
+        self._residuals = np.zeros((corpus.padded_matrix.shape[0], self.tags))
+
+    def _spread(self, attribute: str, default: float) -> np.ndarray:
+        """A parameter of the priors, for each entry of the vector."""
+        shapes = self.model.shapes()
+        parts = [np.broadcast_to(getattr(self.families[name], attribute, default), shapes[name]) for name in shapes]
+        return np.concatenate(parts, dtype=float).ravel()
+
+    @cached_property
+    def kinks(self) -> np.ndarray | None:
+        """The slope of each Laplace prior on either side of zero, where it has no gradient; None without any."""
+        laplace = [
+            np.full(shape, type(self.families[name]) is dist.Laplace) for name, shape in self.model.shapes().items()
+        ]
+        slopes = np.where(np.concatenate(laplace).ravel() & (self._centre == 0), 1 / self._scale, 0)
+        return slopes if slopes.any() else None
+
+    def log_likelihood(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        values = unflatten(z, self.tags)
+        answers = list(self.corpus.ask(self.model, values, queries.log_prob, given_tags=True, gradient=True))
+        np.concatenate([slopes[0] for _, slopes in answers], out=self._residuals)
+        pairwise = sum(np.asarray(slopes[1]["pairwise"]) for _, slopes in answers)
+        gradient = np.concatenate([self._transposed @ self._residuals, pairwise])
+        return sum(float(value) for value, _ in answers), gradient.ravel()
+
+    @cached_property
+    def _normal_constant(self) -> float:
+        return float(-np.log(np.sqrt(2 * np.pi) * self._scale).sum())
+
+    def log_prior(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        if self.normal:
+            offset = self._centre - z
+            gradient = offset * self._precision
+            return self._normal_constant - float(gradient @ offset) / 2, gradient
+        parts = [_log_density(self.priors[name], value) for name, value in unflatten(z, self.tags).items()]
+        return sum(float(value) for value, _ in parts), np.concatenate([slope for _, slope in parts]).ravel()
+
+    def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        (likelihood, gradient), (prior, slope) = self.log_likelihood(z), self.log_prior(z)
+        gradient += slope
+        return likelihood + prior, gradient
+
+    @cached_property
+    def _squares(self) -> Any:
+        return self._transposed.power(2)
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        tags = np.concatenate([np.where(block.real, block.tags, -1) for block in self.corpus.blocks])[:, None]
+        return np.where(np.isnan(tags), 1 / self.tags, tags == np.arange(self.tags))
+
+    def rough_curvature(self) -> np.ndarray:
+        """About the diagonal of the curvature at the last point seen: a residual's mean size is 2 p (1 - p)."""
+        variances = np.abs(self._residuals) / 2
+        pairwise = variances[:-1].T @ self._shares[1:] + self._shares[:-1].T @ variances[1:]
+        return np.concatenate([self._squares @ variances, pairwise]).ravel() + self._precision
+
+    def metric(self, mode: np.ndarray) -> Metric:
+        """Laplace's approximation, with normal priors of the same scale; in a large model, its rough diagonal."""
+        self.log_likelihood(mode)
+        unit = self.rough_curvature() ** -0.5
+        if self.size > MOST_DENSE:
+            return Metric(mode, unit)
+        steps = np.diag(1e-4 * unit)
+        differences = [self.log_likelihood(mode - step)[1] - self.log_likelihood(mode + step)[1] for step in steps]
+        curvature = np.array(differences) * unit / 2e-4 + np.diag(self._precision * unit**2)
+        strengths, directions = np.linalg.eigh((curvature + curvature.T) / 2)
+        # With missing tags and priors that are not normal, the curvature need not be positive.
+        strengths = np.where(strengths > 0, strengths, 1)
+        return Metric(mode, unit[:, None] * (directions / np.sqrt(strengths) @ directions.T))

@@ -1,0 +1,241 @@
+"""The result of fitting a tagger."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import logsumexp
+
+from seqppl.data import require_whole
+from seqppl.data.tagged import as_sentences
+from seqppl.infer.estimate import Estimate
+from seqppl.results import arviz_adapter, diagnostics
+from seqppl.results.parameters import Naming, summarise
+from seqppl.results.tables import over_time
+from seqppl.tagging.corpus import Corpus
+from seqppl.tagging.posterior import MOST_DENSE
+from seqppl.tagging.queries import Query
+from seqppl.zoo.base import Values
+from seqppl.zoo.tagger import LogLinear, Tagger
+
+
+class _Naming(Naming):
+    def __init__(self, model: Tagger) -> None:
+        self.names, self.angles, self.dims, self.labels = list(model.dims), (), model.dims, dict(model.coords())
+
+
+class TaggerFit:
+    """A fitted tagger. With a posterior, every answer averages over the parameters' draws.
+
+    Methods that take `data` answer for those sentences, and for the training data without it. They predict from the
+    tokens alone, unless `given_tags` holds each known tag fixed. `draws` thins the posterior evenly, for speed.
+
+    Attributes:
+        model: the model, with its tags, features and priors frozen to the training data.
+        method: how it was fitted.
+    """
+
+    def __init__(
+        self, model: Tagger, corpus: Corpus, method: str, estimate: Estimate, columns: dict[str, Any] | None
+    ) -> None:
+        self.model, self.corpus, self.method, self.estimate, self.columns = model, corpus, method, estimate, columns
+        self.tags = pd.Index(model.labels, name="tag")
+        self._chains, self._length = next(iter(estimate.draws.values())).shape[:2]
+
+    # The parameters.
+
+    @cached_property
+    def posterior(self) -> xr.Dataset:
+        """The draws, over chain, draw and named dimensions. A point estimate is a single draw."""
+        labels = self.model.coords() | {"chain": range(self._chains), "draw": range(self._length)}
+        dataset = xr.Dataset(
+            {name: (("chain", "draw", *dims), self.estimate.draws[name]) for name, dims in self.model.dims.items()}
+        )
+        return dataset.assign_coords({dim: pd.Index(labels[str(dim)]).to_numpy() for dim in dataset.dims})
+
+    @property
+    def params(self) -> Values:
+        """The posterior means, or the point estimate."""
+        return {name: draws.mean((0, 1)) for name, draws in self.estimate.draws.items()}
+
+    @cached_property
+    def _summary(self) -> pd.DataFrame:
+        return summarise(_Naming(self.model), self.estimate, chains=bool(self.estimate.sample_stats))
+
+    def summary(self) -> pd.DataFrame:
+        """Mean, sd, 95% interval, ESS and r-hat. For a point estimate, sd is the standard error."""
+        return self._summary.copy()
+
+    def top_features(self, count: int = 5) -> pd.DataFrame:
+        """For each tag, the features that favour it most over the other tags; for an HMM, its likeliest words."""
+        require_whole("count", count, minimum=1)
+        if isinstance(self.model, LogLinear):
+            effects = self.params["weights"] * self.model.scales["size"][:, None]
+            effects -= effects.mean(1, keepdims=True)
+        else:
+            effects = self.params["emission"].T * (self.corpus.matrix.sum(0) > 0)[:, None]
+        names = np.array(self.model.features, object)[np.argsort(-effects, axis=0, kind="stable")[:count]]
+        return pd.DataFrame(names.T, self.tags, pd.RangeIndex(1, len(names) + 1, name="rank"))
+
+    @cached_property
+    def problems(self) -> list[str]:
+        """Why the fit should not be trusted, with what to try; empty if nothing was found."""
+        problems = list(self.estimate.problems)
+        if self.estimate.sample_stats:
+            problems += diagnostics.sampling_problems(self._summary, self.estimate)
+        if self.estimate.log_weights is not None and self.pareto_k > diagnostics.MOST_PARETO_K:
+            problems.append(
+                f"The approximation misses part of the posterior: Pareto k is {self.pareto_k:.2f}, and should be at most "
+                f"{diagnostics.MOST_PARETO_K}. Its intervals for the weights are likely too narrow. Check its tags on "
+                "held-out sentences, or for a small model use method='nuts'."
+            )
+        return problems
+
+    @property
+    def notes(self) -> list[str]:
+        """What else a reader of the results should know."""
+        notes = []
+        if missing := int(np.isnan(self.corpus.tags).sum()):
+            notes.append(f"{missing:,} tags were missing, and were summed out.")
+        if self.method == "map" and isinstance(self.model, LogLinear) and not self.estimate.errors:
+            notes.append(f"No standard errors: they need normal priors, and at most {MOST_DENSE} parameters.")
+        if self.estimate.numbers.get("draws_asked_for", 0) > self._length:
+            notes.append(f"The model is large, so only {self._length} draws were kept.")
+        return notes
+
+    @property
+    def diagnostics(self) -> dict[str, float]:
+        """What the method settled on, such as the number of iterations."""
+        return dict(self.estimate.numbers)
+
+    @property
+    def log_likelihood(self) -> float:
+        """log p(the known tags | the tokens), at the point estimate."""
+        if "log_likelihood" not in self.estimate.numbers:
+            raise AttributeError(f"This is for point estimates, and the method was {self.method!r}. Use log_score.")
+        return self.estimate.numbers["log_likelihood"]
+
+    @property
+    def trace(self) -> np.ndarray:
+        """The log posterior at the start and after each iteration of MAP, or SVI's ELBO in each round."""
+        if self.estimate.trace is None:
+            raise AttributeError(f"{self.model} by {self.method!r} keeps no trace.")
+        return self.estimate.trace
+
+    @cached_property
+    def pareto_k(self) -> float:
+        """How far SVI's approximation is from the posterior: good below 0.5, not to be trusted above 0.7."""
+        if self.estimate.log_weights is None:
+            raise AttributeError(f"Only SVI has a Pareto k, and the method was {self.method!r}.")
+        return arviz_adapter.pareto_k(self.estimate.log_weights)
+
+    def groups(self, *, log_likelihood: bool) -> dict[str, xr.Dataset]:
+        groups, coords = {"posterior": self.posterior}, {name: self.posterior[name] for name in ("chain", "draw")}
+        if stats := self.estimate.sample_stats:
+            groups["sample_stats"] = xr.Dataset({name: (tuple(coords), value) for name, value in stats.items()}, coords)
+        if log_likelihood:
+            tagged = np.logical_or.reduceat(~np.isnan(self.corpus.tags), np.flatnonzero(self.corpus.starts))
+            terms = self._query(None, None, True).sentence_log_likelihoods()[:, tagged]
+            variable = ((*coords, "sentence"), terms.reshape(self._chains, self._length, -1))
+            groups["log_likelihood"] = xr.Dataset({"tags": variable}, coords | {"sentence": np.flatnonzero(tagged)})
+        return groups
+
+    def to_arviz(self, *, log_likelihood: bool = True) -> Any:
+        """What the installed ArviZ takes. The log-likelihood has a term for each sentence, which LOO leaves out."""
+        return arviz_adapter.package(self.groups(log_likelihood=log_likelihood))
+
+    # The tags.
+
+    def read(self, data: Any) -> Corpus:
+        """New sentences in the terms of the training data, where features that it never had count for nothing."""
+        if data is None or isinstance(data, Corpus):
+            return data or self.corpus
+        return Corpus.of(self.model, as_sentences(data, self.columns))
+
+    def _query(self, data: Any, draws: int | None, given_tags: bool, *, repeat: bool = False) -> Query:
+        available = self._chains * self._length
+        if draws is not None:
+            require_whole("draws", draws, minimum=1)
+        count = draws if draws and repeat else min(draws or available, available)
+        places = (divmod(k * available // count, self._length) for k in range(count))
+        values = [{name: stack[place] for name, stack in self.estimate.draws.items()} for place in places]
+        return Query(self.model, self.read(data), values, given_tags)
+
+    def smooth(self, data: Any = None, *, given_tags: bool = False, draws: int | None = None) -> pd.DataFrame:
+        """The probability of each tag at each token, given its whole sentence."""
+        query = self._query(data, draws, given_tags)
+        return pd.DataFrame(query.marginals(), query.corpus.index, self.tags)
+
+    def viterbi(self, data: Any = None, *, given_tags: bool = False, draws: int | None = None) -> pd.Series:
+        """The most probable tags of each sentence.
+
+        With a posterior, it is the best path of the Markov chain that has the posterior's pairwise marginals.
+        """
+        query = self._query(data, draws, given_tags)
+        return pd.Series(self.tags[query.best_path()], query.corpus.index, name="tag")
+
+    def predict(self, data: Any = None, *, given_tags: bool = False, draws: int | None = None) -> list[list[Any]]:
+        """`viterbi`, as a list of tags for each sentence."""
+        corpus = self.read(data)
+        tags = self.viterbi(corpus, given_tags=given_tags, draws=draws).to_numpy()
+        return [part.tolist() for part in np.split(tags, corpus.lengths.cumsum()[:-1])]
+
+    def sample_states(
+        self, draws: int = 100, data: Any = None, *, given_tags: bool = False, seed: int = 0
+    ) -> xr.DataArray:
+        """Whole paths of tags, each under its own draw of the parameters."""
+        query = self._query(data, draws, given_tags, repeat=True)
+        return over_time(self.tags.to_numpy()[query.paths(seed)], query.corpus.index, "tag")
+
+    # Checks.
+
+    def _tagged(self, data: Any) -> Corpus:
+        corpus = self.read(data)
+        if np.isnan(corpus.tags).all():
+            raise ValueError("This needs the true tags. Pass a pair (sentences, tags), or (token, tag) pairs.")
+        return corpus
+
+    def confusion(self, data: Any = None, *, draws: int | None = None) -> pd.DataFrame:
+        """How often each true tag, in the rows, is given each tag by `viterbi`."""
+        corpus, counts = self._tagged(data), np.zeros((len(self.tags),) * 2, int)
+        known = ~np.isnan(corpus.tags)
+        np.add.at(counts, (corpus.tags[known].astype(int), self._query(corpus, draws, False).best_path()[known]), 1)
+        return pd.DataFrame(counts, self.tags.rename("true"), self.tags.rename("predicted"))
+
+    def accuracy(self, data: Any = None, *, draws: int | None = None) -> float:
+        """The share of the known tags that `viterbi` finds."""
+        counts = self.confusion(data, draws=draws).to_numpy()
+        return float(np.trace(counts) / counts.sum())
+
+    def log_score(self, data: Any = None, *, draws: int | None = None) -> pd.Series:
+        """log p(the known tags | the tokens) for each sentence."""
+        corpus = self._tagged(data)
+        terms = self._query(corpus, draws, True).sentence_log_likelihoods()
+        sentences = corpus.index.get_level_values(0)[corpus.starts]
+        return pd.Series(logsumexp(terms, axis=0) - np.log(len(terms)), sentences, name="log_score")
+
+    # Output.
+
+    def plot(self, data: Any = None) -> Any:
+        """A one-page overview, as a matplotlib figure. Pass held-out sentences to see honest errors."""
+        from seqppl.plots.tagging import overview  # Plots stand above results, and matplotlib is slow to import.
+
+        return overview(self, data)
+
+    def save(self, path: str | Path) -> None:
+        """Write one netCDF file, which `seqppl.load` and ArviZ both read."""
+        from seqppl.tagging.storage import save  # Storage builds fits, so it imports this module.
+
+        save(self, Path(path))
+
+    @property
+    def title(self) -> str:
+        sizes = f"{len(self.corpus.tags):,} tokens in {len(self.corpus.lengths):,} sentences"
+        return f"{self.model}, fitted by {self.method} to {sizes}, with {len(self.tags)} tags"
+
+    def __repr__(self) -> str:
+        warning = [diagnostics.warning_text(self.problems)] if self.problems else []
+        return "\n".join([self.title, *self.notes, *warning])
