@@ -152,6 +152,21 @@ def align_draws(target: Target, model: Model, symmetry: Symmetry | None, points:
     return _reorder(target, symmetry, values, standard_orders(target, model, symmetry, values))
 
 
+def align_with(target: Target, model: Model, symmetry: Symmetry, points: np.ndarray, aligned: Values) -> np.ndarray:
+    """Further points, labelled by the rule that labelled the draws in `aligned`."""
+    values = constrain(target, points)
+    pivot, scale = _typical(_features(target, model, symmetry, aligned))
+    return _reorder(
+        target, symmetry, values, _match(symmetry, _features(target, model, symmetry, values), pivot, scale)
+    )
+
+
+def _typical(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The middle of each state's features over aligned draws, and each feature's spread within a state."""
+    pivot = np.median(features, 0)
+    return pivot, np.median(np.abs(features - pivot), (0, 1))
+
+
 def standard_orders(target: Target, model: Model, symmetry: Symmetry, values: Values) -> np.ndarray:
     """For successive draws, the orders under which each state keeps its character and has a standard place.
 
@@ -163,9 +178,7 @@ def standard_orders(target: Target, model: Model, symmetry: Symmetry, values: Va
     orders = np.tile(np.arange(symmetry.states), (len(features), 1))
     for _ in range(5 if len(features) > 1 else 0):
         orders = _match(symmetry, features, pivot, scale)
-        aligned = np.take_along_axis(features, orders[..., None], 1)
-        pivot = np.median(aligned, 0)
-        scale = np.median(np.abs(aligned - pivot), (0, 1))
+        pivot, scale = _typical(np.take_along_axis(features, orders[..., None], 1))
 
     if symmetry.prior_too:
         telling = _clearest_feature(pivot, scale)

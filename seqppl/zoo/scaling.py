@@ -3,6 +3,7 @@
 import numpy as np
 
 from seqppl.data import Sequences, require_variation
+from seqppl.data.labels import positions
 
 
 def summarise(data: Sequences) -> dict[str, np.ndarray]:
@@ -30,11 +31,9 @@ def changes(data: Sequences) -> np.ndarray:
 
 def lag_table(table: np.ndarray, data: Sequences, order: int) -> np.ndarray:
     """[t, lag] for lags 1 to `order`; NaN before the start of a sequence."""
-    time = np.arange(len(table))
-    position = time - np.maximum.accumulate(np.where(data.starts, time, 0))
-    lags = np.arange(1, order + 1)
+    time, lags = np.arange(len(table)), np.arange(1, order + 1)
     lagged = table[np.maximum(time[:, None] - lags, 0)]
-    lagged[position[:, None] < lags] = np.nan
+    lagged[positions(data.lengths)[:, None] < lags] = np.nan
     return lagged
 
 
