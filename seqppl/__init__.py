@@ -7,7 +7,8 @@ from types import ModuleType
 from seqppl import datasets, distributions, reference, zoo
 from seqppl.backtesting import Backtest, backtest
 from seqppl.fitting import fit
-from seqppl.results import Fit, FitWarning, compare, load
+from seqppl.loading import load
+from seqppl.results import Fit, FitWarning, compare
 
 __version__ = version("seqppl")
 __all__ = [
@@ -27,6 +28,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     # These load on first use: matplotlib is slow to import, and most programs test nothing.
-    if name in ("plots", "testing"):
+    if name in ("plots", "tagging", "testing", "words"):
         return import_module(f"seqppl.{name}")
     raise AttributeError(f"module 'seqppl' has no attribute {name!r}")

@@ -17,6 +17,7 @@ from seqppl.infer.devices import across
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.preparation import build_target
 from seqppl.infer.search import given_values
+from seqppl.language import LANGUAGE_MODELS, fit_language, refuse_language
 from seqppl.results import Fit, FitWarning, diagnostics
 from seqppl.results.parameters import Naming, summarise
 from seqppl.zoo.base import Model, require_choice
@@ -55,6 +56,7 @@ def _with_gradients(model: Model, method: str) -> Model:
 
 
 def as_model(model: Any, covariates: Sequence[str] | str = ()) -> Model:
+    refuse_language(model)
     if isinstance(model, type) and issubclass(model, Model):
         raise TypeError(f"Pass a model, not its class: zoo.{model.__name__}(...).")
     if isinstance(model, Model):
@@ -96,6 +98,9 @@ def fit(
 ) -> Fit:
     """Fit a model to data. A fit that should not be trusted gives one `FitWarning`.
 
+    A tagger gives a `tagging.TaggerFit`, and `zoo.WordVectors` a `words.WordVectorFit`. Their data and options are in
+    docs/tagging.md and docs/word-vectors.md.
+
     Args:
         model: a zoo model, or a NumPyro function of the observations.
         data: an array, a Series, a DataFrame, or a list of sequences. NaN is missing.
@@ -115,6 +120,11 @@ def fit(
         options: `target_accept` for NUTS; `particles` and `thinning` for PMMH; `guide` and `batch_size` for SVI;
             `tolerance` for EM; `max_iterations` for SVI and the point estimates.
     """
+    if isinstance(model, LANGUAGE_MODELS):
+        optional = {"column": column, "id": id, "time": time, "covariates": covariates or None, "wide": wide or None}
+        optional |= {"init": init, "fixed": fixed, "starts": starts, "devices": devices}
+        sizes = {"chains": chains, "warmup": warmup, "draws": draws}
+        return fit_language(model, data, sizes, optional, method=method, seed=seed, progress=progress, **options)
     unprepared = as_model(model, covariates)
     sequences = read(unprepared, data, column, id, time, wide)
     with jax.enable_x64(True):

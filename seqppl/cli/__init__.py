@@ -22,7 +22,7 @@ from seqppl.kernels.neural import BODIES
 from seqppl.results import Fit, FitWarning, diagnostics
 from seqppl.zoo.emissions import FAMILIES
 
-MODELS = {name.lower(): getattr(zoo, name) for name in zoo.__all__ if name != "Model"}
+MODELS = {name.lower(): getattr(zoo, name) for name in zoo.__all__ if zoo.Model in getattr(zoo, name).__mro__[1:]}
 OUTPUTS = ("summary.csv", "states.csv", "forecast.csv", "plot.png", "fit.nc")
 # What a model gets for a required argument that the command line leaves out.
 _DEFAULTS = {"states": 2, "order": 1, "latent_dim": 1}

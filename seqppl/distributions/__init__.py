@@ -6,6 +6,7 @@ from seqppl.distributions.columns import Columns
 from seqppl.distributions.discrete_latent import DiscreteLatent, StateProbabilities, stationary
 from seqppl.distributions.gaussian_latent import GaussianLatent, StateMoments
 from seqppl.distributions.hidden_markov import HiddenMarkov, LabelledHiddenMarkov
+from seqppl.distributions.linear_chain import LinearChain
 from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGaussian
 from seqppl.distributions.markov_chain import MarkovChain
 from seqppl.distributions.neural import Body, NeuralAutoregressive
@@ -23,6 +24,7 @@ __all__ = [
     "GaussianLatent",
     "HiddenMarkov",
     "LabelledHiddenMarkov",
+    "LinearChain",
     "LinearGaussian",
     "MarkovChain",
     "NeuralAutoregressive",

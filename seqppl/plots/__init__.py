@@ -10,8 +10,11 @@ from seqppl.plots.progress import trace
 from seqppl.plots.replicas import predictive_check
 from seqppl.plots.residual_panels import residuals
 from seqppl.plots.shading import regimes, state_probabilities
+from seqppl.plots.tagging import confusion, tag_probabilities, tag_transitions
+from seqppl.plots.words import word_map
 
 __all__ = [
+    "confusion",
     "emissions",
     "forecast",
     "overview",
@@ -21,7 +24,10 @@ __all__ = [
     "state_probabilities",
     "states",
     "stationary_curves",
+    "tag_probabilities",
+    "tag_transitions",
     "trace",
     "transition",
     "transition_curves",
+    "word_map",
 ]

@@ -2,24 +2,32 @@
 
 from seqppl.zoo.ar import AR
 from seqppl.zoo.base import Model
+from seqppl.zoo.crf import CRF
 from seqppl.zoo.hmm import HMM
+from seqppl.zoo.hmm_tagger import HMMTagger
 from seqppl.zoo.lds import LDS
 from seqppl.zoo.markov import Markov
+from seqppl.zoo.memm import MEMM
 from seqppl.zoo.neural_sequence import NeuralSequence
 from seqppl.zoo.stochastic_volatility import StochasticVolatility
 from seqppl.zoo.structural import Structural
 from seqppl.zoo.switching_ar import SwitchingAR
 from seqppl.zoo.var import VAR
+from seqppl.zoo.word_vectors import WordVectors
 
 __all__ = [
     "AR",
+    "CRF",
     "HMM",
     "LDS",
+    "MEMM",
     "VAR",
+    "HMMTagger",
     "Markov",
     "Model",
     "NeuralSequence",
     "StochasticVolatility",
     "Structural",
     "SwitchingAR",
+    "WordVectors",
 ]
