@@ -1,0 +1,110 @@
+"""Linear-Gaussian systems, beside dynamax and statsmodels."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from dynamax.linear_gaussian_ssm.inference import lgssm_filter, make_lgssm_params
+from scipy.linalg import block_diag
+from statsmodels.tsa.statespace.mlemodel import MLEModel
+from timing import Result, gradient_of, in_turns, require_agreement
+
+from seqppl.distributions import LinearGaussian
+
+
+class Work(NamedTuple):
+    name: str
+    length: int
+    target: float  # against dynamax
+    parameters: np.ndarray
+    # `matrices(parameters, array module)` gives A, Q, C and R. The first state is standard normal.
+    matrices: Callable[[Any, Any], tuple[Any, ...]]
+    missing: float = 0.0
+
+
+def structural(name: str, length: int, target: float, seasons: int = 0, missing: float = 0.0) -> Work:
+    """The parameters are the standard deviations: of each component, then of the observation."""
+    transition, observation, sds = np.eye(1), np.eye(1), [0.3, 1.0]
+    if seasons:
+        cycle = np.eye(seasons - 1, k=-1)
+        cycle[0] = -1
+        transition = block_diag([[1, 1], [0, 1]], cycle)
+        observation, sds = np.eye(1, seasons + 1) + np.eye(1, seasons + 1, 2), [0.3, 0.01, 0.1, 1.0]
+
+    def matrices(p: Any, xp: Any) -> tuple[Any, ...]:
+        noise = xp.diag(xp.pad(p[:-1] ** 2, (0, len(transition) - len(p) + 1)))
+        return transition, noise, observation, p[-1:, None] ** 2
+
+    return Work(name, length, target, np.array(sds), matrices, missing)
+
+
+def dense(states: int, outputs: int, length: int, target: float) -> Work:
+    """The parameters are every entry of A and C, and the diagonals of the noises' roots."""
+    rng = np.random.default_rng(states)
+    rotation = 0.95 * np.linalg.qr(rng.normal(size=(states, states)))[0]
+    parts = rotation.ravel(), np.full(states, 0.3), rng.normal(size=outputs * states), np.ones(outputs)
+    ends = np.cumsum([len(part) for part in parts])[:-1]
+
+    def matrices(p: Any, xp: Any) -> tuple[Any, ...]:
+        a, q, c, r = xp.split(p, ends)
+        return a.reshape(states, states), xp.diag(q**2), c.reshape(outputs, states), xp.diag(r**2)
+
+    return Work(f"LDS ({states}, {outputs})", length, target, np.concatenate(parts), matrices)
+
+
+WORKS = [
+    structural("Local level", 10_000, 300),
+    structural("Local level, 10% missing", 10_000, 100, missing=0.1),
+    dense(4, 2, 5_000, 100),
+    dense(8, 8, 2_000, 30),
+    structural("Linear trend, 12 seasons", 2_000, 5, seasons=12),
+]
+
+
+class StateSpaceModel(MLEModel):
+    def __init__(self, work: Work, y: np.ndarray) -> None:
+        states = len(work.matrices(work.parameters, np)[0])
+        super().__init__(y, k_states=states, selection=np.eye(states))
+        self.ssm.initialize_known(np.zeros(states), np.eye(states))
+        self.work = work
+
+    def update(self, params: Any, **options: Any) -> None:
+        matrices = self.work.matrices(super().update(params, **options), np)
+        for name, matrix in zip(("transition", "state_cov", "design", "obs_cov"), matrices, strict=True):
+            self[name] = matrix
+
+
+def compare(work: Work) -> Iterator[Result]:
+    def system(p: Any) -> tuple[Any, ...]:
+        matrices = [jnp.asarray(matrix) for matrix in work.matrices(p, jnp)]
+        return jnp.zeros(len(matrices[0])), jnp.eye(len(matrices[0])), *matrices
+
+    def ours(p: Any, y: Any) -> Any:
+        return LinearGaussian(*system(p), length=work.length).log_prob(y)
+
+    def by_dynamax(p: Any, y: Any) -> Any:
+        return lgssm_filter(make_lgssm_params(*system(p)), y).marginal_loglik
+
+    p, name = work.parameters, f"{work.name}, T={work.length:,}"
+    full = np.asarray(LinearGaussian(*system(p), length=work.length).sample(jax.random.key(0)))
+    y = np.where(np.random.default_rng(0).random((work.length, 1)) < work.missing, np.nan, full)
+    own, peer = gradient_of(ours, p, y), gradient_of(by_dynamax, p, full)
+    # dynamax has no missing values. It adds 1e-9 to each innovation covariance, which a long random walk magnifies.
+    require_agreement((gradient_of(ours, p, full) if work.missing else own)(), peer(), 1e-5)
+    yield Result(name, "dynamax", work.target, *in_turns(own, peer))
+
+    model = StateSpaceModel(work, y)
+
+    def by_statsmodels() -> Any:
+        return model.loglike(p), model.score(p)
+
+    # statsmodels freezes its gains once they change by less than a tolerance.
+    require_agreement(own(), by_statsmodels(), 1e-4)
+    yield Result(name, "statsmodels", 5, *in_turns(own, by_statsmodels))
+
+
+def gradients() -> Iterator[Result]:
+    for work in WORKS:
+        yield from compare(work)
