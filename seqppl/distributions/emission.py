@@ -4,17 +4,20 @@ Here values already broadcast against the distribution's batch, and NaN is missi
 """
 
 import math
-from functools import singledispatch
+import operator
+from functools import partial, reduce, singledispatch
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import gammaln, i0e, ndtr
 from numpyro.distributions import Distribution, constraints
 
-from seqppl.kernels.autodiff import log_sum_exp, safe_log
-from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer
+from seqppl.kernels.autodiff import finite_or_zero, log_sum_exp, safe_log
+from seqppl.kernels.matrices import SHORT_AXIS, covariance_root, diagonal, invert_lower, matmul, matvec, outer
 
 _QUADRATURE_POINTS = 256
 
@@ -63,6 +66,36 @@ def _log_rising_factorial(x: Array, count: Array) -> Array:
     """log Gamma(x + count) - log Gamma(x). For large x the difference would cancel, and Stirling's series is exact."""
     stirling = (x + count - 0.5) * jnp.log1p(count / x) + count * (jnp.log(x) - 1) - count / (12 * x * (x + count))
     return jnp.where(x > 1000, stirling, gammaln(x + count) - gammaln(x))
+
+
+@jax.custom_jvp
+def _normal_log_density(y: Array, loc: Array, scale: Array) -> Array:
+    seen = ~jnp.isnan(y)
+    standardised = (jnp.where(seen, y, 0) - loc) * (1 / scale) * seen.astype(y.dtype)
+    return -(standardised**2) / 2 - jnp.log(math.sqrt(2 * math.pi) * scale) * seen.astype(y.dtype)
+
+
+@partial(_normal_log_density.defjvp, symbolic_zeros=True)
+def _(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    # The commonest emission by far. Written out, its gradient is two sums over time with no division in them.
+    y, loc, scale = primals
+    finite = jnp.isfinite(y).astype(y.dtype)
+    standardised = (finite_or_zero(y) - loc) * (1 / scale) * finite
+    slopes = -standardised, standardised, lax.optimization_barrier(standardised**2 - finite)
+    moving = (slope * (t / scale) for slope, t in zip(slopes, tangents, strict=True) if not isinstance(t, SymbolicZero))
+    return _normal_log_density(*primals), reduce(operator.add, moving)
+
+
+@log_density.register
+def _(emission: dist.Normal, y: Array, complete: bool) -> Array:
+    dtype = jnp.result_type(y, emission.loc, emission.scale)
+    shape = jnp.broadcast_shapes(y.shape, emission.batch_shape)
+    # Parameters that vary with time need not exist where y is missing.
+    parameters = (jnp.where(jnp.isnan(y), 1, x) if jnp.shape(x) == shape else x for x in (emission.loc, emission.scale))
+    arguments = [jnp.asarray(x, dtype) for x in (y, *parameters)]
+    if shape[-1:] > (SHORT_AXIS,):
+        return _normal_log_density(*arguments)
+    return _normal_log_density(*(jnp.expand_dims(x, range(len(shape) - x.ndim)).T for x in arguments)).T
 
 
 @log_density.register

@@ -5,6 +5,7 @@ that. These versions also accept singular matrices, and stay differentiable ther
 """
 
 import operator
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -14,14 +15,42 @@ from jax import Array, lax
 # Up to these sizes a product is spelled out in elementwise operations, which fuse with their neighbours.
 _LARGEST_FUSED_INNER = 8
 _LARGEST_FUSED_SINGLE = 16
+_LONGEST_FUSED_VECTOR = 64
+# A last axis no longer than this leaves vector instructions mostly idle, so time is put there instead.
+SHORT_AXIS = 4
+
+
+def in_pairs(combine: Callable[[Any, Any], Any], terms: Sequence[Any]) -> Any:
+    """`reduce` as a balanced tree, whose branches the processor works on side by side."""
+    half = (len(terms) + 1) // 2
+    return terms[0] if len(terms) == 1 else combine(in_pairs(combine, terms[:half]), in_pairs(combine, terms[half:]))
+
+
+def larger(a: Array, b: Array) -> Array:
+    """The maximum in one instruction, without the care that `jnp.maximum` takes over NaN."""
+    return lax.select(a > b, a, b)
+
+
+def first_largest(terms: Sequence[Array]) -> Array:
+    """`argmax` over a few arrays, entry by entry."""
+
+    def winner(first: tuple[Array, Any], second: tuple[Array, Any]) -> tuple[Array, Array]:
+        return larger(second[0], first[0]), jnp.where(second[0] > first[0], second[1], first[1])
+
+    return in_pairs(winner, [(term, jnp.full(term.shape, index, int)) for index, term in enumerate(terms)])[1]
+
+
+def reciprocal(total: Array) -> Array:
+    """1 / total, kept finite at zero."""
+    return 1 / larger(jnp.full_like(total, jnp.finfo(total.dtype).tiny), total)
 
 
 def matmul(a: Array, b: Array) -> Array:
     inner = a.shape[-1]
+    if a.ndim == b.ndim == 2 and len(a) <= _LARGEST_FUSED_SINGLE and inner < _LARGEST_FUSED_SINGLE:
+        return (a[:, :, None] * b).sum(1)
     if inner > _LARGEST_FUSED_INNER:
         return jnp.matmul(a, b, precision="highest")
-    if a.ndim == b.ndim == 2 and len(a) <= _LARGEST_FUSED_SINGLE:
-        return (a[:, :, None] * b).sum(1)
     return reduce(operator.add, (a[..., :, k, None] * b[..., None, k, :] for k in range(inner)))
 
 
@@ -30,8 +59,8 @@ def matvec(a: Array, x: Array) -> Array:
 
 
 def vecmat(x: Array, a: Array) -> Array:
-    if x.ndim == 1 and len(x) > _LARGEST_FUSED_INNER:
-        return jnp.matmul(x, a, precision="highest")
+    if x.ndim == 1 and _LARGEST_FUSED_INNER < len(x) <= _LONGEST_FUSED_VECTOR:
+        return in_pairs(operator.add, [x[k] * a[..., k, :] for k in range(len(x))])
     return matmul(x[..., None, :], a)[..., 0, :]
 
 

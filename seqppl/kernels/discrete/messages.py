@@ -4,38 +4,54 @@
     beta[t-1]    = A (e[t] beta[t] / c[t])  c[t]        = p(y[t] | y[:t])
 
 The scaled form needs no exponential inside the loop, but forgets a state whose probability underflows.
-That is harmless exactly when every state is refilled at each step, which `scaled_or_logs` tests.
+That is harmless if every state is refilled at each step, or if what was lost could not have grown back.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from seqppl.kernels.autodiff import fast_if, finite_or_zero, log_sum_exp, safe_log
 from seqppl.kernels.discrete.chain import Chain
-from seqppl.kernels.matrices import along_last, vecmat
+from seqppl.kernels.matrices import along_last, reciprocal, vecmat
 
 
-def scaled_or_logs(chain: Chain, scaled: Callable[[], Any], logs: Callable[[], Any]) -> Any:
-    if not chain.first_order:
-        return logs()
+def _refills(chain: Chain) -> Array:
     # With no probability below f, what underflows is at most tiny / f, against a refill of f.
     limits = jnp.finfo(chain.transition.dtype)
     floor = float(limits.tiny / limits.eps) ** 0.5
     moves = chain.transition[1:] if chain.time_varying else chain.transition
-    return fast_if((moves >= floor).all() & (chain.initial >= floor).all(), scaled, logs)
+    return (moves >= floor).all() & (chain.initial >= floor).all()
 
 
-def lost_nothing(chain: Chain, log_emission: Array, predicted: Array) -> Array:
-    """Whether every product in the scaled forward pass was either exactly zero or far from underflow."""
-    limits = jnp.finfo(predicted.dtype)
-    floor = float(limits.tiny / limits.eps) ** (1 / 3)
-    factors = (chain.initial, chain.transition, predicted)
-    in_range = [((x >= floor) | (x == 0)).all() for x in factors]
-    return jnp.stack([*in_range, ((log_emission >= math.log(floor)) | jnp.isneginf(log_emission)).all()]).all()
+def scaled_or_logs(chain: Chain, scaled: Callable[[], Any], logs: Callable[[], Any]) -> Any:
+    """For results that keep the relative accuracy of even the smallest probability."""
+    return fast_if(_refills(chain), scaled, logs) if chain.first_order else logs()
+
+
+def underflow_is_harmless(chain: Chain, emission: Array, totals: Array) -> Array:
+    """Whether the scaled passes give the likelihood, its gradient and the smoothed probabilities to rounding.
+
+    An underflow drops at most tiny / c[t] of a state's probability. What a unit of that state would have grown
+    to, summed over all later times, obeys the backward recursion with 1 added at each step. It bounds beta too.
+    """
+    chain, emission, totals = jax.tree.map(lax.stop_gradient, (chain, emission, totals))
+    limits = jnp.finfo(emission.dtype)
+
+    def cannot_grow_back() -> Array:
+        def step(growth: Array, now: Chain, e: Array) -> tuple[Array, Array]:
+            return _pull_back(now, e * growth) + 1, growth
+
+        scale = reciprocal(totals)[:, None]
+        growth = _backwards(chain, step, jnp.maximum(emission, limits.tiny) * scale)
+        return (growth * scale).sum() < float(limits.eps / limits.tiny) ** 0.5
+
+    return (
+        fast_if(_refills(chain), lambda: jnp.array(True), cannot_grow_back) if chain.first_order else cannot_grow_back()
+    )
 
 
 def shift_to_zero(log_emission: Array) -> tuple[Array, Array]:
@@ -44,35 +60,41 @@ def shift_to_zero(log_emission: Array) -> tuple[Array, Array]:
     return log_emission - shift[:, None], shift
 
 
-def reciprocal(total: Array) -> Array:
-    """1 / c[t], kept finite at an impossible observation."""
-    return 1 / jnp.maximum(total, jnp.finfo(total.dtype).tiny)
-
-
 def scaled_forward(chain: Chain, emission: Array) -> tuple[Array, Array]:
-    """predicted[t], and predicted[t] e[t], which sums to c[t]."""
+    """predicted[t], and c[t]."""
 
-    def step(joint: Array, now: Chain, e: Array) -> tuple[Array, tuple[Array, Array]]:
+    def step(last: tuple[Array, Array], now: Chain, e: Array) -> tuple[Any, tuple[Array, Array]]:
         # Normalising after the product lets the processor do the two side by side.
-        moved = now.move(joint) * reciprocal(joint.sum())
-        predicted = lax.select(now.starts, now.initial, moved)
-        return predicted * e, (predicted, predicted * e)
+        predicted = lax.select(now.starts, now.initial, now.move(last[0]) * reciprocal(last[1]))
+        total = (predicted * e).sum()
+        return (predicted * e, total), (predicted, total)
 
-    return chain.scan(step, chain.full(1), emission)[1]
+    return chain.scan(step, (chain.full(1), chain.full(1)[0]), emission)[1]
 
 
-def scaled_backward(chain: Chain, evidence: Array) -> tuple[Array, Array]:
-    """beta[t], and evidence[t] beta[t], from evidence[t] = e[t] / c[t]."""
-
-    def step(beta: Array, now: Chain, e: Array) -> tuple[Array, tuple[Array, Array]]:
-        if chain.first_order:
-            earlier = vecmat(e * beta, now.transition)
-        else:
-            earlier = along_last(jnp.add, now.transition * now.at_destination(e * beta))
-        return earlier if chain.starts is None else jnp.where(now.starts, 1, earlier), (beta, e * beta)
-
+def _backwards(chain: Chain, step: Callable[..., Any], inputs: Any) -> Any:
+    """Scan from the end. A first-order chain comes to `step` transposed, as `_pull_back` wants it."""
     scanned = chain.transposed() if chain.first_order else chain
-    return scanned.scan(step, chain.full(1), evidence, reverse=True)[1]
+    return scanned.scan(step, chain.full(1), inputs, reverse=True)[1]
+
+
+def _pull_back(now: Chain, weights: Array) -> Array:
+    """A weights[t], or zeros where t starts a sequence."""
+    if now.first_order:
+        earlier = vecmat(weights, now.transition)
+    else:
+        earlier = along_last(jnp.add, now.transition * now.at_destination(weights))
+    return jnp.where(now.starts, 0, earlier)
+
+
+def scaled_backward(chain: Chain, emission: Array, scale: Array) -> tuple[Array, Array]:
+    """beta[t], and e[t] beta[t] / c[t], given scale[t] = 1 / c[t]."""
+
+    def step(beta: Array, now: Chain, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+        weights = inputs[0] * inputs[1] * beta
+        return jnp.where(now.starts, 1, _pull_back(now, weights)), (beta, weights)
+
+    return _backwards(chain, step, (emission, scale))
 
 
 def in_logs(chain: Chain) -> Chain:

@@ -7,21 +7,32 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from seqppl.kernels.autodiff import finite_or_zero
-from seqppl.kernels.discrete import messages, posterior
+from seqppl.kernels.discrete import few_states, messages, posterior
 from seqppl.kernels.discrete.chain import Chain
+from seqppl.kernels.matrices import along_last, first_largest, in_pairs, larger
+
+# Up to so many states, a maximum over them is spelled out.
+_MOST_UNROLLED = 32
 
 
 def _trace_back(log_chain: Chain, scores: Array) -> Array:
     """From the end, the state that maximises its score plus the log-probability of the next move."""
-    destinations = log_chain.at_destination(jnp.arange(log_chain.states))
+    if few_states.suits(log_chain):
+        return few_states.trace_back(log_chain, list(scores.T))
+    moves = log_chain.transition.shape[-1]
+    destinations = log_chain.at_destination(jnp.arange(log_chain.states)).T
 
     def step(onward: Array, now: Chain, score: Array) -> tuple[Array, Array]:
-        state = jnp.argmax(score + onward)
-        move = state % destinations.shape[1]
-        into_state = jnp.where(destinations[:, move] == state, now.transition[:, move], -jnp.inf)
-        return jnp.where(now.starts, 0, into_state), state
+        state = (
+            first_largest(list(score + onward)) if now.initial.size <= _MOST_UNROLLED else jnp.argmax(score + onward)
+        )
+        move = state if log_chain.first_order else state % moves
+        into_state = lax.dynamic_index_in_dim(now.transition, move, keepdims=False, allow_negative_indices=False)
+        if not log_chain.first_order:
+            into_state = jnp.where(destinations[move] == state, into_state, -jnp.inf)
+        return into_state if log_chain.starts is None else jnp.where(now.starts, 0, into_state), state
 
-    return log_chain.scan(step, log_chain.full(0), scores, reverse=True)[1]
+    return log_chain.transposed().scan(step, log_chain.full(0), scores, reverse=True)[1]
 
 
 @jax.jit
@@ -31,16 +42,20 @@ def best_path(chain: Chain, log_emission: Array) -> tuple[Array, Array]:
     The first term that is -inf marks the step at which the data became impossible.
     """
     log_chain = messages.in_logs(chain)
+    if few_states.suits(chain):
+        return few_states.best_path(log_chain, log_emission)
 
-    def step(best: Array, now: Chain, e: Array) -> tuple[Array, tuple[Array, Array]]:
-        moved = now.by_destination(best[:, None] + now.transition).max(0)
-        best = lax.select(now.starts, now.initial, moved) + e
-        top = best.max()
-        best -= finite_or_zero(top)
-        return best, (best, top)
+    def step(best: Array, now: Chain, e: Array) -> tuple[Array, Array]:
+        if now.first_order and now.states <= _MOST_UNROLLED:
+            moved = in_pairs(larger, [score + row for score, row in zip(best, now.transition, strict=True)])
+        else:
+            moved = now.by_destination(best[:, None] + now.transition).max(0)
+        best = lax.select(now.starts, now.initial, moved - finite_or_zero(best.max())) + e
+        return best, best
 
-    _, (scores, terms) = log_chain.scan(step, log_chain.full(0), log_emission)
-    return _trace_back(log_chain, scores), terms
+    shifted, shift = messages.shift_to_zero(log_emission)
+    scores = log_chain.scan(step, log_chain.full(0), shifted)[1]
+    return _trace_back(log_chain, scores), along_last(jnp.maximum, scores) + shift
 
 
 @jax.jit

@@ -9,6 +9,8 @@ from jax import Array
 from seqppl.kernels.autodiff import finite_or_zero, log_sum_exp, safe_log
 from seqppl.kernels.discrete import messages
 from seqppl.kernels.discrete.chain import Chain
+from seqppl.kernels.discrete.likelihood import score
+from seqppl.kernels.matrices import along_last, reciprocal
 
 
 class Filtered(NamedTuple):
@@ -31,9 +33,10 @@ def filter(chain: Chain, log_emission: Array) -> Filtered:
 
 
 def _log_beta(chain: Chain, filtered: Filtered) -> Array:
+    ones = jnp.ones_like(filtered.log_increments)
     return messages.scaled_or_logs(
         chain,
-        lambda: safe_log(messages.scaled_backward(chain, jnp.exp(filtered.log_evidence))[0]),
+        lambda: safe_log(messages.scaled_backward(chain, jnp.exp(filtered.log_evidence), ones)[0]),
         lambda: messages.log_backward(messages.in_logs(chain), filtered.log_evidence),
     )
 
@@ -41,9 +44,8 @@ def _log_beta(chain: Chain, filtered: Filtered) -> Array:
 @jax.jit
 def smooth(chain: Chain, log_emission: Array) -> tuple[Array, Array]:
     """p(z[t] | y), and log p(y[t] | y[:t])."""
-    filtered = filter(chain, log_emission)
-    smoothed, _ = messages.normalised(filtered.log_probs + _log_beta(chain, filtered))
-    return jnp.exp(smoothed), filtered.log_increments
+    increments, (_, _, smoothed) = score(chain, log_emission)
+    return smoothed * reciprocal(along_last(jnp.add, smoothed))[:, None], increments
 
 
 @jax.jit
