@@ -23,7 +23,7 @@ LAYOUTS = {
     "varying": (3, 3, 6, True, 2),
     "second order": (4, 2, 6, True, 4),
 }
-# A zero sends a first-order chain to the recursion on logarithms.
+# A zero sends the filter of a first-order chain to the recursion on logarithms.
 either_branch = pytest.mark.parametrize("zeros", [False, True], ids=["positive", "zeros"])
 
 
@@ -140,6 +140,20 @@ def test_gradient_and_hessian_match_autodiff(layout, zeros):
     # A direction in which zeros stay zeros, as they do under any parameterisation.
     direction = tuple(x * rng.normal(size=x.shape) for x in (*chain[:2], np.ones_like(log_emission)))
     assert_close(kernel_derivatives(chain, log_emission, direction), plain_derivatives(chain, log_emission, direction))
+
+
+@pytest.mark.parametrize("layout", ["plain", "many states"])
+def test_the_gradient_counts_a_state_that_underflows_and_grows_back(layout):
+    chain, log_emission = problem(layout, zeros=False)
+    chain = chain._replace(transition=np.triu(chain.transition) / np.triu(chain.transition).sum(1, keepdims=True))
+    log_emission[0, 0] -= 900
+    log_emission[1, 1:] -= 2000
+    exact = enumerated(chain, log_emission)
+    direction = tuple(np.zeros_like(x) for x in (*chain[:2], log_emission))
+    value, (_, slope, smoothed) = kernel_derivatives(chain, log_emission, direction)[0]
+    assert_close(
+        [value, slope * chain.transition, smoothed], [exact.log_likelihood, exact.pairs.sum(0), exact.smoothed]
+    )
 
 
 @either_branch

@@ -1,20 +1,23 @@
 """The log-likelihood of a hidden Markov model, and its gradient from forward-backward."""
 
-import jax.numpy as jnp
-from jax import Array
+from types import ModuleType
 
+import jax.numpy as jnp
+from jax import Array, lax
+
+from seqppl.kernels import spans
 from seqppl.kernels.autodiff import fast_if, finite_or_zero, safe_log, with_gradient
-from seqppl.kernels.discrete import few_states, messages, scaled
+from seqppl.kernels.discrete import few_states, messages, parallel, scaled
 from seqppl.kernels.discrete.chain import Chain
 from seqppl.kernels.discrete.scaled import Gradient, over_starts
 
 
-def _log_score(chain: Chain, shifted: Array) -> tuple[Array, Gradient]:
+def _log_score(recursions: ModuleType, chain: Chain, shifted: Array) -> tuple[Array, Gradient]:
     log_chain = messages.in_logs(chain)
-    predicted = messages.log_forward(log_chain, shifted)
+    predicted = recursions.log_forward(log_chain, shifted)
     filtered, totals = messages.normalised(predicted + shifted)
     evidence = shifted - finite_or_zero(totals)[:, None]
-    weights = evidence + messages.log_backward(log_chain, evidence)
+    weights = evidence + recursions.log_backward(log_chain, evidence)
     smoothed, drift = messages.normalised(predicted + weights)
     weights -= finite_or_zero(drift)[:, None]
 
@@ -24,23 +27,33 @@ def _log_score(chain: Chain, shifted: Array) -> tuple[Array, Gradient]:
         limits = jnp.finfo(x.dtype)
         return jnp.exp(jnp.minimum(x, jnp.log(limits.max * limits.eps)))
 
-    def add_move(total: Array, now: Chain, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        move = jnp.where(now.starts, 0, bounded_exp(ends[0][:, None] + now.at_destination(ends[1])))
-        return total + move, move
+    def slope(starts: Array, before: Array, after: Array) -> Array:
+        return jnp.where(starts[..., None, None], 0, bounded_exp(before[..., None] + chain.at_destination(after)))
 
-    zeros = jnp.zeros(chain.transition.shape[-2:], weights.dtype)
-    summed, each = chain.scan(add_move, zeros, (jnp.roll(filtered, 1, 0), weights))
-    transition = each if chain.time_varying else summed
+    moves = chain.start_flags(len(weights)), jnp.roll(filtered, 1, 0), weights
+    if chain.time_varying:
+        transition = slope(*moves)
+    elif recursions is parallel:
+        transition = slope(*moves).sum(0)
+    else:
+        # On a CPU that sum would hold a matrix for every step.
+        transition = lax.scan(lambda total, now: (total + slope(*now), None), jnp.zeros_like(chain.transition), moves)[
+            0
+        ]
     return totals, (over_starts(chain, bounded_exp(weights)), transition, jnp.exp(smoothed))
 
 
 def score(chain: Chain, log_emission: Array) -> tuple[Array, Gradient]:
     """log p(y[t] | y[:t]), and the gradient of their sum."""
+    if spans.chosen(*log_emission.shape):
+        shifted, shift = messages.shift_to_zero(log_emission)
+        log_totals, gradient = _log_score(parallel, chain, shifted)
+        return log_totals + shift, gradient
     attempt = (few_states if few_states.suits(chain) else scaled).scaled_pass(chain, log_emission)
     log_totals, gradient = fast_if(
         messages.underflow_is_harmless(chain, attempt.emission, attempt.totals),
         lambda: (safe_log(attempt.totals), attempt.gradient()),
-        lambda: _log_score(chain, log_emission - attempt.shift[:, None]),
+        lambda: _log_score(messages, chain, log_emission - attempt.shift[:, None]),
     )
     return log_totals + attempt.shift, gradient
 

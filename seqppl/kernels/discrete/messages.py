@@ -19,17 +19,13 @@ from seqppl.kernels.discrete.chain import Chain
 from seqppl.kernels.matrices import along_last, reciprocal, vecmat
 
 
-def _refills(chain: Chain) -> Array:
+def refills(chain: Chain) -> Array:
+    """Whether every state of a first-order chain gains enough at each step to make up for an underflow."""
     # With no probability below f, what underflows is at most tiny / f, against a refill of f.
     limits = jnp.finfo(chain.transition.dtype)
     floor = float(limits.tiny / limits.eps) ** 0.5
     moves = chain.transition[1:] if chain.time_varying else chain.transition
     return (moves >= floor).all() & (chain.initial >= floor).all()
-
-
-def scaled_or_logs(chain: Chain, scaled: Callable[[], Any], logs: Callable[[], Any]) -> Any:
-    """For results that keep the relative accuracy of even the smallest probability."""
-    return fast_if(_refills(chain), scaled, logs) if chain.first_order else logs()
 
 
 def underflow_is_harmless(chain: Chain, emission: Array, totals: Array) -> Array:
@@ -49,9 +45,9 @@ def underflow_is_harmless(chain: Chain, emission: Array, totals: Array) -> Array
         growth = _backwards(chain, step, jnp.maximum(emission, limits.tiny) * scale)
         return (growth * scale).sum() < float(limits.eps / limits.tiny) ** 0.5
 
-    return (
-        fast_if(_refills(chain), lambda: jnp.array(True), cannot_grow_back) if chain.first_order else cannot_grow_back()
-    )
+    if not chain.first_order:
+        return cannot_grow_back()
+    return fast_if(refills(chain), lambda: jnp.array(True), cannot_grow_back)
 
 
 def shift_to_zero(log_emission: Array) -> tuple[Array, Array]:

@@ -1,13 +1,16 @@
 """Marginal posteriors of the states."""
 
+from collections.abc import Callable
+from types import ModuleType
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from seqppl.kernels.autodiff import finite_or_zero, log_sum_exp, safe_log
-from seqppl.kernels.discrete import messages
+from seqppl.kernels import spans
+from seqppl.kernels.autodiff import fast_if, finite_or_zero, log_sum_exp, safe_log
+from seqppl.kernels.discrete import messages, parallel
 from seqppl.kernels.discrete.chain import Chain
 from seqppl.kernels.discrete.likelihood import score
 from seqppl.kernels.matrices import along_last, reciprocal
@@ -20,13 +23,23 @@ class Filtered(NamedTuple):
     log_evidence: Array  # log p(y[t] | z[t]) - log p(y[t] | y[:t])
 
 
+def _scaled_or_logs(
+    chain: Chain, length: int, scaled: Callable[[], Array], logs: Callable[[ModuleType], Array]
+) -> Array:
+    """For results that keep the relative accuracy of even the smallest probability."""
+    if spans.chosen(length, chain.states):
+        return logs(parallel)
+    return fast_if(messages.refills(chain), scaled, lambda: logs(messages)) if chain.first_order else logs(messages)
+
+
 @jax.jit
 def filter(chain: Chain, log_emission: Array) -> Filtered:
     shifted, shift = messages.shift_to_zero(log_emission)
-    predicted = messages.scaled_or_logs(
+    predicted = _scaled_or_logs(
         chain,
+        len(shifted),
         lambda: safe_log(messages.scaled_forward(chain, jnp.exp(shifted))[0]),
-        lambda: messages.log_forward(messages.in_logs(chain), shifted),
+        lambda recursions: recursions.log_forward(messages.in_logs(chain), shifted),
     )
     filtered, totals = messages.normalised(predicted + shifted)
     return Filtered(predicted, filtered, totals + shift, shifted - finite_or_zero(totals)[:, None])
@@ -34,10 +47,11 @@ def filter(chain: Chain, log_emission: Array) -> Filtered:
 
 def _log_beta(chain: Chain, filtered: Filtered) -> Array:
     ones = jnp.ones_like(filtered.log_increments)
-    return messages.scaled_or_logs(
+    return _scaled_or_logs(
         chain,
+        len(ones),
         lambda: safe_log(messages.scaled_backward(chain, jnp.exp(filtered.log_evidence), ones)[0]),
-        lambda: messages.log_backward(messages.in_logs(chain), filtered.log_evidence),
+        lambda recursions: recursions.log_backward(messages.in_logs(chain), filtered.log_evidence),
     )
 
 

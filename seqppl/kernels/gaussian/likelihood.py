@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from seqppl.kernels import spans
 from seqppl.kernels.autodiff import fast_if, with_gradient
 from seqppl.kernels.gaussian import covariance_form, passes, root_form
 from seqppl.kernels.gaussian.passes import Adjoint, Gains
@@ -109,6 +110,8 @@ def _unchanged(before: Array, after: Array) -> Array:
 
 
 def _value_and_gradient(system: System, y: Array) -> _Score:
+    if spans.chosen(len(y), len(system.initial_mean)):
+        return _root_score(system, y)
     matrices = ("transition", "transition_cov", "observation", "observation_cov")
     if len(y) < _SHORTEST_SETTLED_SERIES or any(map(system.varies, matrices)):
         return _stepwise_score(system, y)

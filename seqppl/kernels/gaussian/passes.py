@@ -10,8 +10,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from seqppl.kernels import windows
+from seqppl.kernels import spans, windows
 from seqppl.kernels.autodiff import safe_log
+from seqppl.kernels.gaussian import parallel
 from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import matmul, matvec
 
@@ -50,6 +51,8 @@ def apply(matrices: Array, vectors: Array) -> Array:
 
 def _linear_recursion(matrices: Array, drive: Array, start: Array, *, reverse: bool = False) -> tuple[Array, Array]:
     """Repeat x <- matrices[t] x + drive[t]. Returns the final x, and the x that each step began with."""
+    if spans.chosen(*drive.shape):
+        return parallel.linear_recursion(matrices, drive, start, reverse=reverse)
 
     def step(x: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         t, push = now
@@ -118,5 +121,10 @@ def curvatures(system: System, gains: Gains) -> Adjoint:
         closed_loop, own = now
         return own + matmul(closed_loop.T, matmul(later, closed_loop)), later
 
-    initial, later = lax.scan(step, jnp.zeros_like(own[0]), (closed_loop, own), reverse=True)
+    if spans.chosen(*own.shape[:2]):
+        initial, later = parallel.linear_recursion(
+            closed_loop.mT, own, jnp.zeros_like(own[0]), closed_loop, reverse=True
+        )
+    else:
+        initial, later = lax.scan(step, jnp.zeros_like(own[0]), (closed_loop, own), reverse=True)
     return Adjoint(initial, later, inverse_cov + matmul(push.mT, matmul(later, push)))

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from seqppl.kernels import spans
+from seqppl.kernels.gaussian import parallel
 from seqppl.kernels.gaussian.passes import Gains, Means
 from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, triangularise
@@ -47,7 +49,10 @@ def covariances(system: System, observed: Array) -> tuple[Gains, Roots]:
         return lower[outputs:-states, outputs:], (lower, rest[-states:])
 
     inputs = (observed, jnp.arange(length) == 0)
-    _, (lower, on_noise) = rooted.scan(step, covariance_root(system.initial_cov), inputs)
+    if spans.chosen(length, states):
+        lower, on_noise = parallel.filter_roots(step, rooted, covariance_root(system.initial_cov), observed)
+    else:
+        _, (lower, on_noise) = rooted.scan(step, covariance_root(system.initial_cov), inputs)
     innovation_root = lower[:, :outputs, :outputs]
     whitener = invert_lower(innovation_root)
     gains = Gains(
@@ -77,7 +82,10 @@ def run_backward(
         return matvec(on_state, standardised) + drive, standardised
 
     last = jnp.zeros_like(drive[0]) if last is None else last
-    _, standardised = lax.scan(step, last, (roots.on_state, drive), reverse=True)
+    if spans.chosen(*drive.shape):
+        _, standardised = parallel.linear_recursion(roots.on_state, drive, last, reverse=True)
+    else:
+        _, standardised = lax.scan(step, last, (roots.on_state, drive), reverse=True)
     return means.filtered + matvec(roots.root, standardised)
 
 
@@ -92,7 +100,10 @@ def smoothed_covariances(roots: Roots) -> tuple[Array, Array]:
         return earlier, (spread, inherited)
 
     identity = jnp.eye(states, dtype=roots.root.dtype)
-    _, (spread, inherited) = lax.scan(step, identity, (roots.on_state, roots.on_noise), reverse=True)
+    if spans.chosen(*roots.root.shape[:2]):
+        spread, inherited = parallel.smoother_roots(step, identity, roots.on_state, roots.on_noise)
+    else:
+        _, (spread, inherited) = lax.scan(step, identity, (roots.on_state, roots.on_noise), reverse=True)
     root = matmul(roots.root, spread)
     return matmul(root, root.mT), matmul(root[1:], matmul(roots.root[:-1], inherited[1:]).mT)
 
@@ -112,5 +123,11 @@ def curvature_times_cov(system: System, gains: Gains, roots: Roots) -> tuple[Arr
         return later + matmul(now.observation.T, through_output), product
 
     zeros = jnp.zeros_like(roots.root[0])
-    first, product = system.looking_ahead().scan(step, zeros, (gains.gain, whitener, roots), reverse=True)
+    if spans.chosen(*roots.root.shape[:2]):
+        ahead = system.looking_ahead().transition
+        closed_loop = ahead - matmul(matmul(ahead, gains.gain), system.observation)
+        drive = matmul(matmul(roots.on_innovation, whitener), system.observation).mT
+        first, product = parallel.linear_recursion(closed_loop.mT, drive, zeros, roots.on_state.mT, reverse=True)
+    else:
+        first, product = system.looking_ahead().scan(step, zeros, (gains.gain, whitener, roots), reverse=True)
     return first, matmul(product, roots.root.mT)
