@@ -1,0 +1,68 @@
+site_name: seqppl
+site_description: Bayesian sequence models on NumPyro and JAX
+# With these two, and equations as MathML, the built site opens from disk and fetches nothing.
+use_directory_urls: false
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, navigation.footer, content.code.copy]
+
+nav:
+  - Start:
+      - index.md
+      - course.md
+      - migrating.md
+  - Models:
+      - models.md
+      - covariates.md
+      - own-model.md
+      - particles.md
+  - Workflow:
+      - data.md
+      - fitting.md
+      - warnings.md
+      - results.md
+      - plots.md
+      - files.md
+  - Reference:
+      - conventions.md
+      - api.md
+      - performance.md
+  - Contributing:
+      - adding-a-model.md
+      - development.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__/
+
+markdown_extensions:
+  - pymdownx.arithmatex: {generic: true}
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+            members_order: source
+            docstring_section_style: list
+            docstring_options: {warnings: false}
+            filters: ["!^_"]
