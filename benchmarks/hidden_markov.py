@@ -21,14 +21,16 @@ from seqppl.distributions import HiddenMarkov
 Parameters = dict[str, Any]
 
 
-def simulate(states: int, length: int, *, left_to_right: bool = False) -> tuple[Parameters, np.ndarray]:
+def simulate(
+    states: int, length: int, *, left_to_right: bool = False, spacing: float = 1.0
+) -> tuple[Parameters, np.ndarray]:
     rng = np.random.default_rng(states)
     initial = np.full(states, 1 / states)
     transition = 0.8 * np.eye(states) + 0.2 * rng.dirichlet(np.ones(states), states)
     if left_to_right:
         advance = np.eye(states, k=1) * states / length
         initial, transition = np.eye(states)[0], advance + np.diag(1 - advance.sum(1))
-    p = {"initial": initial, "transition": transition, "mean": np.arange(float(states)), "sd": np.full(states, 0.7)}
+    p = {"initial": initial, "transition": transition, "mean": spacing * np.arange(states), "sd": np.full(states, 0.7)}
     return p, np.asarray(law(p, length).sample(jax.random.key(0)))
 
 

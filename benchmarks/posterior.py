@@ -16,7 +16,7 @@ from hidden_markov import simulate
 from timing import Result
 
 import seqppl
-from seqppl.results.arviz_adapter import convergence
+from seqppl.results.convergence import convergence
 
 STATES, LENGTH, SEEDS = 3, 1_000, (1, 2, 3)
 
@@ -27,7 +27,7 @@ class Run(NamedTuple):
 
     @property
     def ess(self) -> np.ndarray:
-        return convergence(self.draws)["ess_bulk"]
+        return convergence(self.draws)["ess_bulk"].to_numpy()
 
 
 def _side_by_side(*parameters: np.ndarray) -> np.ndarray:
@@ -48,7 +48,7 @@ def _seconds_per_thousand(runs: list[Run]) -> float:
 def effective_draws() -> Iterator[Result]:
     """Neither side pays for compilation. seqppl pays for its search; Stan starts from the truth."""
     logging.getLogger("cmdstanpy").disabled = True
-    truth, y = simulate(STATES, LENGTH)
+    truth, y = simulate(STATES, LENGTH, spacing=2.0)
     centre, spread = y.mean(), 2.5 * y.std()
     model = seqppl.zoo.HMM(STATES, priors={"mean": dist.Normal(centre, spread), "sd": dist.HalfNormal(spread)})
     with tempfile.TemporaryDirectory() as folder:

@@ -59,9 +59,10 @@ TURNS = 2
 
 def _run(program: str, environment: dict[str, str]) -> tuple[float, np.ndarray]:
     began = time.perf_counter()
-    command = [sys.executable, "-c", program, reference_file("earthquakes.csv")]
-    printed = subprocess.run(command, env=os.environ | environment, check=True, stdout=subprocess.PIPE, text=True)
-    return time.perf_counter() - began, np.array(printed.stdout.splitlines()[-1].split(), float)
+    command = [sys.executable, "-u", "-c", program, reference_file("earthquakes.csv")]
+    with subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True) as process:
+        seconds, last = [(time.perf_counter() - began, line) for line in process.stdout][-1]
+    return seconds, np.array(last.split(), float)
 
 
 def _turn() -> list[float]:

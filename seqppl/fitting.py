@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -24,13 +25,23 @@ from seqppl.zoo.base import Model, require_choice
 from seqppl.zoo.custom import Custom
 
 
-def _nuts(task: Task, *, chains: int, warmup: int, draws: int, target_accept: float | None = None) -> Estimate:
+def _nuts(
+    task: Task,
+    *,
+    chains: int,
+    warmup: int,
+    draws: int,
+    target_accept: float | None = None,
+    checkpoint: str | Path | None = None,
+) -> Estimate:
     naming = Naming(task.model, task.data, task.outline)
 
     def unsettled(estimate: Estimate) -> bool:
         return diagnostics.more_care_would_help(summarise(naming, estimate, chains=True), estimate)
 
-    return sampling.sample(task, unsettled, chains=chains, warmup=warmup, draws=draws, target_accept=target_accept)
+    return sampling.sample(
+        task, unsettled, chains=chains, warmup=warmup, draws=draws, target_accept=target_accept, checkpoint=checkpoint
+    )
 
 
 METHODS: dict[str, Callable[..., Estimate]] = {
@@ -117,8 +128,8 @@ def fit(
         fixed: parameters to hold at these values.
         starts: how many starting points to search from.
         devices: "all", or a list of JAX devices, among which the sequences of a panel are shared out.
-        options: `target_accept` for NUTS; `particles` and `thinning` for PMMH; `guide` and `batch_size` for SVI;
-            `tolerance` for EM; `max_iterations` for SVI and the point estimates.
+        options: `target_accept` and `checkpoint` for NUTS; `particles` and `thinning` for PMMH; `guide` and
+            `batch_size` for SVI; `tolerance` for EM; `max_iterations` for SVI and the point estimates.
     """
     if isinstance(model, LANGUAGE_MODELS):
         optional = {"column": column, "id": id, "time": time, "covariates": covariates or None, "wide": wide or None}

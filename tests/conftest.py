@@ -1,5 +1,16 @@
+import os
+import tempfile
+
 import jax
 import pytest
+
+
+def pytest_configure(config):
+    """The workers of one run share a cache of compiled programs, and leave the user's own alone."""
+    if "SEQPPL_CACHE" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["SEQPPL_CACHE"] = folder.name
 
 
 @pytest.fixture

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array, lax
 from numpyro.infer import hmc_util
 
+from seqppl.infer.checkpoint import Arrays, Checkpoint
 from seqppl.infer.compiling import as_key, compiled, random_keys
-from seqppl.infer.modes import Metric
+from seqppl.infer.modes import Metric, rough_mode
 from seqppl.infer.target import Target, evaluate
 from seqppl.infer.threads import Tick, is_in_step, side_by_side
 
@@ -125,36 +126,73 @@ def _refit(metric: Metric, state: _State, u: np.ndarray, gradients: np.ndarray) 
 
 
 class _Chain:
-    def __init__(self, advance: Callable[..., Any], metric: Metric, state: _State) -> None:
-        self.advance, self.metric, self.state = advance, metric, state
-        self._block = 1
+    """A chain as it stands: its metric and state, the transitions made, and the rows of its present window."""
 
-    def _run(self, count: int, tick: Tick, *, adapt: bool) -> list[np.ndarray]:
+    def __init__(self, metric: Metric, state: _State, done: int = 0, rows: tuple[np.ndarray, ...] = ()) -> None:
+        self.metric, self.state, self.done, self.rows = metric, state, done, rows
+
+    def record(self) -> Arrays:
+        state = self.state._asdict()
+        averaging = {f"averaging{k}": part for k, part in enumerate(state.pop("averaging"))}
+        return self.metric._asdict() | state | averaging | {"done": self.done, "rows": self.rows}
+
+    @classmethod
+    def resumed(cls, record: Arrays, target: Target, checkpoint: Checkpoint) -> "_Chain":
+        averaging = tuple(value for name, value in sorted(record.items()) if name.startswith("averaging"))
+        state = _State(**{name: record.get(name, averaging) for name in _State._fields})
+        metric = Metric(record["centre"], record["factor"])
+        if not np.isclose(evaluate(target, metric.position(state.u)).value, -state.potential, rtol=1e-10, atol=1e-7):
+            raise checkpoint.mismatch("its model, priors or data give another density")
+        return cls(metric, state, int(record["done"]), (record["rows"],))
+
+    def _adapt(self) -> None:
+        u, gradients, _ = self._columns()
+        self.metric, state = _refit(self.metric, self.state, u, gradients)
+        self.state = state._replace(averaging=_fresh_averaging(state.averaging[1]))
+
+    def _columns(self) -> list[np.ndarray]:
         size = len(self.metric.centre)
-        blocks = []
-        while count > 0:
-            steps, began = min(self._block, count), time.perf_counter()
-            self.state, rows = jax.device_get(self.advance(self.metric, self.state, steps, adapt))
-            blocks.append(rows[:steps].copy())
-            affordable = 1 if is_in_step() else steps * _BLOCK_SECONDS / (time.perf_counter() - began)
-            self._block = int(np.clip(affordable, 1, min(4 * self._block, _BLOCK)))
-            tick(steps)
-            count -= steps
-        return np.split(np.concatenate(blocks), [size, 2 * size], axis=1)
+        return np.split(np.concatenate(self.rows), [size, 2 * size], axis=1)
 
-    def sample(self, warmup: int, draws: int, thinning: int, tick: Tick) -> tuple[np.ndarray, np.ndarray]:
-        with np.errstate(invalid="ignore"):
-            windows = hmc_util.build_adaptation_schedule(warmup) if warmup else []
-            for window in windows:
-                u, gradients, _ = self._run(window.end - window.start + 1, tick, adapt=True)
-                if window is not windows[-1]:
-                    self.metric, state = _refit(self.metric, self.state, u, gradients)
-                    self.state = state._replace(averaging=_fresh_averaging(state.averaging[1]))
-            u, _, stats = self._run(draws * thinning, tick, adapt=False)
-        stats = stats.reshape(draws, thinning, -1)
+    def run(
+        self, advance: Callable[..., Any], warmup: int, total: int, keep: Callable[["_Chain"], None], tick: Tick
+    ) -> None:
+        """Make the rest of `total` transitions. How they fall into blocks changes none of them."""
+        window_ends = [window.end + 1 for window in hmc_util.build_adaptation_schedule(warmup)] if warmup else []
+        block = 1
+        tick(self.done)
+        while self.done < total:
+            if self.done in window_ends:
+                if self.done < warmup:
+                    with np.errstate(invalid="ignore"):
+                        self._adapt()
+                self.rows = ()
+            end = min(end for end in (*window_ends, total) if end > self.done)
+            steps, began = min(block, end - self.done), time.perf_counter()
+            self.state, rows = jax.device_get(advance(self.metric, self.state, steps, self.done < warmup))
+            self.done, self.rows = self.done + steps, (*self.rows, rows[:steps].copy())
+            affordable = 1 if is_in_step() else steps * _BLOCK_SECONDS / (time.perf_counter() - began)
+            block = int(np.clip(affordable, 1, min(4 * block, _BLOCK)))
+            keep(self)
+            tick(steps)
+
+    def draws(self, thinning: int) -> tuple[np.ndarray, np.ndarray]:
+        u, _, stats = self._columns()
+        stats = stats.reshape(-1, thinning, len(_STATS))
         # A divergence counts even if its own draw is not kept.
         stats[:, -1, _STATS.index("diverging")] = stats[..., _STATS.index("diverging")].max(1)
         return self.metric.position(u[thinning - 1 :: thinning]), stats[:, -1]
+
+
+def _like_arguments(target: Target) -> tuple[Any, ...]:
+    zeros = np.zeros(target.size)
+    state = _State(zeros, np.array(0.0), zeros, _fresh_averaging(0.0), np.zeros(2, np.uint32))
+    return target, rough_mode(zeros, zeros).metric, state, 0, False, 0.0
+
+
+def start_compiling(target: Target) -> None:
+    """The sampler takes longest to compile, so it does so while the modes are sought."""
+    _advance.start(*_like_arguments(target))
 
 
 def run_chains(
@@ -165,18 +203,33 @@ def run_chains(
     draws: int,
     effort: Effort,
     bar: Any,
+    checkpoint: Checkpoint | None = None,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """One chain from each metric: the points [chain, draw, coordinate], and ArviZ's sample statistics."""
-    states = [_first_state(target, metric, rng) for metric in metrics]
-    # Compiled here, because NumPyro's handlers are global and tracing in two threads would mix them up.
-    executable = _advance.lower(target, metrics[0], states[0], 0, False, effort.target_accept).compile()
+    executable = _advance.for_threads(*_like_arguments(target))
 
     def advance(*arguments: Any) -> Any:
-        return executable(target, *arguments, effort.target_accept)
+        return executable(target, *arguments, float(effort.target_accept))
 
-    chains = [_Chain(advance, metric, state) for metric, state in zip(metrics, states, strict=True)]
-    results = side_by_side([partial(chain.sample, warmup, draws, effort.thinning) for chain in chains], bar)
-    points, table = map(np.stack, zip(*results, strict=True))
+    def keep(name: str, chain: _Chain) -> None:
+        if checkpoint:
+            checkpoint.put(name, chain.record())
+
+    chains = {}
+    for number, metric in enumerate(metrics):
+        # A resumed chain takes its random start too, so that later ones get theirs.
+        name, fresh = f"thinning{effort.thinning}-chain{number}", _Chain(metric, _first_state(target, metric, rng))
+        record = checkpoint.get(name) if checkpoint else None
+        chains[name] = _Chain.resumed(record, target, checkpoint) if checkpoint and record else fresh
+    total = warmup + draws * effort.thinning
+    try:
+        side_by_side(
+            [partial(one.run, advance, warmup, total, partial(keep, name)) for name, one in chains.items()], bar
+        )
+    finally:
+        if checkpoint:
+            checkpoint.flush()
+    points, table = map(np.stack, zip(*(chain.draws(effort.thinning) for chain in chains.values()), strict=True))
     stats = dict(zip(_STATS, np.moveaxis(table, -1, 0), strict=True))
     counts = {name: stats[name].astype(int) for name in ("n_steps", "tree_depth")}
     return points, stats | counts | {"diverging": stats["diverging"] > 0}

@@ -1,10 +1,14 @@
 """The default fit: find the modes, sample from them, and align the labels."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
 
 from seqppl.infer import labels, nuts
+from seqppl.infer.checkpoint import Checkpoint
 from seqppl.infer.compiling import random_keys
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.modes import Mode, find_modes, rough_mode, visits
@@ -71,6 +75,14 @@ def as_chains(values: Values, chains: int) -> Values:
     return {name: value.reshape(chains, len(value) // chains, *value.shape[1:]) for name, value in values.items()}
 
 
+def _open_checkpoint(path: str | Path, task: Task, sizes: dict[str, Any]) -> Checkpoint:
+    if task.target.shards is not None and jax.process_count() > 1:
+        raise ValueError("checkpoint= serves a fit in one process. Leave it out, or use this process's devices only.")
+    start = {"seed": task.rng.bit_generator.state, "starts": task.starts}
+    init = {name: value.tolist() for name, value in task.init.items()}
+    return Checkpoint(path, sizes | start | {"init": init, "parameters": task.target.size})
+
+
 def sample(
     task: Task,
     unsettled: Callable[[Estimate], bool],
@@ -79,10 +91,14 @@ def sample(
     warmup: int,
     draws: int,
     target_accept: float | None = None,
+    checkpoint: str | Path | None = None,
 ) -> Estimate:
     """Unless `target_accept` is given, sample again with more care while `unsettled` says that it would help."""
     if target_accept is not None and not 0 < target_accept < 1:
         raise ValueError(f"target_accept must lie between 0 and 1, such as 0.95; got {target_accept!r}.")
+    sizes = {"chains": chains, "warmup": warmup, "draws": draws, "target_accept": target_accept}
+    saved = None if checkpoint is None else _open_checkpoint(checkpoint, task, sizes)
+    nuts.start_compiling(task.target)
     target, symmetry, modes = locate_modes(task, task.target)
     metrics = [mode.metric for mode in _share_out(modes, chains)]
     # With much data the posterior is close to Gaussian, and longer steps are safe.
@@ -90,7 +106,7 @@ def sample(
     for effort in efforts if target_accept is None else [nuts.Effort(target_accept, 1)]:
         description = "sampling" if effort.thinning == 1 else "again, with smaller steps"
         with task.bar(description, chains * (warmup + draws * effort.thinning), leave=True) as bar:
-            points, stats = nuts.run_chains(target, metrics, task.rng, warmup, draws, effort, bar)
+            points, stats = nuts.run_chains(target, metrics, task.rng, warmup, draws, effort, bar, saved)
         aligned = labels.align_draws(target, task.model, symmetry, points.reshape(-1, target.size))
         estimate = Estimate(as_chains(constrain(target, aligned), chains), stats, numbers=effort._asdict())
         estimate.mode_stats, estimate.mode_values, estimate.problems = describe_modes(

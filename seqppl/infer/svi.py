@@ -1,7 +1,6 @@
 """Variational inference with NumPyro's autoguides, in coordinates whitened at the best mode."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -49,12 +48,12 @@ def _machinery(target: Target, metric: Metric, guide: type, rate: Any) -> tuple[
     return svi, svi.init(jax.random.key(0), target)
 
 
-@partial(compiled, static_argnames="guide")
+@compiled
 def _begin(target: Target, metric: Metric, guide: type) -> Any:
     return _machinery(target, metric, guide, 0.0)[1].optim_state
 
 
-@partial(compiled, static_argnames="guide")
+@compiled
 def _round(
     target: Target, batches: Any, metric: Metric, state: Any, rate: Any, key: Any, picks: Any, guide: type
 ) -> Any:
@@ -72,7 +71,7 @@ def _on_batch(target: Target, batches: Program, pick: Any) -> Target:
     return replace(target, batch=(replace(batches, y=batch[0], inputs=batch[1], starts=batch[2]), len(batches.y)))
 
 
-@partial(over_draws, static_argnames="guide")
+@over_draws
 def _draw(shared: tuple[Target, Metric, Any], key: Any, guide: type) -> tuple[Any, Any]:
     """A draw from the guide, and the logarithm of its importance weight."""
     target, metric, state = shared
@@ -109,12 +108,14 @@ def variational(
     # A round visits every batch equally often, so that rounds can be compared step by step.
     picks = np.tile(np.arange(count), -(-_ROUND // count))
     rates = list(_LEARNING_RATES if batches is None else (0.1, *_LEARNING_RATES))
-    state = _begin(target, metric, family)
+    state = _begin(target, metric, guide=family)
     elbo: list[np.ndarray] = []
     rounds_at_rate = 0
     with task.bar("SVI", None, leave=True) as bar:
         while rates and len(elbo) * len(picks) < max_iterations:
-            state, losses = _round(target, batches, metric, state, rates[0], random_keys(task.rng, 1)[0], picks, family)
+            state, losses = _round(
+                target, batches, metric, state, rates[0], random_keys(task.rng, 1)[0], picks, guide=family
+            )
             elbo.append(-np.asarray(losses))
             bar.update(len(picks))
             rounds_at_rate += 1

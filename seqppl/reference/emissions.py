@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol, Self
 
 import numpy as np
-from scipy import stats
+import scipy  # Its submodules load on first use, and stats is slow to.
 
 from . import _checks
 
@@ -34,7 +34,7 @@ class GaussianEmission:
             raise ValueError("sd must be positive")
 
     def log_prob(self, y: np.ndarray) -> np.ndarray:
-        return stats.norm.logpdf(y[:, None], self.mean, self.sd)
+        return scipy.stats.norm.logpdf(y[:, None], self.mean, self.sd)
 
     def refit(self, y: np.ndarray, weights: np.ndarray) -> Self:
         """Weighted moments, the second about the new mean: E[y^2] - E[y]^2 cancels when y is far from zero.
@@ -68,7 +68,7 @@ class PoissonEmission:
 
     def log_prob(self, y: np.ndarray) -> np.ndarray:
         _checks.require_whole_numbers(y, "a count")
-        return stats.poisson.logpmf(y[:, None], self.rate)
+        return scipy.stats.poisson.logpmf(y[:, None], self.rate)
 
     def refit(self, y: np.ndarray, weights: np.ndarray) -> Self:
         """rate[k] = sum_t w[t, k] y[t] / sum_t w[t, k]"""

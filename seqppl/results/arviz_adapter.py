@@ -26,19 +26,6 @@ def package(groups: dict[str, xr.Dataset]) -> Any:
         return az.InferenceData.from_datatree(tree) if az.__version__.startswith("0.") else tree
 
 
-def convergence(draws: np.ndarray) -> dict[str, np.ndarray]:
-    """Diagnostics of each column of draws[chain, draw, column]. A single chain is held against its own halves."""
-    chains = xr.Dataset({"x": (("chain", "draw", "column"), draws)})
-    half = draws.shape[1] // 2
-    split = chains if len(draws) > 1 else xr.Dataset({"x": (chains.x.dims, draws[0, : 2 * half].reshape(2, half, -1))})
-    with _quietly() as az:
-        return {
-            "ess_bulk": az.ess(chains, method="bulk")["x"].values,
-            "ess_tail": az.ess(chains, method="tail", prob=(0.05, 0.95))["x"].values,
-            "r_hat": az.rhat(split)["x"].values,
-        }
-
-
 def leave_one_out(log_likelihood: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
     """PSIS: each unit's held-out log density and Pareto k, from log_likelihood[chain, draw, unit]."""
     # ArviZ cannot fit a tail to a unit that is the same in every draw, and none is needed.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy  # Its submodules load on first use, and stats is slow to.
 from scipy.special import ndtr, ndtri
 
 from seqppl.data import Sequences, require_whole
@@ -55,14 +55,14 @@ def _column_tests(errors: np.ndarray, starts: np.ndarray, lags: int | None) -> p
     third = round(n / 3)
     ratio = (present[-third:] ** 2).sum() / (present[:third] ** 2).sum()
     rows = {
-        "ljung_box": (ljung_box, stats.chi2.sf(ljung_box, (pairs > 0).sum())),
-        "skewness": (stats.skew(present), stats.skewtest(present).pvalue),
+        "ljung_box": (ljung_box, scipy.stats.chi2.sf(ljung_box, (pairs > 0).sum())),
+        "skewness": (scipy.stats.skew(present), scipy.stats.skewtest(present).pvalue),
         "kurtosis": (
-            stats.kurtosis(present, fisher=False),
-            stats.kurtosistest(present).pvalue if n >= 20 else np.nan,
+            scipy.stats.kurtosis(present, fisher=False),
+            scipy.stats.kurtosistest(present).pvalue if n >= 20 else np.nan,
         ),
-        "jarque_bera": tuple(stats.jarque_bera(present)),
-        "heteroskedasticity": (ratio, 2 * stats.f.cdf(min(ratio, 1 / ratio), third, third)),
+        "jarque_bera": tuple(scipy.stats.jarque_bera(present)),
+        "heteroskedasticity": (ratio, 2 * scipy.stats.f.cdf(min(ratio, 1 / ratio), third, third)),
     }
     return pd.DataFrame.from_dict(rows, orient="index", columns=["statistic", "p_value"]).rename_axis("test")
 

@@ -12,7 +12,7 @@ from seqppl.data import Sequences
 from seqppl.infer.estimate import Estimate
 from seqppl.infer.laplace import INTERVAL
 from seqppl.infer.preparation import Outline
-from seqppl.results import arviz_adapter
+from seqppl.results.convergence import convergence
 from seqppl.zoo.base import Model, Values
 
 LOWER, UPPER = (f"{share:.1%}" for share in INTERVAL)
@@ -108,7 +108,5 @@ def summarise(naming: Naming, estimate: Estimate, *, chains: bool) -> pd.DataFra
     table["sd"] = draws.std((0, 1), ddof=1)
     table[LOWER], table[UPPER] = np.quantile(draws, INTERVAL, axis=(0, 1))
     if chains:
-        # Standardised, since ArviZ takes draws within 1e-15 of each other for a constant.
-        standardised = (draws - table["mean"].to_numpy()) / np.maximum(table["sd"].to_numpy(), np.finfo(float).tiny)
-        table = table.assign(**arviz_adapter.convergence(standardised))
+        table[["ess_bulk", "ess_tail", "r_hat"]] = convergence(draws).to_numpy()
     return table

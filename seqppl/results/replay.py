@@ -5,7 +5,7 @@ Nothing here knows which model it holds, so a model that a user wrote gets every
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -41,7 +41,7 @@ _CELLS_IN_CHUNK = 200_000
 _MOST_FILTER_RUNS = 200
 
 
-@partial(over_draws, static_argnames=("question", "complete", "own_values"))
+@over_draws
 def _ask(
     shared: Any, draw: tuple[Values, Any], question: Question | Continuations, complete: bool, own_values: bool
 ) -> Any:

@@ -1,8 +1,6 @@
 """Saved fits: one netCDF file, with ArviZ's groups and one of seqppl's own. docs/files.md has the format."""
 
 import json
-import os
-import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +11,7 @@ import jax
 import numpy as np
 import xarray as xr
 
+from seqppl.data.replacing import replacing
 from seqppl.infer.estimate import Estimate
 from seqppl.infer.point import complete
 from seqppl.infer.preparation import identified
@@ -102,21 +101,6 @@ def _write(path: Path, groups: dict[str, xr.Dataset], own: dict[str, Any], **att
     groups = groups | {_OWN_GROUP: xr.Dataset(variables, attrs=attributes)}
     with replacing(path) as scratch:
         xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write beside the target, which is then renamed, so that a failure leaves any earlier file whole."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {path}: the folder {path.parent} does not exist.")
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def _plain(value: Any) -> Any:

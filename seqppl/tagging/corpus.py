@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -147,7 +147,7 @@ def _shown(token: Any) -> str:
     return str(token)
 
 
-@partial(compiled, static_argnames=("question", "chain", "moderate", "complete", "gradient"))
+@compiled
 def _answer(
     unary: Any,
     others: Values,

@@ -88,9 +88,9 @@ class TaggerFit:
             problems += diagnostics.sampling_problems(self._summary, self.estimate)
         if self.estimate.log_weights is not None and self.pareto_k > diagnostics.MOST_PARETO_K:
             problems.append(
-                f"The approximation misses part of the posterior: Pareto k is {self.pareto_k:.2f}, and should be at most "
-                f"{diagnostics.MOST_PARETO_K}. Its intervals for the weights are likely too narrow. Check its tags on "
-                "held-out sentences, or for a small model use method='nuts'."
+                f"The approximation misses part of the posterior: Pareto k is {self.pareto_k:.2f}, and should be at "
+                f"most {diagnostics.MOST_PARETO_K}. Its intervals for the weights are likely too narrow. Check its "
+                "tags on held-out sentences, or for a small model use method='nuts'."
             )
         return problems
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from seqppl.infer.compiling import compiled
+from seqppl.infer.compiling import OPTIONS
 
 RUN = 64
 _BUCKETS = 2048
@@ -99,7 +99,7 @@ def _cbow(tables: Tables, words: Array, centres: Array, near: Array, noise: Arra
     return Tables(vectors, contexts), pairs.log_likelihood, jnp.minimum(sizes, 1).sum()
 
 
-@partial(compiled, static_argnames="kind", donate_argnums=0)
+@partial(jax.jit, compiler_options=OPTIONS, static_argnames="kind", donate_argnums=0)
 def advance(tables: Tables, stretch: Stretch, runs: Any, *, kind: str) -> tuple[Tables, Array]:
     """The tables after the first `runs` runs; and their log-likelihood and number of real pairs, as they were met."""
     window = (len(stretch.words) - stretch.reaches.size) // 2

@@ -53,7 +53,11 @@ class Weighted:
 
     @cached_property
     def sd(self) -> np.ndarray:
-        return np.sqrt([self.average((self.y - mean) ** 2)[state] for state, mean in enumerate(self.mean)])
+        seen = ~np.isnan(self.y)
+        squares = (np.where(seen, self.y, 0) - self.mean[:, None]) ** 2
+        weighted = np.einsum("tk,kt...->k...", self.weights, squares if seen.all() else squares * seen)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.sqrt(weighted / np.tensordot(self.weights, 1.0 * seen, (0, 0)))
 
 
 class Family:

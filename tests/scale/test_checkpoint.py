@@ -1,0 +1,107 @@
+"""A run of NUTS that is stopped and resumed gives the draws of one that never was."""
+
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+import xarray as xr
+
+import seqppl
+from seqppl import zoo
+from seqppl.infer import checkpoint, nuts
+
+pytestmark = pytest.mark.filterwarnings("ignore::seqppl.FitWarning")
+Y = np.random.default_rng(0).normal(size=40)
+MODEL = zoo.AR(1, start="conditional")
+OPTIONS = {"chains": 3, "warmup": 160, "draws": 60, "progress": False}
+
+KILLED = """
+import os, signal, sys, numpy as np, seqppl
+from seqppl.infer import checkpoint
+checkpoint.LEAST_INTERVAL = checkpoint._PATIENCE = 0
+put = checkpoint.Checkpoint.put
+def put_or_die(self, name, record):
+    if name.endswith("chain1") and record["done"] > 100:
+        os.kill(os.getpid(), signal.SIGKILL)
+    put(self, name, record)
+checkpoint.Checkpoint.put = put_or_die
+y = np.random.default_rng(0).normal(size=40)
+seqppl.fit(seqppl.zoo.AR(1, start="conditional"), y, chains=3, warmup=160, draws=60, checkpoint=sys.argv[1])
+"""
+
+
+def assert_same_draws(first, second):
+    for group in ("posterior", "sample_stats"):
+        xr.testing.assert_identical(*(fit.groups(log_likelihood=False)[group] for fit in (first, second)))
+
+
+@pytest.fixture
+def transitions(monkeypatch):
+    """How many transitions each run of a chain had left to make."""
+    left, run = [], nuts._Chain.run
+
+    def counted(chain, advance, warmup, total, *rest):
+        left.append(total - chain.done)
+        run(chain, advance, warmup, total, *rest)
+
+    monkeypatch.setattr(nuts._Chain, "run", counted)
+    return left
+
+
+def test_a_killed_process_is_resumed(tmp_path, transitions):
+    path = tmp_path / "run.npz"
+    assert subprocess.run([sys.executable, "-c", KILLED, path], capture_output=True).returncode == -signal.SIGKILL
+    resumed = seqppl.fit(MODEL, Y, checkpoint=path, **OPTIONS)
+    assert 0 < sum(transitions) <= 3 * 220 - 100
+    assert_same_draws(resumed, seqppl.fit(MODEL, Y, **OPTIONS))
+
+
+@pytest.mark.parametrize("careful", [False, True], ids=["one run", "again with more care"])
+def test_a_run_interrupted_again_and_again(tmp_path, monkeypatch, transitions, careful):
+    monkeypatch.setattr(seqppl.results.diagnostics, "more_care_would_help", lambda *_: careful)
+    whole, put, calls = seqppl.fit(MODEL, Y, **OPTIONS), checkpoint.Checkpoint.put, []
+    assert whole.diagnostics["thinning"] == (3 if careful else 1)
+
+    def interrupt_some(self, *arguments):
+        put(self, *arguments)
+        calls.append(1)
+        if len(calls) % 7 == 0:
+            raise InterruptedError
+
+    monkeypatch.setattr(checkpoint.Checkpoint, "put", interrupt_some)
+    fits, attempts = [], 0
+    while len(fits) < 2:
+        attempts += 1
+        transitions.clear()
+        try:
+            fits.append(seqppl.fit(MODEL, Y, checkpoint=tmp_path / "run.npz", **OPTIONS))
+        except InterruptedError:
+            assert attempts < 100
+    assert attempts > 3 and not any(transitions)
+    for fit in fits:
+        assert_same_draws(fit, whole)
+
+
+def test_a_file_of_another_fit_or_another_kind_is_refused_and_kept(tmp_path):
+    path, notes = tmp_path / "run.npz", tmp_path / "notes.txt"
+    seqppl.fit(MODEL, Y, checkpoint=path, **OPTIONS)
+    notes.write_text("mine")
+    np.savez(tmp_path / "other.npz", x=Y)
+    (tmp_path / "cut.npz").write_bytes(path.read_bytes()[:-200])
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    other_prior = zoo.AR(1, start="conditional", priors={"coefficients": dist.Normal(0.5, 0.1)})
+    for model, y, changes, message in [
+        (MODEL, Y, {"seed": 1}, "differs in seed"),
+        (MODEL, Y, {"draws": 61}, "differs in draws"),
+        (MODEL, Y + np.eye(40)[5], {}, "another density"),
+        (other_prior, Y, {}, "another density"),
+        *((MODEL, Y, {"checkpoint": file}, "not a checkpoint") for file in (*before.keys() - {path}, tmp_path)),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            seqppl.fit(model, y, **OPTIONS | {"checkpoint": path} | changes)
+    assert before == {file: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(FileNotFoundError, match="does not exist"):
+        seqppl.fit(MODEL, Y, checkpoint=tmp_path / "absent" / "run.npz")
