@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -90,7 +91,7 @@ def hmmlearn_at(p: Parameters, implementation: str, iterations: int = 1) -> Gaus
 
 def em_iteration(p: Parameters, y: np.ndarray) -> list[float]:
     """Through each library's own `fit`: the time of a long run less that of a short one, for each extra iteration."""
-    short, long = 2, 22
+    short, long = 2, 42
     start = p | {"mean": 0.5 * p["mean"] + 0.25 * len(p["mean"]), "sd": 3 * p["sd"]}
     model = seqppl.zoo.HMM(len(p["mean"]), initial="free")
 
@@ -100,8 +101,10 @@ def em_iteration(p: Parameters, y: np.ndarray) -> list[float]:
     def peer(iterations: int) -> Any:
         return np.array(hmmlearn_at(start, "scaling", iterations).fit(y[:, None]).monitor_.history)
 
-    require_agreement(own(long)[:-1], peer(long))
-    seconds = in_turns(*(partial(side, count) for side in (own, peer) for count in (short, long)))
+    # The standard errors at the end belong to no iteration, and their time would only add noise to the difference.
+    with mock.patch("seqppl.infer.point.standard_errors", return_value={}):
+        require_agreement(own(long)[:-1], peer(long))
+        seconds = in_turns(*(partial(side, count) for side in (own, peer) for count in (short, long)))
     return [(seconds[k + 1] - seconds[k]) / (long - short) for k in (0, 2)]
 
 

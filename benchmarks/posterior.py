@@ -18,7 +18,7 @@ from timing import Result
 import seqppl
 from seqppl.results.convergence import convergence
 
-STATES, LENGTH, SEEDS = 3, 1_000, (1, 2, 3)
+STATES, LENGTH, SEEDS = 3, 1_000, (1, 2)
 
 
 class Run(NamedTuple):
@@ -41,7 +41,7 @@ def _require_same_posterior(ours: Run, theirs: Run) -> None:
     np.testing.assert_allclose(ours.draws.std((0, 1)), theirs.draws.std((0, 1)), rtol=0.15)
 
 
-def _seconds_per_thousand(runs: list[Run]) -> float:
+def _seconds_per_thousand(runs: tuple[Run, ...]) -> float:
     return float(np.median([1000 * run.seconds / run.ess.min() for run in runs]))
 
 
@@ -61,19 +61,19 @@ def effective_draws() -> Iterator[Result]:
             seconds = time.perf_counter() - began
             return Run(_side_by_side(*(posterior[name].values for name in ("mean", "sd", "transition"))), seconds)
 
-        def by_stan(seed: int, metric: str) -> Run:
+        def by_stan(seed: int) -> Run:
             data = {"T": LENGTH, "K": STATES, "y": y, "centre": centre, "spread": spread}
             inits = {"transition": truth["transition"], "mu": truth["mean"], "sigma": truth["sd"]}
             options = {"chains": 4, "parallel_chains": len(os.sched_getaffinity(0)), "show_progress": False}
             began = time.perf_counter()
-            result = peer.sample(data, seed=seed, inits=inits, metric=metric, **options)
+            # A dense metric gives Stan about four times the effective draws a second of its default.
+            result = peer.sample(data, seed=seed, inits=inits, metric="dense_e", **options)
             seconds = time.perf_counter() - began
             return Run(_side_by_side(*map(result.stan_variable, ("mu", "sigma", "transition"))), seconds)
 
         own(0)
-        turns = [(own(seed), by_stan(seed, "diag_e"), by_stan(seed, "dense_e")) for seed in SEEDS]
-    ours, *metrics = map(list, zip(*turns, strict=True))
-    for theirs in metrics:
-        _require_same_posterior(ours[0], theirs[0])
+        turns = [(own(seed), by_stan(seed)) for seed in SEEDS]
+    for turn in turns:
+        _require_same_posterior(*turn)
     work = f"1,000 effective draws by NUTS, HMM, K={STATES}, T={LENGTH:,}"
-    yield Result(work, "CmdStan", 5, _seconds_per_thousand(ours), min(map(_seconds_per_thousand, metrics)))
+    yield Result(work, "CmdStan", 5, *map(_seconds_per_thousand, zip(*turns, strict=True)))

@@ -55,7 +55,7 @@ def sites_of(target: Target, values: Values) -> Values:
 
 def expect(target: Target, values: Values) -> Expectation:
     """EM's E-step."""
-    return jax.device_get(_expect(target.program, sites_of(target, values)))
+    return jax.tree.map(np.asarray, _expect(target.program, sites_of(target, values)))
 
 
 def point_of(target: Target, values: Values) -> np.ndarray:

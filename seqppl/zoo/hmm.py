@@ -226,7 +226,11 @@ class HMM(RegimeModel):
 
     def degeneracy(self, values: Values, expectations: Any, data: Sequences) -> str | None:
         for family in self._families():
-            if family.spread and (state := family.collapsed(values, expectations()[2].sum(0))) is not None:
+            if not family.spread:
+                continue
+            # A product, since NumPy is slow to sum down a narrow table.
+            visits = np.ones(len(data.values)) @ expectations()[2]
+            if (state := family.collapsed(values, visits)) is not None:
                 name = family.prefix + family.spread
                 return f"the variance of state {self.state_names[state]} collapses onto a few values ({name})"
         return None

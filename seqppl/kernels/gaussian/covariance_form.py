@@ -10,9 +10,19 @@ from seqppl.kernels.matrices import diagonal, matmul, matvec, outer, symmetrised
 _MOST_OUTPUTS_UNROLLED = 4
 
 
+def _condition_on_one(cov: Array, now: System, observed: Array) -> tuple[Gains, Array]:
+    cross = (now.observation.T * cov).sum(0)
+    variance = (cross * now.observation[0]).sum() + now.observation_cov[0, 0]
+    precision = jnp.where(observed, 1 / jnp.where(observed, variance, 1), 0)
+    gain = cross * precision
+    return Gains(gain[:, None], jnp.ones((1, 1), cov.dtype), precision[None]), cov - outer(gain, cross)
+
+
 def condition(cov: Array, now: System, observed: Array) -> tuple[Gains, Array]:
     """The gains and the filtered covariance, from the predicted one, taking one output at a time."""
     outputs = len(observed)
+    if outputs == 1:
+        return _condition_on_one(cov, now, observed[0])
     cross = matmul(now.observation, cov)
     innovation_cov = matmul(cross, now.observation.T) + now.observation_cov
 

@@ -49,12 +49,15 @@ def _gradient(
     r, u = slopes.next_state, slopes.output
     skipped = len(smoothed) - len(gains.gain)
 
-    def over_time(name: str, left: Array, right: Array, data_free: Array, *, move: bool) -> Array:
+    def over_time(
+        name: str, left: Array, right: Array, data_free: Array, *, move: bool, summed: Array | None = None
+    ) -> Array:
         if system.varies(name):
             # The term for the move out of the last step is zero, and rolls round to the unused entry 0.
             return jnp.roll(outer(left, right) - data_free, int(move), 0)
+        total = matmul(left.T, right) - (data_free.sum(0) if summed is None else summed)
         # With settled gains, the middle step stands for all those that were skipped.
-        return matmul(left.T, right) - data_free.sum(0) - skipped * data_free[len(data_free) // 2]
+        return total - skipped * data_free[len(data_free) // 2] if skipped else total
 
     push = matmul(system.looking_ahead().transition, gains.gain)
     output_term = gains.gain.mT - matmul(push.mT, curvature_times_cov)
@@ -62,8 +65,9 @@ def _gradient(
         initial_mean=slopes.initial,
         initial_cov=(outer(slopes.initial, slopes.initial) - curvatures.initial) / 2,
         transition=over_time("transition", r, smoothed, curvature_times_cov, move=True),
-        transition_offset=jnp.roll(r, 1, 0) if system.varies("transition_offset") else r.sum(0),
-        transition_cov=over_time("transition_cov", r, r, curvatures.next_state, move=True) / 2,
+        transition_offset=jnp.roll(r, 1, 0) if system.varies("transition_offset") else slopes.summed,
+        transition_cov=over_time("transition_cov", r, r, curvatures.next_state, move=True, summed=curvatures.summed)
+        / 2,
         observation=over_time("observation", u, smoothed, output_term, move=False),
         observation_cov=over_time("observation_cov", u, u, curvatures.output, move=False) / 2,
     )

@@ -5,7 +5,7 @@ the data: its last entry then holds for every later step.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,7 +14,9 @@ from seqppl.kernels import spans, windows
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian import parallel
 from seqppl.kernels.gaussian.system import System
-from seqppl.kernels.matrices import matmul, matvec
+from seqppl.kernels.matrices import matmul, matvec, vecmat
+
+_MOST_STATES_WRITTEN_OUT = 8
 
 
 class Gains(NamedTuple):
@@ -49,23 +51,45 @@ def apply(matrices: Array, vectors: Array) -> Array:
     return jnp.concatenate([head, apply(matrices[-1], vectors[len(matrices) :])])
 
 
-def _linear_recursion(matrices: Array, drive: Array, start: Array, *, reverse: bool = False) -> tuple[Array, Array]:
-    """Repeat x <- matrices[t] x + drive[t]. Returns the final x, and the x that each step began with."""
+def _closed_loop(system: System, push: Array) -> Array:
+    """L = A - push C, which moves one predicted mean to the next. Here `system` looks ahead."""
+    return system.transition - matmul(push, system.observation)
+
+
+def _is_large(push: Array) -> bool:
+    """Whether writing out L for every step would cost more than the loop that reads it."""
+    return push.shape[1] > _MOST_STATES_WRITTEN_OUT and not spans.chosen(*push.shape[:2])
+
+
+def _linear_recursion(
+    system: System, push: Array, drive: Array, start: Array, *, reverse: bool = False
+) -> tuple[Array, Array]:
+    """Repeat x <- L[t] x + drive[t], or in reverse L[t]' x. Returns the final x, and that which began each step."""
+    times = jnp.arange(len(drive)).clip(max=len(push) - 1)
+    if _is_large(push):
+
+        def in_factors(x: Array, now: System, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+            pushed = lax.dynamic_index_in_dim(push, inputs[0], keepdims=False)
+            if reverse:
+                return vecmat(x, now.transition) - vecmat(vecmat(x, pushed), now.observation) + inputs[1], x
+            return matvec(now.transition, x) - matvec(pushed, matvec(now.observation, x)) + inputs[1], x
+
+        return system.scan(in_factors, start, (times, drive), reverse=reverse)
+
+    matrices = _closed_loop(system, push).mT if reverse else _closed_loop(system, push)
     if spans.chosen(*drive.shape):
         return parallel.linear_recursion(matrices, drive, start, reverse=reverse)
 
     def step(x: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        t, push = now
-        return matvec(lax.dynamic_index_in_dim(matrices, t, keepdims=False), x) + push, x
+        return matvec(lax.dynamic_index_in_dim(matrices, now[0], keepdims=False), x) + now[1], x
 
-    return lax.scan(step, start, (jnp.arange(len(drive)).clip(max=len(matrices) - 1), drive), reverse=reverse)
+    return lax.scan(step, start, (times, drive), reverse=reverse)
 
 
-def _closed_loop(system: System, gains: Gains) -> tuple[Array, Array]:
-    """A K and L = A (I - K C): how an observation, and a predicted mean, move the next predicted mean."""
-    transition = system.looking_ahead().transition
-    push = matmul(transition, gains.gain)
-    return push, transition - matmul(push, system.observation)
+def _ahead(system: System, gains: Gains) -> tuple[System, Array]:
+    """The system looking ahead, and A K: how an observation moves the next predicted mean."""
+    ahead = system.looking_ahead()
+    return ahead, matmul(ahead.transition, gains.gain)
 
 
 class Means(NamedTuple):
@@ -78,9 +102,8 @@ class Means(NamedTuple):
 def filter_means(system: System, gains: Gains, y: Array) -> Means:
     observed = ~jnp.isnan(y)
     y = jnp.where(observed, y, 0)
-    push, closed_loop = _closed_loop(system, gains)
-    drive = apply(push, y) + system.looking_ahead().transition_offset
-    _, predicted = _linear_recursion(closed_loop, drive, system.initial_mean)
+    ahead, push = _ahead(system, gains)
+    _, predicted = _linear_recursion(ahead, push, apply(push, y) + ahead.transition_offset, system.initial_mean)
     innovation = y - apply(system.observation, predicted)
     residual = apply(gains.decorrelator, innovation)
 
@@ -100,31 +123,45 @@ class Adjoint(NamedTuple):
     initial: Array  # in the mean of x[0]
     next_state: Array  # in the predicted mean of x[t+1]
     output: Array  # in the mean of y[t]
+    summed: Array  # `next_state`, over time
 
 
 def slopes(system: System, gains: Gains, means: Means) -> Adjoint:
     """The first derivatives."""
-    push, closed_loop = _closed_loop(system, gains)
+    ahead, push = _ahead(system, gains)
     surprise = apply(gains.decorrelator.mT, means.scaled_residual)
     drive = apply(system.observation.mT, surprise)
-    initial, later = _linear_recursion(closed_loop.mT, drive, jnp.zeros_like(drive[0]), reverse=True)
-    return Adjoint(initial, later, surprise - apply(push.mT, later))
+    initial, later = _linear_recursion(ahead, push, drive, jnp.zeros_like(drive[0]), reverse=True)
+    return Adjoint(initial, later, surprise - apply(push.mT, later), later.sum(0))
 
 
 def curvatures(system: System, gains: Gains) -> Adjoint:
     """Minus the second derivatives, for a series as long as the stack of gains."""
-    push, closed_loop = _closed_loop(system, gains)
+    ahead, push = _ahead(system, gains)
     inverse_cov = gains.inverse_cov
-    own = matmul(system.observation.mT, matmul(inverse_cov, system.observation))
+    zeros = jnp.zeros(system.initial_cov.shape, push.dtype)
+
+    def terms(now: System, push: Array, inverse_cov: Array) -> tuple[Array, Array]:
+        return _closed_loop(now, push), matmul(now.observation.mT, matmul(inverse_cov, now.observation))
 
     def step(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         closed_loop, own = now
         return own + matmul(closed_loop.T, matmul(later, closed_loop)), later
 
-    if spans.chosen(*own.shape[:2]):
-        initial, later = parallel.linear_recursion(
-            closed_loop.mT, own, jnp.zeros_like(own[0]), closed_loop, reverse=True
-        )
+    def in_output(later: Array, push: Array, inverse_cov: Array) -> Array:
+        return inverse_cov + matmul(push.mT, matmul(later, push))
+
+    def whole_step(carry: tuple[Array, Array], now: System, inputs: tuple[Array, Array]) -> tuple[Any, Any]:
+        # With these found in the loop, JAX drops the stack of N unless the gradient in A or C is wanted.
+        later, summed = carry
+        return (step(later, terms(now, *inputs))[0], summed + later), (later, in_output(later, *inputs))
+
+    if _is_large(push):
+        (initial, summed), (later, output) = ahead.scan(whole_step, (zeros, zeros), (push, inverse_cov), reverse=True)
+        return Adjoint(initial, later, output, summed)
+    closed_loop, own = terms(ahead, push, inverse_cov)
+    if spans.chosen(*push.shape[:2]):
+        initial, later = parallel.linear_recursion(closed_loop.mT, own, zeros, closed_loop, reverse=True)
     else:
-        initial, later = lax.scan(step, jnp.zeros_like(own[0]), (closed_loop, own), reverse=True)
-    return Adjoint(initial, later, inverse_cov + matmul(push.mT, matmul(later, push)))
+        initial, later = lax.scan(step, zeros, (closed_loop, own), reverse=True)
+    return Adjoint(initial, later, in_output(later, push, inverse_cov), later.sum(0))

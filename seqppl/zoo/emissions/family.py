@@ -37,27 +37,36 @@ class Weighted:
     def __init__(self, y: np.ndarray, weights: np.ndarray, held: Values) -> None:
         self.y, self.weights, self.held = y, weights, held
 
+    def _total(self, values: np.ndarray) -> np.ndarray:
+        return (self.weights.T @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+
     def average(self, values: np.ndarray) -> np.ndarray:
         """Over the values that are not NaN. It is NaN for a state with no weight on them."""
         seen = ~np.isnan(values)
         with np.errstate(invalid="ignore", divide="ignore"):
-            return np.tensordot(self.weights, np.where(seen, values, 0), (0, 0)) / np.tensordot(
-                self.weights, seen, (0, 0)
-            )
+            return self._total(values if seen.all() else np.where(seen, values, 0)) / self._total(1.0 * seen)
+
+    @cached_property
+    def _centre(self) -> np.ndarray:
+        """Moments are taken about this, which keeps the digits of data that lies far from zero."""
+        return np.nanmean(self.y, 0) if np.isnan(self.y).any() else self.y.mean(0)
+
+    @cached_property
+    def _offset(self) -> np.ndarray:
+        return self.average(self.y - self._centre)
 
     @cached_property
     def mean(self) -> np.ndarray:
-        # Centring first keeps the digits of data that lies far from zero.
-        centre = np.nanmean(self.y, 0)
-        return self.held.get("mean", centre + self.average(self.y - centre))
+        return self.held.get("mean", self._centre + self._offset)
 
     @cached_property
     def sd(self) -> np.ndarray:
-        seen = ~np.isnan(self.y)
-        squares = (np.where(seen, self.y, 0) - self.mean[:, None]) ** 2
-        weighted = np.einsum("tk,kt...->k...", self.weights, squares if seen.all() else squares * seen)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return np.sqrt(weighted / np.tensordot(self.weights, 1.0 * seen, (0, 0)))
+        squares = self.average((self.y - self._centre) ** 2)
+        variance = squares - self._offset**2 + (self._centre + self._offset - self.mean) ** 2
+        # In a narrow state far from the centre, that difference has lost digits.
+        for state in np.unique(np.nonzero(variance < 1e-4 * squares)[0]):
+            variance[state] = self.average((self.y - self.mean[state]) ** 2)[state]
+        return np.sqrt(variance)
 
 
 class Family:
