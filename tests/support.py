@@ -37,8 +37,8 @@ def _reference_file(name):
     return REFERENCE_DATA / name
 
 
-def reference_table(name):
-    return pd.read_csv(_reference_file(name))
+def reference_table(name, **options):
+    return pd.read_csv(_reference_file(name), **options)
 
 
 def published(case_id):
