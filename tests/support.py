@@ -44,3 +44,12 @@ def reference_table(name, **options):
 def published(case_id):
     cases = json.loads(_reference_file("expected.json").read_text())["cases"]
     return next(case for case in cases if case["id"] == case_id)
+
+
+def check(name, **found):
+    """Every published figure of the case must be among those found, and agree. Both are printed, for `-rP` to show."""
+    case = published(name)
+    for figure, expected in case["figures"].items():
+        ours, tolerance = np.asarray(found[figure], float), case["tolerance"][figure]
+        print(f"{name}, {figure}: published {expected}, ours {[float(f'{x:.7g}') for x in ours.ravel()]}")
+        np.testing.assert_array_less(np.abs(ours - expected), np.nextafter(tolerance, np.inf), err_msg=figure)

@@ -6,10 +6,13 @@ import jax
 import numpy as np
 import pytest
 import support
+from kernels.helpers import quick_jit
 from numpyro import handlers
 from numpyro.contrib import funsor
 from numpyro.infer.util import log_density
 from scipy import stats
+
+from seqppl import zoo
 
 Y = np.array([0.3, -0.8, 1.4, 0.9, -0.2])
 TRANSITION = np.array([[0.7, 0.3], [0.4, 0.6]])
@@ -41,6 +44,37 @@ def test_summed_models_agree_with_their_stories(name, y, values, float64):
 
     story, model = both(values)
     assert model == pytest.approx(float(story), rel=1e-12)
+
+
+@pytest.mark.parametrize("name", ["conditional_random_field", "label_bias", "recurrent_network"])
+def test_models_of_symbols_agree_with_their_stories(name, float64):
+    forms, y = script(name), np.array([2, 0, 1, 1])
+    arguments = (y,) if name == "recurrent_network" else (y, np.random.default_rng(0).normal(size=(4, 2)), 3)
+
+    def density(form):
+        return log_density(handlers.seed(forms[form], 0), arguments, {}, {})[0]
+
+    story, model = quick_jit(lambda: (density("story"), density("model")))()
+    assert model == pytest.approx(float(story), rel=1e-12)
+
+
+def test_word_vectors_agree_with_their_story(float64):
+    model = zoo.WordVectors(dimensions=2, window=1, negatives=1, min_count=1, subsample=0)
+    values = dict(zip(("vectors", "contexts"), np.random.default_rng(0).normal(size=(2, 2, 2)), strict=True))
+    story = script("word_vectors")["story"]
+    # Each of the two words has the other as its context, and one of the two as its noise.
+    possible = [
+        log_density(story, (np.array([0, 1, 0, 1]), np.array([1, 0, *noise]), np.array([1, 1, 0, 0]), 2, 2), {}, values)
+        for noise in np.ndindex(2, 2)
+    ]
+    found = log_density(model, ([["a", "b"]],), {}, values)[0]
+    assert sum(np.isclose(found, density, rtol=1e-12) for density, _ in possible) == 1
+
+
+def test_label_bias_misleads_the_memm_and_not_the_crf(capsys):
+    script("label_bias", run_name="__main__")
+    memm, crf = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    assert memm == pytest.approx(0.25, abs=0.03) and crf > 0.9
 
 
 def test_the_linear_system_agrees_with_its_story(float64):
@@ -92,6 +126,9 @@ def test_stochastic_volatility_agrees_with_its_story(float64):
         ("hidden_markov", "1974Q4"),
         ("linear_dynamical_system", "1899"),
         ("stochastic_volatility", "1981Q2"),
+        ("conditional_random_field", "CRF() tags 9"),
+        ("word_vectors", "king is to queen"),
+        ("recurrent_network", "The GRU goes on"),
     ],
 )
 def test_a_script_fits_its_data_without_a_warning(name, finding, capsys):

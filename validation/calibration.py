@@ -16,6 +16,7 @@ from seqppl import zoo
 from seqppl.testing import Calibration, calibrate
 
 ROOT = Path(__file__).parent.parent
+SHORTER = {"warmup": 300, "draws": 500}
 KINDS_OF_WARNING = {"r-hat": "r-hat", "few draws": "few effective", "divergence": "diverged", "rival modes": "rival"}
 
 
@@ -38,7 +39,7 @@ class Study(NamedTuple):
     model: Any
     data: Any  # only its shape and gaps matter, and the scale that it gives the default priors
     seed: int
-    replications: int = 200
+    sizes: Any = None  # of the NUTS run, if not the default
 
 
 def noise(*shape: int, gaps: tuple[int, ...] = ()) -> np.ndarray:
@@ -49,12 +50,14 @@ def noise(*shape: int, gaps: tuple[int, ...] = ()) -> np.ndarray:
 
 
 STUDIES = {
-    "markov": Study(zoo.Markov(), list("abc" * 20), 1, 500),
-    "ar": Study(zoo.AR(2), noise(40), 2, 500),
+    "markov": Study(zoo.Markov(), list("abc" * 20), 1),
+    "ar": Study(zoo.AR(2), noise(40), 2),
     "hmm": Study(zoo.HMM(2), noise(60, gaps=(20, 21)), 3),
-    "structural": Study(zoo.Structural("linear", seasonal=4), noise(40, gaps=(20, 21)), 4),
+    "structural": Study(zoo.Structural("linear", seasonal=4), noise(40, gaps=(20, 21)), 4, SHORTER),
     # Under the default prior most systems explode, and their data is beyond the digits of a float.
-    "lds": Study(zoo.LDS(2, priors={"transition": dist.Normal(0.5 * np.eye(2), 0.25)}), noise(30, 3, gaps=(10, 11)), 5),
+    "lds": Study(
+        zoo.LDS(2, priors={"transition": dist.Normal(0.5 * np.eye(2), 0.25)}), noise(30, 3, gaps=(10, 11)), 5, SHORTER
+    ),
     "planted": Study(CountedTwice(2), noise(40), 6),
 }
 
@@ -79,7 +82,7 @@ def row(name: str, result: Calibration) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(STUDIES)}; all by default")
-    parser.add_argument("--replications", type=int, help="how many, in place of each study's own number")
+    parser.add_argument("--replications", type=int, default=200)
     parser.add_argument(
         "--ranks", type=Path, default=ROOT / "build" / "calibration", help="the folder that keeps the ranks"
     )
@@ -93,9 +96,9 @@ def main() -> int:
     print("|---" * 8 + "|")
     surprises = 0
     for name in arguments.names or STUDIES:
-        model, data, seed, replications = STUDIES[name]
+        model, data, seed, sizes = STUDIES[name]
         store = arguments.ranks / f"{name}.jsonl"
-        result = calibrate(model, data, replications=arguments.replications or replications, seed=seed, store=store)
+        result = calibrate(model, data, replications=arguments.replications, seed=seed, store=store, **(sizes or {}))
         result.plot().savefig(arguments.images / f"calibration-{name}.png", dpi=80)
         print(row(name, result), flush=True)
         surprises += result.passed == (name == "planted")

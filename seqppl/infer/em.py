@@ -1,5 +1,6 @@
 """EM: an exact E-step, then the model's closed forms where it has them and gradient steps elsewhere."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,7 +18,7 @@ from seqppl.infer.point import (
     require_no_random_effects,
 )
 from seqppl.infer.program import is_observed, log_density, named_values, sequence_sites
-from seqppl.infer.search import maximise
+from seqppl.infer.search import MOST_DENSE, maximise
 from seqppl.infer.target import LIKELIHOOD, Target, constrain, evaluate, pick
 from seqppl.zoo.base import Values
 
@@ -26,6 +27,7 @@ _TRIAL_ITERATIONS = 30
 _FINALISTS = 6
 _FINALIST_GAIN = 1e-4
 _M_STEP_ITERATIONS = 8
+_RESCALING_INTERVAL = 20
 
 
 @compiled
@@ -42,11 +44,19 @@ def _expected_log_joint(target: Target, z: Any, held: Values, expectations: list
     return jax.value_and_grad(objective, has_aux=True)(z)
 
 
+def _widths(objective: Callable[[np.ndarray], Any], z: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """Each coordinate's width. Near a boundary one grows far wider than the rest, and would otherwise only creep."""
+    slope = objective(z)[1]
+    change = np.array([objective(z + 1e-3 * step)[1][k] - slope[k] for k, step in enumerate(np.diag(unit))])
+    strength = np.abs(change * unit / 1e-3)
+    return unit / np.sqrt(np.where(strength > 0, strength, 1).clip(1e-8, 1e8))
+
+
 class _Run:
     """EM from one start. It can be continued."""
 
     def __init__(self, task: Task, z: np.ndarray, unit: np.ndarray) -> None:
-        self.task, self.z, self.unit = task, z, unit
+        self.task, self.z, self.unit, self.steps = task, z, unit, unit
         # The user's values are taken as they are, exact zeros included.
         self.current = expect(task.target, pick(constrain(task.target, z[None]), 0) | task.init)
         self.trace = [float(self.current.log_likelihood)]
@@ -65,7 +75,9 @@ class _Run:
             (value, _), gradient = _expected_log_joint(target, z, *on_device)
             return float(value), np.asarray(gradient)
 
-        self.z = maximise(objective, self.z, self.unit, 1e-7, _M_STEP_ITERATIONS).z
+        if len(self.trace) % _RESCALING_INTERVAL == 0 and target.size <= MOST_DENSE:
+            self.steps = _widths(objective, self.z, self.unit)
+        self.z = maximise(objective, self.z, self.steps, 1e-7, _M_STEP_ITERATIONS).z
         return jax.device_get(_expected_log_joint(target, self.z, *on_device)[0][1])
 
     def advance(self, iterations: int, tolerance: float) -> None:

@@ -39,7 +39,7 @@ class ModelCheckError(AssertionError):
 def _probe(model: Model, data: Sequences, init: Mapping[str, Any], seed: int) -> Probe:
     """The model at a point from which a fit might start."""
     target, sketch = build_target(model, data)
-    target, rng = jax.device_put(target), np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     given = given_values(model, data, sketch, init)
     try:
         starts = find_starts(target, model, data, rng, 1, given)

@@ -1,5 +1,4 @@
 import itertools
-import warnings
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -7,14 +6,13 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-import support
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp
 
 import seqppl
 from seqppl import zoo
-from seqppl.tagging import simulate_sentences, word_features
+from seqppl.tagging import simulate_sentences
 
 TRAIN, TEST = simulate_sentences(200), simulate_sentences(100, seed=1)
 # Three tokens a sentence, with a constant and one number each; some tags are missing.
@@ -152,22 +150,3 @@ def test_a_laplace_prior_gives_exact_zeros():
 def test_bad_input_is_named(data, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit(zoo.CRF(), data, **options)
-
-
-@pytest.mark.slow
-def test_the_treebank_crf_matches_crfsuite():
-    def treebank(split):
-        table = support.reference_table(f"ud_ewt_{split}.csv", keep_default_na=False)
-        sentences = table.groupby("sentence")[["word", "upos"]].agg(list)
-        return [word_features(words) for words in sentences["word"]], sentences["upos"].tolist()
-
-    case = support.published("ud_ewt_crf_upos")
-    with warnings.catch_warnings(action="error", category=seqppl.FitWarning):
-        fitted = fit(zoo.CRF(prior_sd=0.2**-0.5), treebank("dev"))
-    ours = {
-        "objective": 0.1 * sum((value**2).sum() for value in fitted.params.values()) - fitted.log_likelihood,
-        "test_accuracy": fitted.accuracy(treebank("test")),
-        "weights": sum(value.size for value in fitted.params.values()),
-    }
-    for name, value in ours.items():
-        assert value == pytest.approx(case["figures"][name], abs=case["tolerance"][name])

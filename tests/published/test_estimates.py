@@ -7,20 +7,13 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from support import published, reference_table
+from support import check, published, reference_table
 
 import seqppl
 from seqppl import zoo
 from seqppl.distributions import HiddenMarkov, LinearGaussian, stationary
 
 fit = functools.partial(seqppl.fit, progress=False)
-
-
-def check(name, **found):
-    """Every published figure of the case must be among those found, and agree."""
-    case = published(name)
-    for figure, expected in case["figures"].items():
-        np.testing.assert_allclose(found[figure], expected, atol=case["tolerance"][figure], rtol=0, err_msg=figure)
 
 
 @pytest.mark.parametrize("rates", [[10, 30], [10, 20, 30]])

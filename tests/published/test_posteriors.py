@@ -8,7 +8,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro.distributions import constraints
-from support import published, reference_table
+from support import check, published, reference_table
 
 import seqppl
 from seqppl import zoo
@@ -54,12 +54,8 @@ def hmm_drive(y):
     ],
 )
 def test_posteriordb(name, model):
-    case = published(name)
-    summary = fit(model, reference_table(case["file"])).summary()
-    for column, figure in [("mean", "posterior_mean"), ("sd", "posterior_sd")]:
-        errors = np.abs(summary[column] - case["figures"][figure]) / case["tolerance"][figure]
-        print(f"{name}: worst {column} error is {errors.max():.2f} of its tolerance")
-        assert errors.max() <= 1
+    summary = fit(model, reference_table(published(name)["file"])).summary()
+    check(name, posterior_mean=summary["mean"], posterior_sd=summary["sd"])
 
 
 def test_earthquakes_on_ten_seeds():
@@ -122,6 +118,4 @@ def test_the_pound_has_its_published_volatility(method):
         "sigma": draws["log_variance_sd"],
         "beta": np.exp(draws["log_variance"] / 2),
     }
-    print(method, {name: round(value.mean().item(), 4) for name, value in found.items()})
-    for name, value in found.items():
-        assert value.mean().item() == pytest.approx(case["figures"][name], abs=case["tolerance"][name])
+    check("gbp_usd_sv_posterior", **{name: value.mean() for name, value in found.items()})

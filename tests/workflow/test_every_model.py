@@ -9,6 +9,7 @@ from workflow.catalogue import rows
 
 import seqppl
 from seqppl import zoo
+from seqppl.testing import check_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqppl.FitWarning")
 STEPS = 3
@@ -26,6 +27,11 @@ def fit(row):
     if not isinstance(row.model, zoo.StochasticVolatility):
         options["target_accept"] = 0.85
     return seqppl.fit(row.model, row.data, **options, **(row.options or {}))
+
+
+def test_simulation_density_gradient_and_states_agree(row):
+    results = check_model(row.model, row.data, **(row.options or {}))["result"]
+    assert results["simulation"] == results["paths"] == "passed"
 
 
 def test_parameters_are_labelled_numpy(fit):

@@ -14,7 +14,7 @@ from hmmlearn.hmm import GaussianHMM
 from statsmodels.tsa.api import ARIMA, VAR, MarkovAutoregression
 
 import seqppl
-from seqppl import zoo
+from seqppl import reference, zoo
 from seqppl.distributions import HiddenMarkov, LinearGaussian
 
 fit = functools.partial(seqppl.fit, progress=False)
@@ -264,3 +264,18 @@ def test_svi_owns_up_to_a_posterior_that_it_cannot_follow():
 
     with pytest.warns(seqppl.FitWarning, match="Pareto k"):
         assert fit(heavy_tails, rng(0).normal(size=5), method="svi", starts=2).pareto_k > 0.7
+
+
+@pytest.mark.slow
+def test_em_by_gradient_steps_reaches_a_boundary():
+    def model(y):
+        initial = numpyro.sample("initial", dist.Dirichlet(np.ones(2)))
+        transition = numpyro.sample("transition", dist.Dirichlet(np.ones((2, 2))).to_event(1))
+        rate = numpyro.sample("rate", dist.Gamma(2, 0.25).expand([2]).to_event(1))
+        numpyro.sample("y", HiddenMarkov(initial, transition, dist.Poisson(rate), length=len(y)), obs=y)
+
+    counts = np.random.default_rng(0).poisson(np.repeat([4, 8, 4, 8, 4], [60, 10, 80, 15, 35]))
+    fit = seqppl.fit(model, counts, method="em", starts=2, progress=False)
+    start = reference.HiddenMarkovModel(np.ones(2) / 2, np.ones((2, 2)) / 2, reference.PoissonEmission([3, 9]))
+    assert not fit.problems and len(fit.trace) < 300
+    assert fit.log_likelihood == pytest.approx(reference.baum_welch(start, counts).log_likelihood, abs=1e-5)
