@@ -17,6 +17,9 @@ nav:
       - covariates.md
       - own-model.md
       - particles.md
+      - tagging.md
+      - word-vectors.md
+      - neural.md
   - Workflow:
       - data.md
       - fitting.md
@@ -24,10 +27,12 @@ nav:
       - results.md
       - plots.md
       - files.md
+      - scale.md
   - Reference:
       - conventions.md
       - api.md
       - performance.md
+      - validation.md
   - Contributing:
       - adding-a-model.md
       - development.md
