@@ -12,7 +12,8 @@ import pandas as pd
 from scipy.special import logsumexp
 from tqdm import tqdm
 
-from seqppl.data import Sequences, require_whole
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences
 from seqppl.data.labels import positions
 from seqppl.distributions import NeuralAutoregressive
 from seqppl.fitting import as_model, fit_prepared, read

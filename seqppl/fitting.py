@@ -11,7 +11,8 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from seqppl.data import Sequences, require_whole
+from seqppl.arguments import require_choice, require_whole
+from seqppl.data import Sequences
 from seqppl.data.wide import columns_as_sequences
 from seqppl.infer import adam, em, optimise, pmmh, sampling, svi
 from seqppl.infer.devices import across
@@ -21,7 +22,7 @@ from seqppl.infer.search import given_values
 from seqppl.language import LANGUAGE_MODELS, fit_language, refuse_language
 from seqppl.results import Fit, FitWarning, diagnostics
 from seqppl.results.parameters import Naming, summarise
-from seqppl.zoo.base import Model, require_choice
+from seqppl.zoo.base import Model
 from seqppl.zoo.custom import Custom
 
 

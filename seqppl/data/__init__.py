@@ -11,7 +11,7 @@ from seqppl.data.checks import (
 from seqppl.data.convert import as_sequences
 from seqppl.data.covariates import covariate_table, with_future
 from seqppl.data.files import read_table, write_table
-from seqppl.data.sequences import Sequences, require_whole
+from seqppl.data.sequences import Sequences
 
 __all__ = [
     "Sequences",
@@ -24,7 +24,6 @@ __all__ = [
     "require_one_column",
     "require_table",
     "require_variation",
-    "require_whole",
     "with_future",
     "write_table",
 ]

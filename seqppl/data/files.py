@@ -26,7 +26,7 @@ def read_table(path: str | Path) -> pd.DataFrame:
     path = Path(path)
     suffix = path.suffix.lower()
     try:
-        _require_small(path.stat().st_size)
+        require_within_file_limit(path.stat().st_size)
         if suffix in _UNSUPPORTED:
             raise ValueError(f"{suffix} files are not supported. Save it as CSV, TSV, .xlsx or Parquet.")
         return (_read_excel if suffix in _EXCEL else _read_parquet if suffix in _PARQUET else _read_text)(path)
@@ -63,7 +63,7 @@ def _as_text(label: Any) -> Any:
     return re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[-+=@])", r"\1'", label)
 
 
-def _require_small(size: int) -> None:
+def require_within_file_limit(size: int) -> None:
     if size > limits.MAX_FILE_BYTES:
         raise ValueError(
             f"it holds {size / 1e6:,.0f} MB, past the limit of {limits.MAX_FILE_BYTES / 1e6:,.0f} MB. "
@@ -81,7 +81,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 def _read_excel(path: Path) -> pd.DataFrame:
     try:
         with zipfile.ZipFile(path) as archive:
-            _require_small(sum(member.file_size for member in archive.infolist()))
+            require_within_file_limit(sum(member.file_size for member in archive.infolist()))
         sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise ValueError("it is not an Excel workbook, or is damaged. Save it again as .xlsx.") from error

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqppl.data.sequences import require_whole
+from seqppl.arguments import require_whole
 
 # Each row is a man and a woman of one station, and what such people do and own.
 _PEOPLE = (

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from seqppl.arguments import require_whole
 from seqppl.data.labels import describe, labelled, positions
 from seqppl.data.limits import require_within_row_limit
 from seqppl.data.spacing import following_times
@@ -99,8 +100,3 @@ class Sequences:
     def label(self, row: int | np.integer) -> str:
         """A row's label for a message, such as "1951Q2" or "sequence 2, time 7"."""
         return describe(self.index, int(row))
-
-
-def require_whole(name: str, value: Any, minimum: int) -> None:
-    if not isinstance(value, int | np.integer) or value < minimum:
-        raise ValueError(f"{name} must be a whole number, at least {minimum}; got {value!r}.")

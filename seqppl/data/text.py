@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl.data.files import _require_small
+from seqppl.data.files import require_within_file_limit
 from seqppl.data.labels import listing
 from seqppl.data.tagged import in_sentence_order, require_columns
 
@@ -29,7 +29,7 @@ def split_text(text: str) -> list[list[str]]:
 
 def read_text(path: Path) -> str:
     try:
-        _require_small(path.stat().st_size)
+        require_within_file_limit(path.stat().st_size)
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1

@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution
 
+from seqppl.arguments import require_whole
 from seqppl.distributions import state_space_queries as queries
 from seqppl.distributions import validation
 from seqppl.distributions.base import SequenceDistribution, TimeVarying
-from seqppl.distributions.state_space_base import ParticleLatent, require_count
+from seqppl.distributions.state_space_base import ParticleLatent
 from seqppl.distributions.state_space_keyed import KeyedStateSpace
 from seqppl.distributions.state_space_laws import Laws
 from seqppl.distributions.state_space_views import laws_of
@@ -35,7 +36,7 @@ def _settings(particles: int, resampling: str, ess_threshold: float) -> Settings
         raise ValueError(
             f"ess_threshold is a share of the particles, from 0 (never resample) to 1 (always); got {ess_threshold!r}."
         )
-    return Settings(require_count("particles", particles, 2), resampling, float(ess_threshold))
+    return Settings(require_whole("particles", particles, 2), resampling, float(ess_threshold))
 
 
 def _with_time_first(covariates: Any, length: int) -> Any:
@@ -91,7 +92,7 @@ class StateSpace(ParticleLatent):
         validate_args: bool | None = None,
     ) -> None:
         settings = _settings(particles, resampling, ess_threshold)
-        covariates = _with_time_first(covariates, require_count("length", length, 1))
+        covariates = _with_time_first(covariates, require_whole("length", length, 1))
         laws = Laws(initial, transition, emission, proposal, covariates)
         self._assemble(laws, covariates, settings, length=length, starts=starts, validate_args=validate_args)
 
@@ -157,7 +158,7 @@ class StateSpace(ParticleLatent):
 
     def smooth(self, key: Array, y: Any, paths: int | None = None) -> ParticleStates:
         """The law of state[t] given y, from paths sampled backwards: by default, one for each particle."""
-        paths = self.particles if paths is None else require_count("paths", paths, 1)
+        paths = self.particles if paths is None else require_whole("paths", paths, 1)
         return self._states(self._run(queries.smoothed, key, y, paths))
 
     def sample_states(self, key: Array, y: Any) -> Array:

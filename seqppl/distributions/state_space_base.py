@@ -23,12 +23,6 @@ _FEWEST_EFFECTIVE = 2
 _LEAST_EFFECTIVE_SHARE = 0.01
 
 
-def require_count(name: str, value: Any, minimum: int) -> int:
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < minimum:
-        raise ValueError(f"{name} must be a whole number, at least {minimum}; got {value!r}.")
-    return int(value)
-
-
 def require_key(key: Any) -> None:
     if not is_prng_key(key):
         raise TypeError(

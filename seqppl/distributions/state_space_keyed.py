@@ -5,10 +5,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from seqppl.arguments import require_whole
 from seqppl.distributions import state_space_queries as queries
 from seqppl.distributions.gaussian_latent import StateMoments
 from seqppl.distributions.hidden_markov import normal_scores
-from seqppl.distributions.state_space_base import ParticleLatent, require_count, require_key
+from seqppl.distributions.state_space_base import ParticleLatent, require_key
 from seqppl.kernels.particle import Cloud
 from seqppl.kernels.particle.filtering import Filtered
 
@@ -34,7 +35,7 @@ class KeyedStateSpace(ParticleLatent):
         require_key(key)
         self.__dict__.update(vars(law), key=key)
         if particles is not None:
-            self.settings = law.settings._replace(particles=require_count("particles", particles, 2))
+            self.settings = law.settings._replace(particles=require_whole("particles", particles, 2))
 
     def keyed(self, key: Array, particles: int | None = None) -> "KeyedStateSpace":
         return KeyedStateSpace(self, key, particles)

@@ -3,14 +3,13 @@
 import itertools
 import math
 import time
-from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from seqppl.data import require_whole
+from seqppl.arguments import require_positive, require_whole
 from seqppl.distributions import NeuralAutoregressive
 from seqppl.infer.compiling import compiled, random_keys
 from seqppl.infer.estimate import Estimate, Task
@@ -107,11 +106,6 @@ def _first_point(task: Task) -> np.ndarray:
     return z[0].astype(np.float32)
 
 
-def _require_positive(name: str, value: Any) -> None:
-    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be a number above 0; got {value!r}.")
-
-
 class _Judge:
     """Keeps the weights whose gain over the start on the held-out values, less its standard error, is greatest."""
 
@@ -153,9 +147,9 @@ def train(
     began, target = time.perf_counter(), task.target
     require_whole("batch_size", batch_size, minimum=1)
     require_whole("window", window, minimum=1)
-    _require_positive("learning_rate", learning_rate)
+    require_positive("learning_rate", learning_rate)
     if seconds is not None:
-        _require_positive("seconds", seconds)
+        require_positive("seconds", seconds)
     elif max_iterations is None:
         max_iterations = MOST_ITERATIONS
     if task.starts not in (None, 1):

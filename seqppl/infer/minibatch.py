@@ -5,7 +5,8 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from seqppl.data import Sequences, require_whole
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences
 from seqppl.infer.estimate import Task
 from seqppl.infer.program import Program
 

@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import biject_to
 
+from seqppl.arguments import require_known
 from seqppl.data import Sequences, require_variation
 from seqppl.distributions import DiscreteLatent, MarkovChain
 from seqppl.distributions.validation import OrMissing
 from seqppl.infer.compiling import compiled
 from seqppl.infer.program import Program, Site, Trace, is_latent, is_observed, named_values, sequence_sites
 from seqppl.infer.target import Slot, Target, slot_of
-from seqppl.zoo.base import Model, require_known
+from seqppl.zoo.base import Model
 from seqppl.zoo.custom import Custom
 
 _NEEDS_CONSTANT_DATA = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
+from seqppl.arguments import require_known
 from seqppl.data import Sequences
 from seqppl.distributions.validation import require_probabilities
 from seqppl.infer.compiling import random_keys
 from seqppl.infer.preparation import Outline, explain_failure, require_valid
 from seqppl.infer.target import Objective, Target, evaluate, from_prior, locate, stack
-from seqppl.zoo.base import Model, Values, require_known
+from seqppl.zoo.base import Model, Values
 
 # Beyond this many coordinates, curvature and mass matrices are diagonal.
 MOST_DENSE = 300

@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from seqppl.zoo.base import require_choice
+from seqppl.arguments import require_choice
 
 WIDE = (7.0, 2.6)
 COMPACT = (5.2, 3.2)

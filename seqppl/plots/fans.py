@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from seqppl.data import require_whole
+from seqppl.arguments import require_whole
 from seqppl.plots.canvas import WIDE, one_axes
 from seqppl.plots.labels import add_legend, annotate
 from seqppl.plots.selection import Selection, select, statistic, thinned

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl.data import Sequences, require_whole
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences
 from seqppl.infer.target import pick
 from seqppl.results import Fit
 

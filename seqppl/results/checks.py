@@ -9,7 +9,8 @@ import pandas as pd
 import scipy  # Its submodules load on first use, and stats is slow to.
 from scipy.special import ndtr, ndtri
 
-from seqppl.data import Sequences, require_whole
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences
 from seqppl.results.parameters import LOWER, UPPER
 from seqppl.results.replay import Replay, stacked
 from seqppl.results.scenes import Scene

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from seqppl.arguments import require_choice
 from seqppl.data import Sequences
 from seqppl.data.labels import positions
 from seqppl.distributions import NeuralAutoregressive
@@ -14,7 +15,6 @@ from seqppl.results import forecasts, pointwise
 from seqppl.results.diagnostics import MOST_PARETO_K, FitWarning
 from seqppl.results.fit import Fit
 from seqppl.results.replay import one_step
-from seqppl.zoo.base import require_choice
 
 
 def _named(fits: Mapping[str, Fit] | Sequence[Fit]) -> dict[str, Fit]:

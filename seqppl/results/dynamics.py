@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from seqppl.data import Sequences, covariate_table, require_whole
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences, covariate_table
 from seqppl.infer.compiling import for_all, over_draws
 from seqppl.infer.laplace import INTERVAL
 from seqppl.infer.program import Program, sequence_sites

@@ -26,7 +26,7 @@ class NotPortable(Exception):
     """Only the user can supply this again."""
 
 
-def _encode(value: Any) -> Any:
+def encode(value: Any) -> Any:
     if isinstance(value, Distribution):
         name = type(value).__name__
         if getattr(dist, name, None) is not type(value):
@@ -38,9 +38,9 @@ def _encode(value: Any) -> Any:
             wanted = ["loc", "scale_tril"]
         if not all(hasattr(value, key) for key in wanted):
             raise NotPortable
-        return {"distribution": name, "arguments": {key: _encode(getattr(value, key)) for key in wanted}}
+        return {"distribution": name, "arguments": {key: encode(getattr(value, key)) for key in wanted}}
     if isinstance(value, dict):
-        return {"dict": {key: _encode(item) for key, item in value.items()}}
+        return {"dict": {key: encode(item) for key, item in value.items()}}
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         return {"array": np.asarray(value).tolist(), "dtype": value.dtype.name, "shape": value.shape}
     if value is None or isinstance(value, bool | int | float | str | tuple):
@@ -48,27 +48,27 @@ def _encode(value: Any) -> Any:
     raise NotPortable
 
 
-def _decode(value: Any) -> Any:
+def decode(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if "dict" in value:
-        return {key: _decode(item) for key, item in value["dict"].items()}
+        return {key: decode(item) for key, item in value["dict"].items()}
     if "array" in value:
         return np.array(value["array"], value["dtype"]).reshape(value["shape"])
     family = getattr(dist, value["distribution"])
     if not (isinstance(family, type) and issubclass(family, Distribution)):
         raise ValueError(f"{value['distribution']} is not a distribution.")
-    return family(**{key: _decode(item) for key, item in value["arguments"].items()})
+    return family(**{key: decode(item) for key, item in value["arguments"].items()})
 
 
 def describe_model(model: Model) -> dict[str, Any]:
-    described = {"name": repr(model), "scales": _encode(model.scales), "fixed": _encode(model.fixed)}
+    described = {"name": repr(model), "scales": encode(model.scales), "fixed": encode(model.fixed)}
     if isinstance(model, Custom):
         return described | {"custom": {"columns": list(model.columns), "whole": model.whole}}
     try:
         if getattr(zoo, type(model).__name__, None) is type(model):
             described |= {
-                "priors": _encode(model.priors),
+                "priors": encode(model.priors),
                 "zoo": type(model).__name__,
                 "settings": model.settings(),
             }
@@ -85,13 +85,13 @@ def rebuild_model(described: dict[str, Any], data: Sequences, given: Any) -> Mod
         )
     if given is None:
         family = getattr(zoo, described["zoo"])
-        given = family(**described["settings"], priors=_decode(described["priors"]))
+        given = family(**described["settings"], priors=decode(described["priors"]))
     elif not isinstance(given, Model):
         given = Custom(given, **described.get("custom", {}))
-    model = given.prepared(data, _decode(described["fixed"]))
+    model = given.prepared(data, decode(described["fixed"]))
     if "zoo" not in described or type(model).__name__ == described["zoo"]:
         # The scales that the fit used, whatever rule this version has for them.
-        model.scales |= _decode(described["scales"])
+        model.scales |= decode(described["scales"])
     return model
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from seqppl.data import Sequences, require_whole
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences
 from seqppl.distributions import Autoregressive, MarkovChain, NeuralAutoregressive, VectorAutoregressive
 from seqppl.infer.estimate import Estimate
 from seqppl.infer.preparation import Outline

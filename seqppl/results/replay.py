@@ -12,7 +12,8 @@ import jax
 import numpy as np
 import pandas as pd
 
-from seqppl.data import Sequences, require_whole, with_future
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences, with_future
 from seqppl.data.new_data import read_like
 from seqppl.distributions import MarkovChain
 from seqppl.infer.compiling import as_key, in_chunks, over_draws, random_keys
@@ -105,7 +106,7 @@ class Replay:
         return self._look(self.data).law
 
     @cached_property
-    def _values_move(self) -> bool:
+    def values_move(self) -> bool:
         """Whether what the site observes depends on the parameters, as residuals of a regression do."""
         if not isinstance(self.model, Custom):
             return False
@@ -116,9 +117,9 @@ class Replay:
     def feeds_back(self) -> bool:
         """Whether the model uses its data out of sight of the filter, so that hiding a value would not hide it."""
         if not isinstance(self.model, Custom) or not self.law.varying:
-            return self._values_move
+            return self.values_move
         shuffled = replace(self.data, values=np.random.default_rng(0).permuted(self.data.values, axis=0))
-        return self._values_move or not alike(self._look(self.data).parameters, self._look(shuffled).parameters)
+        return self.values_move or not alike(self._look(self.data).parameters, self._look(shuffled).parameters)
 
     def require_exact(self) -> None:
         if not self.outline.exact:
@@ -128,7 +129,7 @@ class Replay:
             )
 
     def require_generative(self, wanted: str) -> None:
-        if self._values_move:
+        if self.values_move:
             raise ValueError(
                 f"{wanted} would be wrong for {self.model}: what it observes depends on its parameters. Observe y "
                 "itself, and give the rest to the distribution, as in offset=TimeVarying(slope * x)."
@@ -146,7 +147,7 @@ class Replay:
         else:
             seen, batch = replace(data, values=program.y), ()
         # Where it can, the training program gives the distribution, so that new data moves none of its constants.
-        return Scene(program if law.varying or batch or self._values_move else self.program, seen, batch)
+        return Scene(program if law.varying or batch or self.values_move else self.program, seen, batch)
 
     @cached_property
     def _standardises(self) -> bool:
@@ -248,7 +249,7 @@ class Replay:
             size,
             question=question,
             complete=scene.data.complete,
-            own_values=self._values_move,
+            own_values=self.values_move,
         )
         while True:
             # Only around each step: the caller's own code runs between them.

@@ -29,7 +29,7 @@ def smoothed(law: Any, y: Any, key: Any) -> Any:
     return marginals(law.smooth(y))
 
 
-def _path_posterior(law: Any, y: Any, key: Any) -> Any:
+def path_posterior(law: Any, y: Any, key: Any) -> Any:
     return law.path_posterior(y)
 
 
@@ -66,7 +66,7 @@ def best_path(replay: Replay, scene: Scene, draws: int | None) -> pd.Series | pd
     if not is_discrete(replay):
         return state_table(replay, smoothed, scene, draws, 0.5)["mean"]
     replay.require_possible(scene)
-    probs, pairs = replay.average(_path_posterior, scene, draws=replay.thinned(draws))
+    probs, pairs = replay.average(path_posterior, scene, draws=replay.thinned(draws))
     with jax.enable_x64(True):
         path = np.asarray(_decode(replay.law, probs, pairs, scene.data.starts))
     return pd.Series(replay.state_labels(replay.law.states)[path], scene.data.index, name="state")

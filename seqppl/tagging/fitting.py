@@ -8,14 +8,13 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from seqppl.data import require_whole
+from seqppl.arguments import require_choice, require_positive, require_whole
 from seqppl.data.tagged import as_sentences, table_columns
 from seqppl.infer.estimate import Estimate
 from seqppl.tagging import methods
 from seqppl.tagging.corpus import Corpus
 from seqppl.tagging.result import TaggerFit
-from seqppl.zoo.base import require_choice
-from seqppl.zoo.tagger import LogLinear, Tagger, require_positive
+from seqppl.zoo.tagger import LogLinear, Tagger
 
 # NUTS is the default within both of these, where it takes about a minute at most.
 NUTS_PARAMETERS, NUTS_TOKENS = 200, 2000

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import ndtri
 from tqdm import tqdm
 
+from seqppl.arguments import require_choice
 from seqppl.infer import nuts
 from seqppl.infer.estimate import Estimate
 from seqppl.infer.laplace import INTERVAL
@@ -18,7 +19,7 @@ from seqppl.infer.modes import Metric
 from seqppl.tagging import lbfgs, queries, variational
 from seqppl.tagging.corpus import Corpus
 from seqppl.tagging.posterior import MOST_DENSE, Posterior, unflatten
-from seqppl.zoo.base import Values, require_choice
+from seqppl.zoo.base import Values
 from seqppl.zoo.tagger import entries_of, sparse_product
 
 MOST_FOR_NUTS = 5_000

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
-from seqppl.data import require_whole
+from seqppl.arguments import require_whole
 from seqppl.data.tagged import as_sentences
 from seqppl.infer.estimate import Estimate
 from seqppl.results import arviz_adapter, diagnostics

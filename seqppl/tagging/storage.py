@@ -28,7 +28,7 @@ def _portable_settings(model: Tagger) -> Any:
     settings = model.settings()
     tags = settings.pop("tags")
     try:
-        return encoding._encode(settings) | {"tags": tags} if type(model) in _MODELS.values() else None
+        return encoding.encode(settings) | {"tags": tags} if type(model) in _MODELS.values() else None
     except encoding.NotPortable:
         return None
 
@@ -66,7 +66,7 @@ def _model(path: Path, description: dict[str, Any], given: Any) -> Tagger:
         )
     if settings is not None:
         with jax.enable_x64(True):
-            return _MODELS[name](**encoding._decode(settings), tags=settings["tags"])
+            return _MODELS[name](**encoding.decode(settings), tags=settings["tags"])
     if given is None:
         raise ValueError(
             f"This file holds a fit of {name}, which has code or priors of your own. "

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 import pandas as pd
 
-from seqppl.data import Sequences, require_whole
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences
 from seqppl.fitting import as_model, read
 from seqppl.infer.preparation import build_target
 from seqppl.infer.search import find_starts, given_values

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from seqppl.data import Sequences, require_whole
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences
 from seqppl.fitting import as_model, fit_prepared, read
 from seqppl.infer import labels
 from seqppl.infer.target import Target, constrain, evaluate, locate, pick

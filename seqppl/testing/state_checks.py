@@ -53,7 +53,7 @@ def timing(probe: Probe) -> str:
     step = (np.nan_to_num(other.data.table) != np.nan_to_num(probe.scene.data.table)).any(1).argmax()
     before, after = probe.answer(one_step), probe.answer(one_step, replace(other, data=probe.scene.data))
     changed = np.flatnonzero(~np.isclose(before, after, rtol=1e-9, atol=1e-9, equal_nan=True))
-    if probe.replay._values_move or (len(changed) and changed[0] < step // 2):
+    if probe.replay.values_move or (len(changed) and changed[0] < step // 2):
         raise NotApplicable("the model uses the data as a whole, or observes something made from its parameters")
     if len(changed) and changed[0] <= step:
         raise Disagreement(
@@ -136,7 +136,7 @@ def moves(probe: Probe) -> str:
     replay, scene = probe.replay, probe.scene
     if not states.is_discrete(replay):
         raise NotApplicable("the states are not those of a finite chain")
-    probs, pairs = probe.answer(states._path_posterior)
+    probs, pairs = probe.answer(states.path_posterior)
     if probs.shape[1] != replay.law.states:
         raise NotApplicable("the chain remembers more than one step")
     drawn = _sample_paths(probe).astype(int)

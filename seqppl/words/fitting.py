@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from seqppl.data import require_whole
+from seqppl.arguments import require_positive, require_whole
 from seqppl.data.text import as_text
 from seqppl.words.descent import default_epochs, descend
 from seqppl.words.factorisation import factorise
 from seqppl.words.result import WordVectorFit
-from seqppl.zoo.tagger import require_positive
 from seqppl.zoo.word_vectors import WordVectors
 
 

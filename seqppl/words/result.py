@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from seqppl.data import require_whole
+from seqppl.arguments import require_whole
 from seqppl.data.labels import listing
 from seqppl.data.replacing import replacing
 from seqppl.data.text import as_text

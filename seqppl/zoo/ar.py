@@ -11,10 +11,11 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints, transforms
 
 from seqppl import reference
-from seqppl.data import Sequences, require_observations, require_one_column, require_whole
+from seqppl.arguments import require_choice, require_whole
+from seqppl.data import Sequences, require_observations, require_one_column
 from seqppl.distributions import Autoregressive
 from seqppl.kernels.autoregression import from_partial_autocorrelations
-from seqppl.zoo.base import Dims, Model, Values, require_choice
+from seqppl.zoo.base import Dims, Model, Values
 from seqppl.zoo.effects import Link, lift, link_for
 from seqppl.zoo.scaling import filled, lag_table, regress, require_windows, summarise
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import difflib
 import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -14,6 +13,7 @@ import numpy as np
 import numpyro
 from numpyro.distributions import Distribution
 
+from seqppl.arguments import require_known
 from seqppl.data import Sequences, as_sequences
 from seqppl.distributions.validation import is_concrete
 from seqppl.zoo import effects
@@ -212,7 +212,7 @@ class Model:
         if name in self.fixed:
             return numpyro.deterministic(name, shaped(name, self.fixed[name], default.shape()))
         if name in self.priors:
-            default = restricted(_broadcast(name, self.priors[name], default.shape()), default)
+            default = restricted(broadcast_prior(name, self.priors[name], default.shape()), default)
         return numpyro.sample(name, default.to_event())
 
     def derive(self, name: str, shape: tuple[int, ...], build: Callable[[], Any]) -> Any:
@@ -220,7 +220,7 @@ class Model:
         if name in self.fixed:
             return numpyro.deterministic(name, shaped(name, self.fixed[name], shape))
         if name in self.priors:
-            return numpyro.sample(name, _broadcast(name, self.priors[name], shape).to_event())
+            return numpyro.sample(name, broadcast_prior(name, self.priors[name], shape).to_event())
         return numpyro.deterministic(name, build())
 
     def varied(self, name: str, value: Any, link: effects.Link) -> Any:
@@ -276,26 +276,13 @@ class Model:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
 
-def require_known(argument: str, names: Any, known: Any) -> None:
-    for name in names:
-        if name not in known:
-            close = difflib.get_close_matches(str(name), list(known), 1)
-            hint = f" Did you mean {close[0]!r}?" if close else ""
-            raise ValueError(f"{argument} names {name!r}, but the model's parameters are {', '.join(known)}.{hint}")
-
-
-def require_choice(argument: str, value: Any, choices: Any) -> None:
-    if not isinstance(value, Hashable) or value not in choices:
-        raise ValueError(f"{argument} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
-
-
 def require_small(model: Model, parameters: int, fix: str) -> None:
     if parameters > MOST_PARAMETERS:
         count = f"{parameters:,}" if parameters < 10**15 else f"about 1e{len(str(parameters)) - 1}"
         raise ValueError(f"{model} would have {count} parameters on this data; the limit is {MOST_PARAMETERS:,}. {fix}")
 
 
-def _broadcast(name: str, prior: Distribution, shape: tuple[int, ...]) -> Distribution:
+def broadcast_prior(name: str, prior: Distribution, shape: tuple[int, ...]) -> Distribution:
     with contextlib.suppress(ValueError):
         prior = prior.expand(shape[: len(shape) - prior.event_dim])
     if prior.shape() != shape:

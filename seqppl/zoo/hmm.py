@@ -9,17 +9,11 @@ import numpy as np
 import numpyro
 import pandas as pd
 
-from seqppl.data import (
-    Sequences,
-    covariate_table,
-    require_counts,
-    require_observations,
-    require_table,
-    require_whole,
-)
+from seqppl.arguments import require_choice, require_whole
+from seqppl.data import Sequences, covariate_table, require_counts, require_observations, require_table
 from seqppl.distributions import Columns, HiddenMarkov, LabelledHiddenMarkov, TimeVarying
 from seqppl.distributions.base import constant
-from seqppl.zoo.base import Dims, Values, require_choice
+from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.emissions import FAMILIES, Family, Weighted
 from seqppl.zoo.regimes import RegimeModel
 

@@ -11,11 +11,12 @@ import numpyro
 import numpyro.distributions as dist
 from scipy import sparse
 
+from seqppl.arguments import require_positive
 from seqppl.data.tagged import Sentences
 from seqppl.distributions import LabelledHiddenMarkov
 from seqppl.distributions.linear_chain import LinearChain
 from seqppl.zoo.base import Dims, Values
-from seqppl.zoo.tagger import Tagger, require_positive
+from seqppl.zoo.tagger import Tagger
 
 
 def _classes(word: str) -> tuple[str, ...]:

@@ -11,7 +11,8 @@ import numpyro.distributions as dist
 from scipy.linalg import qr
 from scipy.ndimage import uniform_filter1d
 
-from seqppl.data import Sequences, require_observations, require_table, require_whole
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences, require_observations, require_table
 from seqppl.distributions import LinearGaussian
 from seqppl.zoo import lds_em
 from seqppl.zoo.base import Dims, Model, Values

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 import numpyro
 
-from seqppl.data import Sequences, require_one_column, require_variation, require_whole
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences, require_one_column, require_variation
 from seqppl.distributions import MarkovChain
 from seqppl.zoo.base import Dims, Model, Values, require_small
 from seqppl.zoo.effects import lift

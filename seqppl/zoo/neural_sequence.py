@@ -10,10 +10,11 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from seqppl.arguments import require_choice
 from seqppl.data import Sequences, as_sequences, require_one_column, require_variation
 from seqppl.distributions import NeuralCategorical, NeuralGaussian
 from seqppl.kernels.neural import BODIES, Body
-from seqppl.zoo.base import Dims, Model, Values, require_choice
+from seqppl.zoo.base import Dims, Model, Values
 from seqppl.zoo.scaling import complete_windows
 
 MOST_WEIGHTS = 1_000_000

@@ -10,10 +10,11 @@ from scipy.ndimage import uniform_filter1d
 from scipy.sparse.csgraph import connected_components
 from scipy.special import xlogy
 
-from seqppl.data import Sequences, require_whole
+from seqppl.arguments import require_choice, require_whole
+from seqppl.data import Sequences
 from seqppl.data.labels import positions
 from seqppl.distributions import TimeVarying, stationary
-from seqppl.zoo.base import Dims, Model, Values, require_choice
+from seqppl.zoo.base import Dims, Model, Values
 from seqppl.zoo.effects import link_for
 from seqppl.zoo.supports import SparseDirichlet, flat_probabilities
 

@@ -12,7 +12,8 @@ from jax import lax
 from numpyro.distributions import constraints, transforms
 from scipy.ndimage import uniform_filter1d
 
-from seqppl.data import Sequences, require_observations, require_one_column, require_whole
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences, require_observations, require_one_column
 from seqppl.distributions import StateSpace, TimeVarying
 from seqppl.distributions.base import constant
 from seqppl.zoo.base import Dims, Model, Values

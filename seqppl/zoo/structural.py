@@ -11,10 +11,11 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 from scipy.linalg import block_diag
 
-from seqppl.data import Sequences, require_observations, require_one_column, require_whole
+from seqppl.arguments import require_choice, require_whole
+from seqppl.data import Sequences, require_observations, require_one_column
 from seqppl.distributions import DiffuseLinearGaussian
 from seqppl.distributions.linear_gaussian import diffuse_ratio
-from seqppl.zoo.base import Dims, Model, Values, require_choice
+from seqppl.zoo.base import Dims, Model, Values
 from seqppl.zoo.effects import lift, link_for
 from seqppl.zoo.scaling import changes, summarise
 

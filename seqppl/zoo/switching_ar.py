@@ -10,10 +10,11 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
+from seqppl.arguments import require_choice
 from seqppl.data import Sequences, require_one_column
 from seqppl.distributions import SwitchingAutoregressive
 from seqppl.zoo.ar import require_order
-from seqppl.zoo.base import Dims, Values, require_choice
+from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.effects import lift, link_for
 from seqppl.zoo.emissions.family import collapsed_state, narrowest, spread_prior
 from seqppl.zoo.regimes import RegimeModel

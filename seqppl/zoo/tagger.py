@@ -13,19 +13,15 @@ import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 from scipy import sparse
 
+from seqppl.arguments import require_known, require_positive
 from seqppl.data.features import as_dicts, feature_matrix
 from seqppl.data.labels import listing
 from seqppl.data.tagged import Sentences, as_sentences
 from seqppl.distributions.linear_chain import LinearChain
-from seqppl.zoo.base import Dims, Values, _broadcast, require_known
+from seqppl.zoo.base import Dims, Values, broadcast_prior
 
 MOST_TAGS = 200
 MOST_WEIGHTS = 20_000_000
-
-
-def require_positive(name: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not 0 < value < np.inf:
-        raise ValueError(f"{name} must be a number above 0; got {value!r}.")
 
 
 def settings_text(model: Any) -> str:
@@ -196,7 +192,7 @@ class LogLinear(Tagger):
     def prior(self, name: str) -> Distribution:
         sd = self.prior_sd / self.scales["size"][:, None] if name == "weights" else np.float64(self.prior_sd)
         prior = self.priors[name] if name in self.priors else dist.Normal(0.0, sd, validate_args=False)
-        return _broadcast(name, prior, self.shapes()[name])
+        return broadcast_prior(name, prior, self.shapes()[name])
 
     def weights(self, values: Values) -> tuple[Any, Values]:
         return values["weights"], {"pairwise": values["pairwise"]}

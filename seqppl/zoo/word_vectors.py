@@ -9,11 +9,10 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 
-from seqppl.data import require_whole
+from seqppl.arguments import require_choice, require_positive, require_whole
 from seqppl.data.labels import listing
 from seqppl.data.text import Text, as_text
-from seqppl.zoo.base import require_choice
-from seqppl.zoo.tagger import require_positive, settings_text
+from seqppl.zoo.tagger import settings_text
 
 MOST_DIMENSIONS, MOST_WINDOW, MOST_NEGATIVES = 1000, 100, 100
 MOST_NUMBERS = 100_000_000  # words x dimensions

@@ -6,6 +6,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+import support
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp
@@ -150,3 +151,11 @@ def test_a_laplace_prior_gives_exact_zeros():
 def test_bad_input_is_named(data, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit(zoo.CRF(), data, **options)
+
+
+def test_a_file_of_format_2_opens_whole():
+    saved = seqppl.load(support.ROOT / "tests" / "saved" / "format_2_tagger.nc")
+    sentences = [[("the", "DET"), ("dog", "NOUN"), ("runs", None)], [("dogs", "NOUN"), ("run", "VERB")]]
+    fresh = fit(zoo.CRF(), sentences, method="map")
+    pd.testing.assert_frame_equal(saved.summary(), fresh.summary(), atol=0.01)
+    pd.testing.assert_frame_equal(saved.smooth(), fresh.smooth(), atol=0.01)

@@ -5,6 +5,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import support
 from numpy.testing import assert_allclose, assert_array_equal
 
 import seqppl
@@ -92,3 +93,12 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path):
 def test_bad_input_is_named(data, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit(zoo.WordVectors(), data)
+
+
+def test_a_file_of_format_2_opens_whole():
+    saved = seqppl.load(support.ROOT / "tests" / "saved" / "format_2_word_vectors.nc")
+    fresh = fit(zoo.WordVectors("svd", 2, window=1, min_count=1), [list("abcab"), list("dca")])
+    assert saved.title == fresh.title and saved.counts.to_dict() == {"a": 3, "b": 2, "c": 2, "d": 1}
+    pd.testing.assert_frame_equal(saved.vectors, fresh.vectors, atol=1e-5)
+    first, second = saved.embed(["a", "c"]).to_numpy()
+    assert saved.similarity("a", "c") == pytest.approx(first @ second / np.hypot(*first) / np.hypot(*second), abs=1e-6)

@@ -10,6 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
+from seqppl.arguments import require_positive
 from seqppl.data import Sequences, refuse_values, require_counts
 from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.effects import link_for
@@ -17,7 +18,7 @@ from seqppl.zoo.emissions.family import Family, Weighted
 from seqppl.zoo.scaling import filled, summarise
 
 
-def _require_positive(data: Sequences, family: str) -> None:
+def require_positive(data: Sequences, family: str) -> None:
     fix = "Correct it, or use the zero_inflated_gamma family if zeros are real."
     refuse_values(data, data.table <= 0, f"The {family} family needs values above 0", "value", fix)
 
@@ -110,7 +111,7 @@ class Exponential(Family):
     exact = True
 
     def check(self, data: Sequences) -> None:
-        _require_positive(data, "exponential")
+        require_positive(data, "exponential")
 
     def priors(self) -> tuple[Distribution, ...]:
         return (self.size_prior(),)
@@ -131,7 +132,7 @@ class Gamma(Exponential):
     spread = "sd"
 
     def check(self, data: Sequences) -> None:
-        _require_positive(data, "gamma")
+        require_positive(data, "gamma")
 
     def priors(self) -> tuple[Distribution, ...]:
         return self.size_prior(), self.spread_prior()
@@ -166,7 +167,7 @@ class LogNormal(Family):
     spread = "log_sd"
 
     def check(self, data: Sequences) -> None:
-        _require_positive(data, "log_normal")
+        require_positive(data, "log_normal")
 
     def measure(self, data: Sequences) -> dict[str, np.ndarray]:
         summarise(data)

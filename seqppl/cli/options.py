@@ -1,0 +1,119 @@
+"""The command's options, and the model that they describe."""
+
+import argparse
+import inspect
+from pathlib import Path
+from typing import Any
+
+import seqppl
+from seqppl import datasets, zoo
+from seqppl.fitting import METHODS
+from seqppl.kernels.neural import BODIES
+from seqppl.zoo.emissions import FAMILIES
+
+MODELS = {name.lower(): getattr(zoo, name) for name in zoo.__all__ if zoo.Model in getattr(zoo, name).__mro__[1:]}
+OUTPUTS = ("summary.csv", "states.csv", "forecast.csv", "plot.png", "fit.nc")
+# What a model gets for a required argument that the command line leaves out.
+_DEFAULTS = {"states": 2, "order": 1, "latent_dim": 1}
+
+
+def parser() -> argparse.ArgumentParser:
+    command = argparse.ArgumentParser("seqppl", description="Bayesian sequence models.")
+    command.add_argument("--version", action="version", version=seqppl.__version__)
+    fit = command.add_subparsers(dest="command", required=True).add_parser(
+        "fit",
+        help="fit a model, and print its parameters and states",
+        epilog="example: seqppl fit hmm gnp --states 2",
+    )
+    fit.add_argument(
+        "model",
+        metavar="MODEL",
+        type=lambda name: name.lower().replace("_", "").replace("-", ""),
+        choices=MODELS,
+        help=", ".join(MODELS),
+    )
+    fit.add_argument(
+        "source",
+        metavar="SOURCE",
+        help=f"a CSV, TSV, Excel or Parquet file, or one of {', '.join(datasets.NAMES)}",
+    )
+
+    data = fit.add_argument_group("data")
+    data.add_argument("--column", action="append", help="the column to model; repeat it for several")
+    data.add_argument("--id", help="the column that says which sequence a row belongs to")
+    data.add_argument("--time", help="the column that orders the rows")
+    data.add_argument("--wide", action="store_true", help="each column is a sequence of its own")
+
+    model = fit.add_argument_group("model")
+    model.add_argument("--states", type=int, metavar="K", help="hidden states, or an LDS's latent dimensions")
+    model.add_argument(
+        "--emission",
+        action="append",
+        metavar="E",
+        help=f"FAMILY, or COLUMN=FAMILY for each column: {', '.join(FAMILIES)}",
+    )
+    model.add_argument("--order", type=int, metavar="P", help="lags")
+    model.add_argument("--body", choices=BODIES, help="the network of a neural sequence model")
+    model.add_argument("--trend", choices=("level", "linear"))
+    model.add_argument("--seasonal", type=int, metavar="PERIOD")
+    model.add_argument(
+        "--switching",
+        action="append",
+        metavar="PART",
+        help="mean, intercept, coefficients or noise_sd; repeat it for several",
+    )
+    model.add_argument(
+        "--trials",
+        type=lambda text: int(text) if text.isdigit() else text,
+        help="of binomial emissions: a number or a column",
+    )
+    model.add_argument("--transition", metavar="FORMULA", help='covariates of the transitions, as in "~ x + (1 | id)"')
+    model.add_argument("--regressors", metavar="FORMULA")
+
+    run = fit.add_argument_group("fitting and output")
+    run.add_argument("--method", choices=METHODS, help="by default nuts, or pmmh where that is needed")
+    run.add_argument("--seed", type=int, default=0, metavar="N")
+    run.add_argument("--draws", type=int, default=1000, metavar="N", help="for each chain")
+    run.add_argument("--forecast", type=int, metavar="N", help="steps to forecast")
+    run.add_argument("--future", metavar="FILE", help="covariates for those steps")
+    run.add_argument("--out", type=Path, metavar="DIR", help=f"write {', '.join(OUTPUTS)}")
+    run.add_argument("--overwrite", action="store_true", help="replace those files if they exist")
+    run.add_argument("--quiet", action="store_true", help="show no progress")
+    return command
+
+
+def _emission(given: list[str]) -> str | dict[str, str]:
+    if len(given) == 1 and "=" not in given[0]:
+        return given[0].lower()
+    if not all("=" in pair for pair in given):
+        raise ValueError("For several families, write each as --emission COLUMN=FAMILY.")
+    return {column: family.lower() for column, family in (pair.rsplit("=", 1) for pair in given)}
+
+
+def chosen_model(arguments: argparse.Namespace) -> zoo.Model:
+    family = MODELS[arguments.model]
+    accepted = inspect.signature(family).parameters
+    settings: dict[str, Any] = {
+        name: value
+        for name, value in _DEFAULTS.items()
+        if name in accepted and accepted[name].default is inspect.Parameter.empty
+    }
+    for option in (
+        "states",
+        "emission",
+        "order",
+        "body",
+        "trend",
+        "seasonal",
+        "switching",
+        "trials",
+        "transition",
+        "regressors",
+    ):
+        if (value := getattr(arguments, option)) is None:
+            continue
+        name = {"states": "latent_dim", "regressors": "controls"}.get(option, option) if family is zoo.LDS else option
+        if name not in accepted or (family is zoo.Markov and option == "states"):
+            raise ValueError(f"--{option} does not apply to {arguments.model}. Leave it out.")
+        settings[name] = _emission(value) if option == "emission" else value
+    return family(**settings)
