@@ -2,27 +2,23 @@
 
 import argparse
 import contextlib
-import inspect
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 import seqppl
-from seqppl import datasets, zoo
+from seqppl import datasets
 from seqppl.arguments import require_whole
 from seqppl.cli.options import OUTPUTS, chosen_model, parser
 from seqppl.cli.report import flat, say, show, spells, state_table
 from seqppl.data import read_table, with_future, write_table
 from seqppl.distributions import NeuralAutoregressive
-from seqppl.fitting import METHODS, read
-from seqppl.kernels.neural import BODIES
+from seqppl.fitting import read
 from seqppl.results import Fit, FitWarning, diagnostics
-from seqppl.zoo.emissions import FAMILIES
 
 
 def _source(name: str) -> pd.DataFrame:

@@ -90,7 +90,7 @@ class LinearChain(DiscreteLatent):
             starts = jnp.arange(self.length) == 0
             starts = starts if parameters["starts"] is None else starts | parameters["starts"]
             scores = Scores(parameters["unary"], parameters["pairwise_scores"], starts).centred()
-            moderate = self.promised_moderate or None
+            moderate: bool | None = self.promised_moderate or None
             if validation.is_concrete(self.pairwise_scores):
                 moderate = bool(linear_chain.is_moderate(np.asarray(self.pairwise_scores, y.dtype)))
             allowed = (y[:, None] == jnp.arange(self.states)) | jnp.isnan(y[:, None])

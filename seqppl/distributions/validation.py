@@ -8,8 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import biject_to, constraints
 
-from seqppl.arguments import require_positive
-
 # Loose enough for single precision, and for probabilities typed to six decimals.
 _TOLERANCE = 1e-5
 

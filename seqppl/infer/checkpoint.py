@@ -53,7 +53,7 @@ class Checkpoint:
 
     def _write(self) -> None:
         began = time.monotonic()
-        arrays = {
+        arrays: Arrays = {
             f"{name}/{field}": np.concatenate(value) if isinstance(value, tuple) else value
             for name, record in self._records.items()
             for field, value in record.items()

@@ -65,6 +65,7 @@ class compiled:
 
     def _compile(self, call: _Call) -> Callable[..., Any]:
         """The program, which waits for its compilation when it is called."""
+        structure: Any
         order, structure = jax.tree.flatten(portable(call.structure.unflatten(range(len(call.types)))))
         types = [call.types[leaf] for leaf in order]
         name = self._function.__module__, self._function.__qualname__

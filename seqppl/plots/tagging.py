@@ -93,7 +93,7 @@ def overview(fit: TaggerFit, data: Any = None) -> Figure:
     figure = plt.figure(figsize=(8.27, 2 * height + 0.4), layout="constrained")
     figure.suptitle(textwrap.fill(fit.title, 90), fontsize="medium", fontweight="bold", **LITERAL)
     tagged = not np.isnan(corpus.tags).all()
-    top, bottom = figure.subfigures(2)
+    top, bottom = figure.subfigures(2, squeeze=False)[:, 0]
     tag_probabilities(fit, corpus, ax=top.subplots())
     axes = bottom.subplots(1, 1 + tagged, squeeze=False)[0]
     tag_transitions(fit, axes[0])

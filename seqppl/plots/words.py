@@ -26,7 +26,7 @@ def word_map(fit: WordVectorFit, words: Iterable[str] | None = None, ax: Axes | 
         raise TypeError(f"The first argument is a fit of zoo.WordVectors; got {type(fit).__name__}.")
     table = fit.projection(words)
     ax, points = one_axes(ax, (7, 6)), table.to_numpy()
-    ax.scatter(*points.T, s=10, color=MODEL, zorder=3)
+    ax.scatter(points[:, 0], points[:, 1], s=10, color=MODEL, zorder=3)
     ax.margins(0.12)
     annotate(ax, "Words by the direction of their vectors", "first principal component", "second principal component")
     spans = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)

@@ -91,7 +91,7 @@ def _legal_labels(dataset: xr.Dataset) -> xr.Dataset:
 def _checksum(own: Any, posterior: xr.Dataset) -> int:
     total = 0
     for arrays in (own, posterior):
-        for name in sorted(arrays):
+        for name in sorted(map(str, arrays)):
             total = zlib.crc32(np.ascontiguousarray(arrays[name]).data, total)
     return total
 

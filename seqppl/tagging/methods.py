@@ -53,7 +53,7 @@ def _climb(job: Job, posterior: Posterior, tolerance: float = _TOLERANCE, max_it
         return likelihood + prior + kinks @ np.abs(z), gradient + np.where(kinks > 0, 0, slope)
 
     with job.bar("MAP") as bar:
-        limits = {"tolerance": tolerance * len(job.corpus.tags), "max_iterations": max_iterations}
+        limits: dict[str, Any] = {"tolerance": tolerance * len(job.corpus.tags), "max_iterations": max_iterations}
         return lbfgs.maximise(
             smooth, np.zeros(posterior.size), posterior.rough_curvature, kinks, **limits, tick=bar.update
         )

@@ -74,7 +74,7 @@ class Query:
             return np.concatenate([self._best_on_average(part) for part in self.corpus.parts()])
 
     def _best_on_average(self, part: Corpus) -> np.ndarray:
-        probs, pairs = 0.0, 0.0
+        probs = pairs = np.zeros(())
         for values in self.draws:
             (answer,) = part.ask(self.model, values, path_posterior, given_tags=self.given_tags)
             probs, pairs = probs + np.asarray(answer[0]), pairs + np.asarray(answer[1])

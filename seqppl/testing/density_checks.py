@@ -91,7 +91,7 @@ def gradient(probe: Probe) -> str:
         if np.isfinite(found.value):
             undefined |= ~np.isfinite(found.gradient)
             for k in [] if undefined.any() else probe.some_coordinates(6):
-                errors[k] = max(errors[k], _slope_error(probe, z, k, found.gradient[k]))
+                errors[k] = np.maximum(errors[k], _slope_error(probe, z, k, found.gradient[k]))
     if undefined.any():
         raise Disagreement(
             f"The density is finite, but its gradient in {_named(probe, undefined)} is not. The usual cause is a "

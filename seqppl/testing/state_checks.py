@@ -116,8 +116,8 @@ def paths(probe: Probe) -> str:
         unlikely = _unlikely_counts(counts, probs)
     else:
         runs = None if probe.sketch.exact else _PARTICLE_RUNS
-        moments = replay.collect(states.smoothed, scene, draws=runs, seed=probe.seed())
-        unlikely = _unlikely_moments(drawn, *moments, allowance=0 if probe.sketch.exact else 0.1)
+        means, variances = replay.collect(states.smoothed, scene, draws=runs, seed=probe.seed())
+        unlikely = _unlikely_moments(drawn, means, variances, allowance=0 if probe.sketch.exact else 0.1)
     if unlikely.any():
         cause = (
             "Check the backward pass of each."

@@ -10,7 +10,6 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
-from seqppl.arguments import require_positive
 from seqppl.data import Sequences, refuse_values, require_counts
 from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.effects import link_for
