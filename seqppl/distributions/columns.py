@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution, constraints
 
-from seqppl.distributions.emission import cdf_bounds, log_density
+from seqppl.distributions.emission import cdf_bounds, family_log_density, log_density
 
 
 class Columns(Distribution):
@@ -50,7 +50,7 @@ def _stack(columns: Sequence[Array]) -> Array:
     return jnp.stack(jnp.broadcast_arrays(*columns), -1, dtype=jnp.result_type(float, *columns))
 
 
-@log_density.register
+@family_log_density.register
 def _(emission: Columns, y: Array, complete: bool) -> Array:
     terms = (log_density(part, y[..., k], complete) for k, part in enumerate(emission.parts))
     return sum(terms, jnp.zeros((), y.dtype))

@@ -26,9 +26,20 @@ def _event_axes(emission: Distribution) -> tuple[int, ...]:
     return tuple(range(-emission.event_dim, 0))
 
 
-@singledispatch
+def _has_density_of(emission: Distribution, family: Any) -> bool:
+    """A user's subclass with a `log_prob` of its own must not be taken for its parent."""
+    return isinstance(emission, family) and type(emission).log_prob is getattr(family, "log_prob", None)
+
+
 def log_density(emission: Distribution, y: Array, complete: bool) -> Array:
     """The log-density of the observed entries: 0 if there are none, and -inf outside the support."""
+    registered = (kind for kind in type(emission).__mro__ if kind in family_log_density.registry)
+    family = next((kind for kind in registered if _has_density_of(emission, kind)), object)
+    return family_log_density.dispatch(family)(emission, y, complete)
+
+
+@singledispatch
+def family_log_density(emission: Distribution, y: Array, complete: bool) -> Array:
     missing = jnp.isnan(y)
     events = _event_axes(emission)
     usable = emission.support(y) & ~missing.any(events)
@@ -42,14 +53,14 @@ def log_density(emission: Distribution, y: Array, complete: bool) -> Array:
 
 
 def _log_prob(emission: Distribution, value: Array) -> Array:
-    if isinstance(emission, dist.BernoulliProbs):
+    if _has_density_of(emission, dist.BernoulliProbs):
         # NumPyro's own puts a floor under the probabilities.
         return safe_log(jnp.where(value == 1, emission.probs, 1 - emission.probs))
-    if isinstance(emission, dist.Poisson):
+    if _has_density_of(emission, dist.Poisson):
         # NumPyro's own has a NaN gradient at a rate of zero.
         count = value.astype(jnp.result_type(float, emission.rate))
         return count * safe_log(jnp.where(count > 0, emission.rate, 1)) - gammaln(count + 1) - emission.rate
-    if isinstance(emission, dist.NegativeBinomial2):
+    if _has_density_of(emission, dist.NegativeBinomial2):
         # NumPyro's own goes through betaln, which on JAX 0.10 has only eight digits.
         size, rate = emission.concentration, emission.rate
         count = value.astype(jnp.result_type(float, size))
@@ -86,7 +97,7 @@ def _(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Arr
     return _normal_log_density(*primals), reduce(operator.add, moving)
 
 
-@log_density.register
+@family_log_density.register
 def _(emission: dist.Normal, y: Array, complete: bool) -> Array:
     dtype = jnp.result_type(y, emission.loc, emission.scale)
     shape = jnp.broadcast_shapes(y.shape, emission.batch_shape)
@@ -98,12 +109,12 @@ def _(emission: dist.Normal, y: Array, complete: bool) -> Array:
     return _normal_log_density(*(jnp.expand_dims(x, range(len(shape) - x.ndim)).T for x in arguments)).T
 
 
-@log_density.register
+@family_log_density.register
 def _(emission: dist.ExpandedDistribution, y: Array, complete: bool) -> Array:
     return log_density(emission.base_dist, y, complete) + jnp.zeros(emission.batch_shape, y.dtype)
 
 
-@log_density.register
+@family_log_density.register
 def _(emission: dist.Independent, y: Array, complete: bool) -> Array:
     return log_density(emission.base_dist, y, complete).sum(tuple(range(-emission.reinterpreted_batch_ndims, 0)))
 
@@ -115,12 +126,12 @@ def _by_component(emission: dist.MixtureSameFamily, y: Array, complete: bool) ->
     return weights + log_density(emission.component_distribution, y, complete)
 
 
-@log_density.register
+@family_log_density.register
 def _(emission: dist.MixtureSameFamily, y: Array, complete: bool) -> Array:
     return log_sum_exp(_by_component(emission, y, complete))
 
 
-@log_density.register
+@family_log_density.register
 def _(emission: dist.VonMises, y: Array, complete: bool) -> Array:
     # Expanded, the cosine of the difference takes the slow trigonometry once a step, and not once a state.
     angle = jnp.nan_to_num(y)
@@ -131,7 +142,7 @@ def _(emission: dist.VonMises, y: Array, complete: bool) -> Array:
     return jnp.where(jnp.isnan(y), 0, jnp.where(emission.support(angle), density, -jnp.inf))
 
 
-@log_density.register
+@family_log_density.register
 def _(emission: dist.MultivariateNormal, y: Array, complete: bool) -> Array:
     observed = ~jnp.isnan(y)
     root = emission.scale_tril

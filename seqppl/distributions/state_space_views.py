@@ -24,7 +24,7 @@ class _FlatNormal(dist.MultivariateNormal):
     """A normal law whose `scale_tril` may have columns of zeros. Its density is that within its own plane."""
 
 
-@emissions.log_density.register
+@emissions.family_log_density.register
 def _(law: _FlatNormal, value: Array, complete: bool) -> Array:
     root, apart = law.scale_tril, value - law.loc
     standardised = matvec(invert_lower(root), apart)

@@ -249,3 +249,27 @@ def test_plain_numpyro_inference_matches_a_grid():
     simulated = np.asarray(Predictive(model, {"mean": draws})(key)["y"])
     assert simulated.shape == (1000, 60)
     assert_allclose((simulated**2).mean(), 1 + (draws**2).mean(), rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("family", "arguments", "y"),
+    [
+        (dist.Normal, (np.zeros(1), 2.0), [0.3, 1.0]),
+        (dist.Poisson, (np.ones(1),), [0.0, 3.0]),
+        (dist.BernoulliProbs, (np.full(1, 0.3),), [0.0, 1.0]),
+        (dist.NegativeBinomial2, (np.ones(1), 2.0), [0.0, 3.0]),
+        (dist.VonMises, (np.zeros(1), 2.0), [0.3, 1.0]),
+        (dist.MultivariateNormal, (np.zeros((1, 2)), np.eye(2)), [[0.3, 1.0], [0.0, 2.0]]),
+    ],
+)
+def test_a_subclass_keeps_its_own_density(family, arguments, y, float64):
+    class Tempered(family):
+        def log_prob(self, value):
+            return super().log_prob(value) / 2
+
+    @quick_jit
+    def both(y):
+        law = HiddenMarkov(np.ones(1), np.ones((1, 1)), Tempered(*arguments), length=2)
+        return law.log_prob(y), family(*arguments).log_prob(y).sum() / 2
+
+    assert_close(*both(np.array(y)))
