@@ -105,7 +105,8 @@ def _(emission: dist.Normal, y: Array, complete: bool) -> Array:
     parameters = (jnp.where(jnp.isnan(y), 1, x) if jnp.shape(x) == shape else x for x in (emission.loc, emission.scale))
     arguments = [jnp.asarray(x, dtype) for x in (y, *parameters)]
     if shape[-1:] > (SHORT_AXIS,):
-        return _normal_log_density(*arguments)
+        # A large table's slopes are found after the chain's passes, in the memory that those have freed.
+        return (jax.checkpoint(_normal_log_density) if math.prod(shape) > 10**6 else _normal_log_density)(*arguments)
     return _normal_log_density(*(jnp.expand_dims(x, range(len(shape) - x.ndim)).T for x in arguments)).T
 
 
