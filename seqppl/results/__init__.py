@@ -3,6 +3,5 @@
 from seqppl.results.comparison import compare
 from seqppl.results.diagnostics import FitWarning
 from seqppl.results.fit import Fit
-from seqppl.results.storage import load
 
-__all__ = ["Fit", "FitWarning", "compare", "load"]
+__all__ = ["Fit", "FitWarning", "compare"]

@@ -149,11 +149,6 @@ def contents(groups: dict[str, xr.Dataset]) -> tuple[dict[str, Any], dict[str, n
     return json.loads(arrays.pop("description").tobytes()), arrays
 
 
-def load(path: str | Path, model: Any = None) -> Fit:
-    """Read a fit that `Fit.save` wrote. A model of your own is code, which the file does not hold: pass it again."""
-    return rebuild(Path(path), read(Path(path)), model)
-
-
 def rebuild(path: Path, groups: dict[str, xr.Dataset], model: Any) -> Fit:
     if kind := kind_of(groups):
         raise ValueError(

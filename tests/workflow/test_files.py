@@ -18,6 +18,7 @@ import seqppl
 from seqppl import reference, zoo
 from seqppl.cli import main
 from seqppl.distributions import Autoregressive
+from seqppl.results.storage import FORMAT_VERSION
 
 SAVED = support.ROOT / "tests" / "saved" / "format_1.nc"
 
@@ -53,7 +54,7 @@ def test_a_truncated_foreign_or_newer_file_is_refused(tmp_path):
     newer = tmp_path / "newer.nc"
     newer.write_bytes(SAVED.read_bytes())
     with h5py.File(newer, "r+") as file:
-        file["seqppl"].attrs["format_version"] = 2
+        file["seqppl"].attrs["format_version"] = FORMAT_VERSION + 1
     with pytest.raises(ValueError, match="newer seqppl"):
         seqppl.load(newer)
 
