@@ -95,7 +95,8 @@ def _fingerprint(program: Program, shapes: dict[str, Any]) -> str:
         trace = program.replay(values)
         sampled = [site for site in trace.values() if site["type"] == "sample"]
         ranges = [biject_to(site["fn"].support).inv(site["value"]) for site in sampled if is_latent(site)]
-        return named_values(trace), ranges, [site["fn"].log_prob(site["value"]) for site in sampled]
+        terms = [(site["fn"].log_prob(site["value"]), site["scale"]) for site in sampled]
+        return named_values(trace), ranges, terms
 
     text = jax.jit(densities).lower(program, shapes).as_text()
     return hashlib.sha256(f"{list(shapes)}{text}".encode()).hexdigest()

@@ -221,6 +221,7 @@ def test_each_sequence_has_a_diffuse_start_however_large_the_noise():
     assert_array_equal(np.flatnonzero(np.isnan(one_step)), [0, 3, 4])
 
 
+@pytest.mark.slow
 def test_plain_numpyro_inference_matches_a_grid():
     def likelihood(mean):
         emission = dist.Normal(mean * np.array([-1, 1]), 1)

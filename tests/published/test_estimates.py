@@ -200,6 +200,7 @@ def test_hamilton():
 
 
 @pytest.mark.parametrize(("name", "seasonal"), [("uk_drivers_local_level", None), ("uk_drivers_level_seasonal", 12)])
+@pytest.mark.slow
 def test_uk_drivers(name, seasonal):
     drivers = np.log(reference_table("uk_drivers.csv").set_index("month")["drivers_ksi"])
     result = fit(zoo.Structural(seasonal=seasonal), drivers, method="mle")

@@ -53,11 +53,13 @@ def hmm_drive(y):
         ("posteriordb_hmm_drive_0", hmm_drive),
     ],
 )
+@pytest.mark.slow
 def test_posteriordb(name, model):
     summary = fit(model, reference_table(published(name)["file"])).summary()
     check(name, posterior_mean=summary["mean"], posterior_sd=summary["sd"])
 
 
+@pytest.mark.study
 def test_earthquakes_on_ten_seeds():
     for seed in range(10):
         result = fit(zoo.HMM(3, "poisson"), reference_table("earthquakes.csv"), seed=seed)
@@ -69,6 +71,7 @@ def test_earthquakes_on_ten_seeds():
         np.testing.assert_allclose(result.params["rate"], [13.2, 19.7, 29.6], atol=0.4)
 
 
+@pytest.mark.slow
 def test_the_nile_with_forty_values_blanked():
     volume = seqppl.datasets.load("nile")["volume"].astype(float)
     volume.iloc[np.r_[20:40, 60:80]] = np.nan

@@ -279,3 +279,15 @@ def test_em_by_gradient_steps_reaches_a_boundary():
     start = reference.HiddenMarkovModel(np.ones(2) / 2, np.ones((2, 2)) / 2, reference.PoissonEmission([3, 9]))
     assert not fit.problems and len(fit.trace) < 300
     assert fit.log_likelihood == pytest.approx(reference.baum_welch(start, counts).log_likelihood, abs=1e-5)
+
+
+def test_models_that_differ_only_in_a_scale_are_compiled_apart():
+    def weighted(weight):
+        def model(y):
+            mean = numpyro.sample("mean", dist.Normal())
+            with numpyro.handlers.scale(scale=weight):
+                numpyro.sample("y", dist.Normal(mean).expand([2]).to_event(), obs=y)
+
+        return fit(model, np.array([1.0, 2.0]), method="map", starts=1).params["mean"]
+
+    assert [weighted(1.0), weighted(4.0)] == pytest.approx([3 / 3, 12 / 9], abs=1e-5)

@@ -80,6 +80,7 @@ def uneven_priors(y):
     numpyro.sample("y", HiddenMarkov(stationary(transition), transition, dist.Normal(mean, 1), length=len(y)), obs=y)
 
 
+@pytest.mark.slow
 def test_labels_of_a_users_model_are_aligned_in_every_array():
     result = fit(uneven_priors, simulators.two_regimes(length=300)[0])
     draws = result.posterior
