@@ -14,6 +14,9 @@ from seqppl import zoo
 from seqppl.distributions import HiddenMarkov, LinearGaussian, stationary
 
 fit = functools.partial(seqppl.fit, progress=False)
+two_or_three_states = pytest.mark.parametrize(
+    "states", [pytest.param(2, marks=pytest.mark.study), pytest.param(3, marks=pytest.mark.slow)]
+)
 
 
 @pytest.mark.parametrize("rates", [[10, 30], [10, 20, 30]])
@@ -34,8 +37,7 @@ def test_earthquakes_by_em(rates):
     check(f"earthquakes_poisson{states}_free", **figures, **result.params)
 
 
-@pytest.mark.parametrize("states", [2, 3])
-@pytest.mark.slow
+@two_or_three_states
 def test_earthquakes_from_a_stationary_start(states):
     result = fit(zoo.HMM(states, "poisson"), reference_table("earthquakes.csv"), method="mle")
     ahead = result.forecast(10)["state"].loc[[2007, 2008, 2009, 2016]]
@@ -101,8 +103,7 @@ def whole_minutes(states, y):
     numpyro.sample("y", HiddenMarkov(initial, transition, Rounded(means, sds), length=len(y)), obs=y)
 
 
-@pytest.mark.parametrize("states", [2, 3])
-@pytest.mark.slow
+@two_or_three_states
 def test_the_geyser(states):
     result = fit(
         functools.partial(whole_minutes, states),
@@ -151,7 +152,7 @@ def elk(states, **options):
     return fit(model, reference_table("elk.csv"), id="id", time="t", method="mle", **options)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_elk_in_two_states():
     result = elk(2, starts=10)
     values, moves = result.params, ([0, 1], [1, 0])

@@ -86,7 +86,7 @@ def test_independent_symbols_and_estimates_on_a_boundary_are_reported():
     assert len(summary) == 12 and summary.loc["transition[b, b]", "mean"] == 1
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_minibatches_serve_a_zoo_model_with_covariates():
     tracks = simulators.tracks(RNG, 12, 60)
     model = zoo.HMM(2, {"angle": "von_mises", "step": "zero_inflated_gamma"}, transition="~ water")

@@ -166,7 +166,7 @@ def test_a_posterior_does_not_depend_on_units(model, method):
         np.testing.assert_allclose(moved.log_score() + np.log(scale), plain.log_score(), atol=0.08)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_an_autoregression_with_gaps_and_a_regressor_matches_statsmodels():
     x = rng(0).normal(size=103)
     y = simulators.autoregression(rng(1), 100) + 2 * x[:100]
@@ -266,7 +266,7 @@ def test_svi_owns_up_to_a_posterior_that_it_cannot_follow():
         assert fit(heavy_tails, rng(0).normal(size=5), method="svi", starts=2).pareto_k > 0.7
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_em_by_gradient_steps_reaches_a_boundary():
     def model(y):
         initial = numpyro.sample("initial", dist.Dirichlet(np.ones(2)))

@@ -47,7 +47,7 @@ def test_nothing_after_the_origin_touches_the_fit():
     pd.testing.assert_frame_equal(first, second, check_exact=True)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_a_backtest_scores_a_switching_model_beyond_one_step():
     y = simulators.two_regimes()[0]
     model = zoo.SwitchingAR(2, 1)
@@ -80,7 +80,7 @@ def test_ninety_percent_intervals_cover_about_ninety_percent(model, simulate):
 
 
 @pytest.mark.filterwarnings("ignore::seqppl.FitWarning")
-@pytest.mark.slow
+@pytest.mark.study
 def test_compare_prefers_the_true_order_on_the_points_that_both_score():
     panel = [simulators.autoregression(rng(seed), 25, (0.3, 0.5)) for seed in range(12)]
     options = {"chains": 2, "warmup": 200, "draws": 300, "starts": 2}
