@@ -1,6 +1,8 @@
 import os
 import tempfile
 
+# Imported before the workers start: on its first import of a day, ArviZ 0.23 writes a file over which they would race.
+import arviz  # noqa: F401
 import jax
 import pytest
 
