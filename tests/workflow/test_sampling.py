@@ -33,7 +33,8 @@ def test_a_chain_has_the_conjugate_posterior():
     np.testing.assert_allclose(result.params["initial"], np.array([3, 1, 2]) / 6, atol=0.02)
 
 
-def test_a_second_fit_of_the_same_shape_compiles_nothing_and_leaves_jax_alone():
+def test_a_second_fit_of_the_same_shape_compiles_nothing_and_leaves_jax_alone(monkeypatch):
+    monkeypatch.setenv("SEQPPL_CACHE", "")
     compilations = []
 
     def listen(event, duration, **details):
