@@ -5,9 +5,6 @@
 Each figure comes from a fresh process. "full", a default fit at T=100,000, takes minutes and is run only if named.
 """
 
-import json
-import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from fresh import in_fresh_process, peak_bytes
 
 MOST_GROWTH = 12
 GIGABYTE = 1e9
@@ -27,13 +25,6 @@ class Figure(NamedTuple):
     measure: str
     value: float
     limit: float
-
-
-def _peak_bytes() -> int:
-    # On Linux, getrusage would count the parent's peak too.
-    if (status := Path("/proc/self/status")).exists():
-        return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _seconds(work: Callable[[], Any], repeats: int) -> float:
@@ -123,18 +114,17 @@ class Cost(NamedTuple):
     added: float  # the part of that which came after the imports
 
 
-def _measure_here(name: str, arguments: dict[str, Any]) -> Cost:
+def _measure_here(work: Callable[..., float], arguments: dict[str, Any]) -> Cost:
     import seqppl
 
     warnings.simplefilter("ignore", seqppl.FitWarning)
-    imported = _peak_bytes()
-    seconds = globals()[name](**arguments)
-    return Cost(seconds, _peak_bytes(), _peak_bytes() - imported)
+    imported = peak_bytes()
+    seconds = work(**arguments)
+    return Cost(seconds, peak_bytes(), peak_bytes() - imported)
 
 
 def measure(work: Callable[..., float], **arguments: Any) -> Cost:
-    command = [sys.executable, __file__, "--here", work.__name__, json.dumps(arguments)]
-    cost = Cost(*json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
+    cost, _ = in_fresh_process(_measure_here, work, arguments)
     print(f"{work.__name__} {arguments}: {cost.seconds:.4g} s, {cost.peak / GIGABYTE:.2f} GB", file=sys.stderr)
     return cost
 
@@ -180,25 +170,16 @@ def _default_fit(kind: str) -> list[Figure]:
 PARTS = {"growth": _growth_of_fits, "gradient": _growth_of_gradients, "queries": _every_query, "full": _default_fit}
 
 
-def main(parts: Sequence[str] = ("growth", "gradient", "queries")) -> list[Figure]:
-    """Print a table of the figures, and return them."""
+def main(parts: Sequence[str]) -> None:
     if unknown := set(parts) - PARTS.keys():
         raise SystemExit(f"There is no part {unknown.pop()!r}. Choose from: {', '.join(PARTS)}.")
-    figures = []
     print("| Work | Measure | Figure | Limit |\n|---|---|---|---|")
     for part in parts:
         for kind in ("discrete",) if part == "full" else ("discrete", "gaussian"):
             for figure in PARTS[part](kind):
                 missed = "" if figure.value <= figure.limit else ", missed"
                 print(f"| {figure.work} | {figure.measure} | {figure.value:.2f} | {figure.limit}{missed} |", flush=True)
-                figures.append(figure)
-    return figures
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--here"]:
-        print(json.dumps(_measure_here(sys.argv[2], json.loads(sys.argv[3]))))
-    elif sys.argv[1:]:
-        main(sys.argv[1:])
-    else:
-        main()
+    main(sys.argv[1:] or ("growth", "gradient", "queries"))
