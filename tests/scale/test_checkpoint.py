@@ -23,11 +23,11 @@ import os, signal, sys, numpy as np, seqppl
 from seqppl.infer import checkpoint
 checkpoint.LEAST_INTERVAL = checkpoint._PATIENCE = 0
 put = checkpoint.Checkpoint.put
-def put_or_die(self, name, record):
+def put_and_die(self, name, record):
+    put(self, name, record)
     if name.endswith("chain1") and record["done"] > 100:
         os.kill(os.getpid(), signal.SIGKILL)
-    put(self, name, record)
-checkpoint.Checkpoint.put = put_or_die
+checkpoint.Checkpoint.put = put_and_die
 y = np.random.default_rng(0).normal(size=40)
 seqppl.fit(seqppl.zoo.AR(1, start="conditional"), y, chains=3, warmup=160, draws=60, checkpoint=sys.argv[1])
 """
