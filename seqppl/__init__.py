@@ -7,8 +7,11 @@ from types import ModuleType
 from seqppl import datasets, distributions, reference, zoo
 from seqppl.backtesting import Backtest, backtest
 from seqppl.fitting import fit
+from seqppl.lazy_imports import attach_submodules
 from seqppl.loading import load
 from seqppl.results import Fit, FitWarning, compare
+
+attach_submodules("numpyro")
 
 __version__ = version("seqppl")
 __all__ = [

@@ -1,0 +1,24 @@
+"""What a program imports first changes nothing. Each case needs an interpreter of its own."""
+
+import subprocess
+import sys
+
+import pytest
+
+USE = """
+import numpyro
+from numpyro.infer.util import log_density
+
+assert log_density(lambda: numpyro.factor("term", 1.5), (), {}, {})[0] == 1.5
+assert numpyro.infer.util.log_density is log_density
+"""
+
+
+@pytest.mark.parametrize(
+    "imports", ["arviz, seqppl", "arviz, numpyro.distributions, seqppl", "arviz, numpyro.infer, seqppl"]
+)
+def test_numpyro_works_when_arviz_is_imported_first(imports):
+    run = subprocess.run(
+        [sys.executable, "-c", f"import {imports}\n{USE}"], capture_output=True, text=True, check=False
+    )
+    assert run.returncode == 0, run.stderr
