@@ -41,20 +41,25 @@ class compiled:
 
     def __call__(self, *arguments: Any, **static: Any) -> Any:
         leaves, call = _describe(arguments, static)
-        if _one_cpu():
-            return self._begin(call)(*leaves)
-        return self._for_any_devices(call)(*leaves)
+        return self._program(call)(*leaves)
+
+    def given(self, shared: Any, *like: Any) -> Callable[..., Any]:
+        """The function of the other arguments, which must be like these. It is quicker to call many times."""
+        return _with_first(self._program(_describe((shared, *like), {})[1]), shared)
 
     def start(self, *arguments: Any, **static: Any) -> None:
         """Begin to compile for arguments like these, and return at once."""
         if _one_cpu():
             self._begin(_describe(arguments, static)[1])
 
-    def for_threads(self, *arguments: Any) -> Callable[..., Any]:
-        """The function, compiled for arguments like these. NumPyro's handlers are global, so threads cannot trace."""
-        leaves, call = _describe(arguments, {})
-        program = self._begin(call) if _one_cpu() else self._for_any_devices(call).lower(*leaves).compile()
-        return lambda *arguments: program(*jax.tree.leaves(arguments))
+    def for_threads(self, shared: Any, *like: Any) -> Callable[..., Any]:
+        """As `given`, and never tracing: NumPyro's handlers are global, so threads cannot."""
+        leaves, call = _describe((shared, *like), {})
+        program = self._program(call)
+        return _with_first(program if _one_cpu() else program.lower(*leaves).compile(), shared)
+
+    def _program(self, call: _Call) -> Any:
+        return self._begin(call) if _one_cpu() else self._for_any_devices(call)
 
     def _jit(self, flat: Callable[..., Any]) -> Any:
         flat.__name__ = self._function.__name__
@@ -86,6 +91,12 @@ class compiled:
             shapes = [jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type) for kind in types]
             pending = _in_background(finish, self._jit(flat).lower(*shapes))
         return lambda *leaves: restored(pending.result()(*[leaves[leaf] for leaf in order]))
+
+
+def _with_first(program: Callable[..., Any], first: Any) -> Callable[..., Any]:
+    leaves = jax.tree.leaves(first)
+    leaves = jax.device_put(leaves) if _one_cpu() else leaves
+    return lambda *others: program(*leaves, *jax.tree.leaves(others))
 
 
 def _in_background(work: Callable[[Any], Any], argument: Any) -> Future:

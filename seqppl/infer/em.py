@@ -13,7 +13,7 @@ from seqppl.infer.point import (
     collapse_error,
     collapsing,
     conclude,
-    expect,
+    e_step,
     point_of,
     require_no_random_effects,
 )
@@ -58,7 +58,9 @@ class _Run:
     def __init__(self, task: Task, z: np.ndarray, unit: np.ndarray) -> None:
         self.task, self.z, self.unit, self.steps = task, z, unit, unit
         # The user's values are taken as they are, exact zeros included.
-        self.current = expect(task.target, pick(constrain(task.target, z[None]), 0) | task.init)
+        values = pick(constrain(task.target, z[None]), 0) | task.init
+        self.expect = e_step(task.target, values)
+        self.current = self.expect(values)
         self.trace = [float(self.current.log_likelihood)]
         self.gain = np.inf
         self.collapse: str | None = None
@@ -83,7 +85,7 @@ class _Run:
     def advance(self, iterations: int, tolerance: float) -> None:
         while len(self.trace) <= iterations and self.gain > tolerance and not self.collapse:
             values = self._maximise()
-            following = expect(self.task.target, values)
+            following = self.expect(values)
             # The states' weights are taken from before the step: after a collapse they may not be finite.
             self.collapse = self.task.model.degeneracy(
                 following.values, lambda: self.current.of_sites[0], self.task.data

@@ -12,12 +12,12 @@ from jax import Array, lax
 from numpyro.infer import hmc_util
 
 from seqppl.infer.checkpoint import Arrays, Checkpoint
-from seqppl.infer.compiling import as_key, compiled, random_keys
+from seqppl.infer.compiling import compiled
 from seqppl.infer.modes import Metric, rough_mode
 from seqppl.infer.target import Target, evaluate
 from seqppl.infer.threads import Tick, is_in_step, side_by_side
+from seqppl.infer.trajectory import Noise, Point, either, explore, noise_of
 
-MAX_TREE_DEPTH = 10
 # A block of transitions runs without the host. It is kept short, so that Ctrl-C is heard.
 _BLOCK = 128
 _BLOCK_SECONDS = 0.15
@@ -36,52 +36,26 @@ class _State(NamedTuple):
     potential: Any
     gradient: Any
     averaging: Any  # of the log step size
-    key: Any
-
-
-def _kinetic(_: Any, momentum: Array) -> Array:
-    return (momentum**2).sum() / 2
 
 
 @compiled
-def _advance(target: Target, metric: Metric, state: _State, count: Array, adapt: Array, acceptance: Array) -> Any:
+def _advance(
+    target: Target, metric: Metric, state: _State, noise: Noise, count: Array, adapt: Array, acceptance: Array
+) -> Any:
     """`count` transitions. Returns the new state, and for each a row of u, its gradient and the statistics."""
-    _, leapfrog = hmc_util.velocity_verlet(lambda u: -target.log_posterior(metric.position(u)), _kinetic)
+    slope = jax.value_and_grad(lambda u: -target.log_posterior(metric.position(u)))
     _, average = hmc_util.dual_averaging()
 
     def transition(row: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
         state, rows = carry
-        key, momentum_key, tree_key = jax.random.split(as_key(state.key), 3)
         step_size = jnp.exp(jnp.where(adapt, state.averaging[0], state.averaging[1]))
-        start = hmc_util.IntegratorState(
-            state.u, jax.random.normal(momentum_key, state.u.shape), state.potential, state.gradient
-        )
-        tree = hmc_util.build_tree(
-            leapfrog,
-            _kinetic,
-            start,
-            jnp.ones_like(state.u),
-            step_size,
-            tree_key,
-            max_tree_depth=MAX_TREE_DEPTH,
-        )
-        accepted = tree.sum_accept_probs / tree.num_proposals
-        averaging = jax.tree.map(
-            lambda new, old: jnp.where(adapt, new, old),
-            average(acceptance - accepted, state.averaging),
-            state.averaging,
-        )
-        state = _State(tree.z_proposal, tree.z_proposal_pe, tree.z_proposal_grad, averaging, jax.random.key_data(key))
-        stats = (
-            -state.potential,
-            tree.z_proposal_energy,
-            accepted,
-            step_size,
-            tree.num_proposals,
-            tree.depth,
-            tree.diverging,
-        )
-        return state, rows.at[row].set(jnp.concatenate([state.u, state.gradient, jnp.array(stats)]))
+        now = jax.tree.map(lambda stack: stack[row], noise)
+        path, depth = explore(slope, Point(state.u, now.momentum, state.potential, state.gradient), step_size, now)
+        draw, accepted = path.draw, path.acceptance_sum / path.steps
+        averaging = either(adapt, average(acceptance - accepted, state.averaging), state.averaging)
+        stats = jnp.array((-draw.potential, draw.energy, accepted, step_size, path.steps, depth, path.diverging))
+        state = _State(draw.position, draw.potential, draw.gradient, averaging)
+        return state, rows.at[row].set(jnp.concatenate([state.u, state.gradient, stats]))
 
     return lax.fori_loop(0, count, transition, (state, jnp.zeros((_BLOCK, 2 * len(state.u) + len(_STATS)))))
 
@@ -97,7 +71,7 @@ def _first_state(target: Target, metric: Metric, rng: np.random.Generator) -> _S
     while not ((found := evaluate(target, metric.position(u))).finite and found.value > floor):
         u /= 2
     gradient = -(found.gradient @ metric.factor if metric.factor.ndim == 2 else found.gradient * metric.factor)
-    return _State(u, np.array(-found.value), gradient, _fresh_averaging(np.log(0.3)), random_keys(rng, 1)[0])
+    return _State(u, np.array(-found.value), gradient, _fresh_averaging(np.log(0.3)))
 
 
 def _matrix_power(matrix: np.ndarray, power: float) -> np.ndarray:
@@ -126,15 +100,17 @@ def _refit(metric: Metric, state: _State, u: np.ndarray, gradients: np.ndarray) 
 
 
 class _Chain:
-    """A chain as it stands: its metric and state, the transitions made, and the rows of its present window."""
+    """A chain as it stands: its metric, state and seed, the transitions made, and the rows of its present window."""
 
-    def __init__(self, metric: Metric, state: _State, done: int = 0, rows: tuple[np.ndarray, ...] = ()) -> None:
-        self.metric, self.state, self.done, self.rows = metric, state, done, rows
+    def __init__(
+        self, metric: Metric, state: _State, seed: int, done: int = 0, rows: tuple[np.ndarray, ...] = ()
+    ) -> None:
+        self.metric, self.state, self.seed, self.done, self.rows = metric, state, seed, done, rows
 
     def record(self) -> Arrays:
         state = self.state._asdict()
         averaging = {f"averaging{k}": part for k, part in enumerate(state.pop("averaging"))}
-        return self.metric._asdict() | state | averaging | {"done": self.done, "rows": self.rows}
+        return self.metric._asdict() | state | averaging | {"seed": self.seed, "done": self.done, "rows": self.rows}
 
     @classmethod
     def resumed(cls, record: Arrays, target: Target, checkpoint: Checkpoint) -> "_Chain":
@@ -143,7 +119,7 @@ class _Chain:
         metric = Metric(record["centre"], record["factor"])
         if not np.isclose(evaluate(target, metric.position(state.u)).value, -state.potential, rtol=1e-10, atol=1e-7):
             raise checkpoint.mismatch("its model, priors or data give another density")
-        return cls(metric, state, int(record["done"]), (record["rows"],))
+        return cls(metric, state, int(record["seed"]), int(record["done"]), (record["rows"],))
 
     def _adapt(self) -> None:
         u, gradients, _ = self._columns()
@@ -169,7 +145,8 @@ class _Chain:
                 self.rows = ()
             end = min(end for end in (*window_ends, total) if end > self.done)
             steps, began = min(block, end - self.done), time.perf_counter()
-            self.state, rows = jax.device_get(advance(self.metric, self.state, steps, self.done < warmup))
+            noise = noise_of(self.seed, range(self.done, self.done + steps), len(self.state.u), _BLOCK)
+            self.state, rows = jax.device_get(advance(self.metric, self.state, noise, steps, self.done < warmup))
             self.done, self.rows = self.done + steps, (*self.rows, rows[:steps].copy())
             affordable = 1 if is_in_step() else steps * _BLOCK_SECONDS / (time.perf_counter() - began)
             block = int(np.clip(affordable, 1, min(4 * block, _BLOCK)))
@@ -186,8 +163,8 @@ class _Chain:
 
 def _like_arguments(target: Target) -> tuple[Any, ...]:
     zeros = np.zeros(target.size)
-    state = _State(zeros, np.array(0.0), zeros, _fresh_averaging(0.0), np.zeros(2, np.uint32))
-    return target, rough_mode(zeros, zeros).metric, state, 0, False, 0.0
+    state = _State(zeros, np.array(0.0), zeros, _fresh_averaging(0.0))
+    return target, rough_mode(zeros, zeros).metric, state, noise_of(0, range(0), target.size, _BLOCK), 0, False, 0.0
 
 
 def start_compiling(target: Target) -> None:
@@ -209,7 +186,7 @@ def run_chains(
     executable = _advance.for_threads(*_like_arguments(target))
 
     def advance(*arguments: Any) -> Any:
-        return executable(target, *arguments, float(effort.target_accept))
+        return executable(*arguments, float(effort.target_accept))
 
     def keep(name: str, chain: _Chain) -> None:
         if checkpoint:
@@ -218,7 +195,8 @@ def run_chains(
     chains = {}
     for number, metric in enumerate(metrics):
         # A resumed chain takes its random start too, so that later ones get theirs.
-        name, fresh = f"thinning{effort.thinning}-chain{number}", _Chain(metric, _first_state(target, metric, rng))
+        fresh = _Chain(metric, _first_state(target, metric, rng), int(rng.integers(2**63)))
+        name = f"thinning{effort.thinning}-chain{number}"
         record = checkpoint.get(name) if checkpoint else None
         chains[name] = _Chain.resumed(record, target, checkpoint) if checkpoint and record else fresh
     total = warmup + draws * effort.thinning

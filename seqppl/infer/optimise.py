@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from seqppl.infer.estimate import Estimate, Task
-from seqppl.infer.point import Optimum, collapse_error, collapsing, conclude, expect, require_no_random_effects
+from seqppl.infer.point import Optimum, collapse_error, collapsing, conclude, e_step, require_no_random_effects
 from seqppl.infer.search import MOST_ITERATIONS, Summit, climb
 from seqppl.infer.target import LIKELIHOOD, POSTERIOR, POSTERIOR_MODE, Objective, constrain, pick
 
@@ -13,7 +13,7 @@ from seqppl.infer.target import LIKELIHOOD, POSTERIOR, POSTERIOR_MODE, Objective
 def _inspect(task: Task, objective: Objective, summit: Summit) -> Optimum:
     values = pick(constrain(task.target, summit.z[None]), 0)
     collapse = task.model.degeneracy(
-        values, functools.cache(lambda: expect(task.target, values).of_sites[0]), task.data
+        values, functools.cache(lambda: e_step(task.target, values)(values).of_sites[0]), task.data
     )
     return Optimum(values, summit.value, summit.converged, collapse or collapsing(task, objective, summit.z))
 

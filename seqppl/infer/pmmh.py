@@ -57,7 +57,7 @@ def _density(target: Target) -> _Density:
     executable = _log_posterior.for_threads(target, np.zeros(target.size), np.zeros(2, np.uint32))
 
     def density(z: np.ndarray, rng: np.random.Generator) -> float:
-        value = float(executable(target, z, random_keys(rng, 1)[0]))
+        value = float(executable(z, random_keys(rng, 1)[0]))
         return value if np.isfinite(value) else -np.inf
 
     return density

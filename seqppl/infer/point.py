@@ -1,5 +1,6 @@
 """What the methods that give a single estimate share: choosing among optima, and describing the winner."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -40,7 +41,8 @@ class Expectation(NamedTuple):
 def _expect(program: Program, values: Values) -> Expectation:
     trace = program.replay(values)
     expectations = [site["fn"].expectations(site["value"]) for site in sequence_sites(trace)]
-    return Expectation(log_density(trace, is_observed), expectations, named_values(trace))
+    derived = {name: value for name, value in named_values(trace).items() if name not in values}
+    return Expectation(log_density(trace, is_observed), expectations, derived)
 
 
 @compiled
@@ -53,9 +55,16 @@ def sites_of(target: Target, values: Values) -> Values:
     return {slot.name: np.asarray(values[slot.name], float) for slot in target.slots}
 
 
-def expect(target: Target, values: Values) -> Expectation:
-    """EM's E-step."""
-    return jax.tree.map(np.asarray, _expect(target.program, sites_of(target, values)))
+def e_step(target: Target, like: Values) -> Callable[[Values], Expectation]:
+    """EM's E-step, as a function of parameters shaped like these."""
+    function = _expect.given(target.program, sites_of(target, like))
+
+    def expect(values: Values) -> Expectation:
+        sites = sites_of(target, values)
+        found = jax.tree.map(np.asarray, function(sites))
+        return found._replace(values=sites | found.values)
+
+    return expect
 
 
 def point_of(target: Target, values: Values) -> np.ndarray:

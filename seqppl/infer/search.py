@@ -11,7 +11,7 @@ from seqppl.data import Sequences
 from seqppl.distributions.validation import require_probabilities
 from seqppl.infer.compiling import random_keys
 from seqppl.infer.preparation import Outline, explain_failure, require_valid
-from seqppl.infer.target import Objective, Target, evaluate, from_prior, locate, stack
+from seqppl.infer.target import Objective, Target, evaluate, evaluator, from_prior, locate, stack
 from seqppl.zoo.base import Model, Values
 
 # Beyond this many coordinates, curvature and mass matrices are diagonal.
@@ -155,8 +155,10 @@ def climb(
     tolerance: float = 1e-3,
     iterations: int = MOST_ITERATIONS,
 ) -> Summit:
+    at = evaluator(target, objective)
+
     def function(z: np.ndarray) -> tuple[float, np.ndarray]:
-        found = evaluate(target, z, objective)
+        found = at(z)
         return found.value, found.gradient
 
     return maximise(function, start, unit, tolerance, iterations)
@@ -164,12 +166,13 @@ def climb(
 
 def curvature(target: Target, objective: Objective, z: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """Minus the Hessian, per `unit`, from differences of the exact gradient. That needs no new compilation."""
+    at = evaluator(target, objective)
 
     def column(k: int, step: float) -> np.ndarray:
         ahead, behind = z.copy(), z.copy()
         ahead[k] += step * unit[k]
         behind[k] -= step * unit[k]
-        change = evaluate(target, behind, objective).gradient - evaluate(target, ahead, objective).gradient
+        change = at(behind).gradient - at(ahead).gradient
         return change * unit * unit[k] / (ahead[k] - behind[k])
 
     columns = []

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -162,7 +163,9 @@ class Target:
 
 
 @compiled
-def _evaluate(target: Target, z: Array, objective: Objective) -> Array:
+def _evaluate(problem: tuple[Target, Objective], z: Array) -> Array:
+    target, objective = problem
+
     def total(z: Array) -> tuple[Array, Array]:
         likelihood, prior, jacobian = target.terms(z)
         counted = jnp.where(objective.prior, prior, 0) + jnp.where(objective.jacobian, jacobian, 0)
@@ -183,10 +186,20 @@ class Evaluation(NamedTuple):
         return bool(np.isfinite(self.value) and np.isfinite(self.gradient).all())
 
 
+def _unpack(result: Array) -> Evaluation:
+    numbers = np.array(result)
+    value, log_likelihood, log_prior = numbers[:3].tolist()
+    return Evaluation(value, log_likelihood, log_prior, numbers[3:])
+
+
 def evaluate(target: Target, z: np.ndarray, objective: Objective = POSTERIOR) -> Evaluation:
-    result = np.array(_evaluate(target, z, objective))
-    value, log_likelihood, log_prior = result[:3].tolist()
-    return Evaluation(value, log_likelihood, log_prior, result[3:])
+    return _unpack(_evaluate((target, objective), z))
+
+
+def evaluator(target: Target, objective: Objective) -> Callable[[np.ndarray], Evaluation]:
+    """`evaluate` for many points."""
+    function = _evaluate.given((target, objective), np.zeros(target.size))
+    return lambda z: _unpack(function(z))
 
 
 @over_draws

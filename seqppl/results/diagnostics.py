@@ -7,8 +7,8 @@ from seqppl.data.labels import listing
 from seqppl.infer import adam
 from seqppl.infer.estimate import Estimate
 from seqppl.infer.laplace import MOST_COORDINATES
-from seqppl.infer.nuts import MAX_TREE_DEPTH
 from seqppl.infer.sampling import APPRECIABLE_MASS
+from seqppl.infer.trajectory import MAX_TREE_DEPTH
 
 MOST_R_HAT = 1.01
 LEAST_ESS = 400

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from seqppl.kernels.matrices import vecmat
@@ -77,13 +78,31 @@ class Chain(NamedTuple):
 def stationary(transition: Array) -> Array:
     """The distribution p with p A = p, for one matrix or a stack; NaN unless it is unique.
 
-    This is the state reduction of Grassmann, Taksar and Heyman. It never subtracts, so a chain that
-    almost never leaves its states loses no digits, and a transient state gets exactly zero.
+    Neither method subtracts, so a chain that almost never leaves its states loses no digits, and a transient
+    state gets exactly zero.
     """
-    return jnp.vectorize(_reduce_states, signature="(k,k)->(k)")(transition.astype(jnp.result_type(float, transition)))
+    method = _sum_trees if transition.shape[-1] in (2, 3) else _reduce_states
+    return jnp.vectorize(method, signature="(k,k)->(k)")(transition.astype(jnp.result_type(float, transition)))
+
+
+def _sum_trees(transition: Array) -> Array:
+    """The Markov chain tree theorem, which for two or three states compiles far sooner than a loop does."""
+    size = len(transition)
+    # Moves are taken relative to the likeliest, so that their products do not underflow.
+    moves = transition / lax.stop_gradient(jnp.where(np.eye(size, dtype=bool), 0, transition).max())
+    if size == 2:
+        weights = [moves[1, 0], moves[0, 1]]
+    else:
+        orders = (0, 1, 2), (1, 2, 0), (2, 0, 1)
+        weights = [moves[j, i] * (moves[k, i] + moves[k, j]) + moves[j, k] * moves[k, i] for i, j, k in orders]
+    total = sum(weights)
+    # Likewise, since the derivative of a quotient squares its divisor.
+    scale = lax.stop_gradient(total)
+    return jnp.stack(weights) / scale / (total / scale)
 
 
 def _reduce_states(transition: Array) -> Array:
+    """The state reduction of Grassmann, Taksar and Heyman."""
     size = len(transition)
     states = jnp.arange(size)
 

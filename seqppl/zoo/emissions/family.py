@@ -42,9 +42,14 @@ class Weighted:
 
     def average(self, values: np.ndarray) -> np.ndarray:
         """Over the values that are not NaN. It is NaN for a state with no weight on them."""
-        seen = ~np.isnan(values)
         with np.errstate(invalid="ignore", divide="ignore"):
-            return self._total(values if seen.all() else np.where(seen, values, 0)) / self._total(1.0 * seen)
+            if (missing := np.isnan(values)).any():
+                return self._total(np.where(missing, 0, values)) / self._total(1.0 - missing)
+            return (self._total(values).T / self._visits).T
+
+    @cached_property
+    def _visits(self) -> np.ndarray:
+        return self._total(np.ones(len(self.y)))
 
     @cached_property
     def _centre(self) -> np.ndarray:
@@ -64,7 +69,7 @@ class Weighted:
         squares = self.average((self.y - self._centre) ** 2)
         variance = squares - self._offset**2 + (self._centre + self._offset - self.mean) ** 2
         # In a narrow state far from the centre, that difference has lost digits.
-        for state in np.unique(np.nonzero(variance < 1e-4 * squares)[0]):
+        for state in set(np.nonzero(variance < 1e-4 * squares)[0]):
             variance[state] = self.average((self.y - self.mean[state]) ** 2)[state]
         return np.sqrt(variance)
 

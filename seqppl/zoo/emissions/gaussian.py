@@ -1,5 +1,6 @@
 """Gaussian emissions: scalar, spherical, diagonal, full, and mixtures."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ class Gaussian(Family):
 
     @property
     def covariance(self) -> str:
-        return self.model.covariance if np.prod(self.shape[1:]) > 1 else "diagonal"
+        return self.model.covariance if math.prod(self.shape[1:]) > 1 else "diagonal"
 
     @property
     def spread_scales(self) -> Any:
