@@ -59,7 +59,7 @@ def _log_prob(emission: Distribution, value: Array) -> Array:
     if _has_density_of(emission, dist.Poisson):
         # NumPyro's own has a NaN gradient at a rate of zero.
         count = value.astype(jnp.result_type(float, emission.rate))
-        return count * safe_log(jnp.where(count > 0, emission.rate, 1)) - gammaln(count + 1) - emission.rate
+        return count * jnp.where(count > 0, safe_log(emission.rate), 0) - gammaln(count + 1) - emission.rate
     if _has_density_of(emission, dist.NegativeBinomial2):
         # NumPyro's own goes through betaln, which on JAX 0.10 has only eight digits.
         size, rate = emission.concentration, emission.rate

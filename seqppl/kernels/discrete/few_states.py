@@ -67,7 +67,7 @@ def scaled_pass(chain: Chain, log_emission: Array) -> ScaledPass:
         transition = outer(before.T, weights.T) if chain.time_varying else (before[:, None] * weights).sum(-1)
         return over_starts(chain, weights.T), transition, (predicted * weights).T
 
-    return ScaledPass(shift, emission.T, totals, gradient)
+    return ScaledPass(shift, totals, lambda: shifted.T, gradient)
 
 
 def trace_back(log_chain: Chain, scores: Scalars) -> Array:

@@ -49,13 +49,21 @@ def score(chain: Chain, log_emission: Array) -> tuple[Array, Gradient]:
         shifted, shift = messages.shift_to_zero(log_emission)
         log_totals, gradient = _log_score(parallel, chain, shifted)
         return log_totals + shift, gradient
-    attempt = (few_states if few_states.suits(chain) else scaled).scaled_pass(chain, log_emission)
-    log_totals, gradient = fast_if(
-        messages.underflow_is_harmless(chain, attempt.emission, attempt.totals),
-        lambda: (safe_log(attempt.totals), attempt.gradient()),
-        lambda: _log_score(messages, chain, log_emission - attempt.shift[:, None]),
+    few = few_states.suits(chain)
+    attempt = (few_states if few else scaled).scaled_pass(chain, log_emission)
+
+    # With few states the work on both sides of the branch runs along time. A flat array keeps that order through it.
+    order = "F" if few else "C"
+
+    def flat(log_totals: Array, gradient: Gradient) -> tuple[Array, ...]:
+        return log_totals, *gradient[:2], gradient[2].ravel(order)
+
+    log_totals, initial, transition, smoothed = fast_if(
+        messages.underflow_is_harmless(chain, attempt.shifted, attempt.totals),
+        lambda: flat(safe_log(attempt.totals), attempt.gradient()),
+        lambda: flat(*_log_score(messages, chain, attempt.shifted())),
     )
-    return log_totals + attempt.shift, gradient
+    return log_totals + attempt.shift, (initial, transition, smoothed.reshape(log_emission.shape, order=order))
 
 
 def _value_and_gradient(chain: Chain, log_emission: Array) -> tuple[Array, tuple[Chain, Array]]:

@@ -28,20 +28,20 @@ def refills(chain: Chain) -> Array:
     return (moves >= floor).all() & (chain.initial >= floor).all()
 
 
-def underflow_is_harmless(chain: Chain, emission: Array, totals: Array) -> Array:
+def underflow_is_harmless(chain: Chain, shifted: Callable[[], Array], totals: Array) -> Array:
     """Whether the scaled passes give the likelihood, its gradient and the smoothed probabilities to rounding.
 
     An underflow drops at most tiny / c[t] of a state's probability. What a unit of that state would have grown
     to, summed over all later times, obeys the backward recursion with 1 added at each step. It bounds beta too.
     """
-    chain, emission, totals = jax.tree.map(lax.stop_gradient, (chain, emission, totals))
-    limits = jnp.finfo(emission.dtype)
+    chain, totals = jax.tree.map(lax.stop_gradient, (chain, totals))
+    limits = jnp.finfo(totals.dtype)
 
     def cannot_grow_back() -> Array:
         def step(growth: Array, now: Chain, e: Array) -> tuple[Array, Array]:
             return _pull_back(now, e * growth) + 1, growth
 
-        scale = reciprocal(totals)[:, None]
+        emission, scale = jnp.exp(lax.stop_gradient(shifted())), reciprocal(totals)[:, None]
         growth = _backwards(chain, step, jnp.maximum(emission, limits.tiny) * scale)
         return (growth * scale).sum() < float(limits.eps / limits.tiny) ** 0.5
 

@@ -22,8 +22,9 @@ Gradient = tuple[Array, Array, Array]  # in the initial, transition and log-emis
 
 class ScaledPass(NamedTuple):
     shift: Array  # what was taken off each row of log-emissions
-    emission: Array  # e[t], after that
-    totals: Array  # c[t], likewise
+    totals: Array  # c[t], after that
+    # These are called inside a branch, so that they cost nothing when it is not taken.
+    shifted: Callable[[], Array]
     gradient: Callable[[], Gradient]
 
 
@@ -54,4 +55,4 @@ def scaled_pass(chain: Chain, log_emission: Array) -> ScaledPass:
             transition = transition if chain.time_varying else transition.sum(0)
         return over_starts(chain, weights), transition, predicted * weights
 
-    return ScaledPass(shift, emission, totals, gradient)
+    return ScaledPass(shift, totals, lambda: log_emission - shift[:, None], gradient)
