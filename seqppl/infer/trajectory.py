@@ -24,17 +24,25 @@ class Noise(NamedTuple):
     momentum: Any
     direction: Any  # for each doubling
     switch: Any  # for each doubling: whether the draw moves to the new half
-    pick: Any  # for each step: whether it becomes its half's candidate
+    pick: Any  # seeds a number for each step: whether it becomes its half's candidate
 
 
 def noise_of(seed: int, transitions: range, size: int, rows: int) -> Noise:
     """A row for each of these transitions of a chain, padded to `rows`. Each has its own place in the seed's stream."""
-    ends = np.cumsum([size, MAX_TREE_DEPTH, MAX_TREE_DEPTH, 2**MAX_TREE_DEPTH]).tolist()
+    ends = np.cumsum([size, MAX_TREE_DEPTH, MAX_TREE_DEPTH, 1]).tolist()
     stream = np.random.Generator(np.random.PCG64(seed).advance(transitions.start * ends[-1]))
     table = np.zeros((rows, ends[-1]))
     used = stream.random(out=table[: len(transitions)])
     used[:, :size] = ndtri(used[:, :size].clip(2.0**-54))
     return Noise(*np.split(table, ends[:-1], axis=1))
+
+
+def _uniform(seed: Array, index: Array) -> Array:
+    """SplitMix64 (Steele, Lea and Flood, 2014). A table would need a thousand numbers a transition, mostly unused."""
+    bits = (seed[0] * 2**53).astype(np.uint64) + (index + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+        bits = (bits ^ bits >> shift) * np.uint64(factor)
+    return (bits >> 11) / 2**53
 
 
 class Point(NamedTuple):
@@ -91,7 +99,7 @@ def _extend(
         sums = jnp.where(place[:, None] == 0, 0, sums) + end.momentum
         new = Trajectory(
             end,
-            either(pick[old.steps + new.steps] < jnp.exp(-error - log_weight), end, new.draw),
+            either(_uniform(pick, old.steps + new.steps) < jnp.exp(-error - log_weight), end, new.draw),
             log_weight,
             new.momentum_sum + end.momentum,
             new.acceptance_sum + jnp.exp(jnp.minimum(-error, 0)),
