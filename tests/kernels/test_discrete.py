@@ -8,6 +8,7 @@ from hypothesis.extra.numpy import arrays
 from kernels.helpers import assert_close, assert_mean, keys, products, quick_jit, stack
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import enumerate_paths
+from scipy.special import softmax
 
 from seqppl.kernels import discrete
 from seqppl.kernels.discrete import Chain
@@ -224,6 +225,20 @@ def test_stationary_distributions():
     assert_allclose(got[1:5], balance, rtol=1e-14)
     assert np.isnan(got[5]).all()
     assert_array_equal(discrete.stationary(np.ones((1, 1))), [1])
+
+
+@pytest.mark.parametrize("states", [2, 3, 4])
+def test_stationary_keeps_its_digits_when_moves_are_all_but_impossible(states):
+    # In a cycle, each state's share is in inverse proportion to the chance of leaving it.
+    def shares(log_leaving):
+        return discrete.stationary(jnp.eye(states) + jnp.exp(log_leaving)[:, None] * np.roll(np.eye(states), 1, 1))
+
+    log_leaving = -200 + 20.0 * np.arange(states)
+    expected = softmax(-log_leaving)
+    probs, slopes = quick_jit(lambda x: (shares(x), jax.jacrev(lambda x: jnp.log(shares(x)))(x)))(log_leaving)
+    assert_allclose(probs, expected, rtol=1e-13)
+    assert_allclose(slopes, expected - np.eye(states), atol=1e-13)
+    assert np.isnan(discrete.stationary(np.eye(states))).all()
 
 
 def test_stationary_derivative_solves_the_balance_equations():

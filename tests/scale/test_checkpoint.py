@@ -1,5 +1,6 @@
 """A run of NUTS that is stopped and resumed gives the draws of one that never was."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+import support
 import xarray as xr
 
 import seqppl
@@ -57,6 +59,16 @@ def test_a_killed_process_is_resumed(tmp_path, transitions):
     resumed = seqppl.fit(MODEL, Y, checkpoint=path, **OPTIONS)
     assert 0 < sum(transitions) <= 3 * 220 - 100
     assert_same_draws(resumed, seqppl.fit(MODEL, Y, **OPTIONS))
+
+
+def test_a_checkpoint_of_format_1_is_resumed_with_its_draws(tmp_path, transitions):
+    path = shutil.copy(support.ROOT / "tests" / "saved" / "checkpoint_1.npz", tmp_path)
+    with np.load(path) as stored:
+        finished = stored["thinning1-chain0/rows"]
+    fit = seqppl.fit(MODEL, Y, checkpoint=path, **OPTIONS)
+    assert min(transitions[:3]) == 0 < sorted(transitions[:3])[1] < 220
+    assert fit.diagnostics["thinning"] == 1
+    np.testing.assert_array_equal(fit.groups(log_likelihood=False)["sample_stats"]["lp"][0], finished[:, 6])
 
 
 @pytest.mark.parametrize("careful", [False, True], ids=["one run", "again with more care"])
