@@ -9,9 +9,10 @@ import numpy as np
 from dynamax.linear_gaussian_ssm.inference import lgssm_filter, make_lgssm_params
 from scipy.linalg import block_diag
 from statsmodels.tsa.statespace.mlemodel import MLEModel
+from statsmodels.tsa.statespace.structural import UnobservedComponents
 from timing import Result, gradient_of, in_turns, require_agreement
 
-from seqppl.distributions import LinearGaussian
+from seqppl.distributions import DiffuseLinearGaussian, LinearGaussian
 
 
 class Work(NamedTuple):
@@ -105,6 +106,30 @@ def compare(work: Work) -> Iterator[Result]:
     yield Result(name, "statsmodels", 5, *in_turns(own, by_statsmodels))
 
 
+def compare_diffuse(work: Work, **components: Any) -> Result:
+    """The likelihood of `zoo.Structural`, beside statsmodels' own model with its exact diffuse start."""
+
+    def ours(p: Any, y: Any) -> Any:
+        matrices = work.matrices(p, jnp)
+        start = np.zeros(len(matrices[0])), 1e12 * np.eye(len(matrices[0]))
+        return DiffuseLinearGaussian(*start, *matrices, length=work.length).log_prob(y)
+
+    p, y = work.parameters, np.random.default_rng(0).normal(size=(work.length, 1)).cumsum(0)
+    own, model = gradient_of(ours, p, y), UnobservedComponents(y, use_exact_diffuse=True, **components)
+    # statsmodels takes variances, with the observation's first.
+    variances = np.roll(p, 1) ** 2
+
+    def by_statsmodels() -> Any:
+        return model.loglike(variances), model.score(variances)
+
+    given = model.loglikeobs(variances)[: model.k_states].sum()
+    value, slopes = by_statsmodels()
+    require_agreement(own(), (value - given, 2 * p * np.roll(slopes, -1)), 1e-4)
+    return Result(f"{work.name}, diffuse start, T={work.length:,}", "statsmodels", 5, *in_turns(own, by_statsmodels))
+
+
 def gradients() -> Iterator[Result]:
     for work in WORKS:
         yield from compare(work)
+    yield compare_diffuse(WORKS[0], level="local level")
+    yield compare_diffuse(WORKS[-1], level="local linear trend", seasonal=12)

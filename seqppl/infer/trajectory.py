@@ -144,6 +144,7 @@ def explore(
         )
         return whole, earliest, depth + 1
 
-    alone = Trajectory(start, start, 0.0, start.momentum, 0.0, 0, False, False)
-    whole, _, depth = lax.while_loop(lambda carry: _open(carry[0], 2**MAX_TREE_DEPTH - 1), double, (alone, start, 0))
+    zero, none, no = jnp.zeros(()), jnp.array(0), jnp.array(False)
+    alone = Trajectory(start, start, zero, start.momentum, zero, none, no, no)
+    whole, _, depth = lax.while_loop(lambda carry: _open(carry[0], 2**MAX_TREE_DEPTH - 1), double, (alone, start, none))
     return whole, depth

@@ -1,5 +1,6 @@
 import decimal
 import math
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from scipy.linalg import block_diag
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 from seqppl.kernels import gaussian
-from seqppl.kernels.gaussian import System, likelihood
+from seqppl.kernels.gaussian import System, diffuse, likelihood
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -218,7 +219,7 @@ def test_settled_gains_are_used_and_have_the_right_hessian(monkeypatch):
     point = long_problem()
     direction = random_system(np.random.default_rng(3), 2, 2), np.ones_like(point[1])
     monkeypatch.setattr(
-        likelihood, "_stepwise_score", lambda *args: jax.tree.map(lambda x: x * np.nan, (args[1].sum(), args))
+        likelihood, "_stepwise_score", lambda *args: jax.tree.map(lambda x: x * np.nan, (args[1].sum(), args[:2]))
     )
 
     def change_in(score):
@@ -334,3 +335,39 @@ def test_diffuse_likelihood_matches_the_exact_diffuse_filter(gaps):
     value, gradient = diffuse_score(variances, system, y[:, None])
     assert_close(value, exact(variances), 1e-9)
     assert_allclose(gradient, slopes, rtol=1e-6)
+
+
+TREND = System(
+    np.zeros(2), 1e12 * np.eye(2), np.array([[1.0, 1], [0, 0.9]]), np.array([0.3, -0.1]),
+    np.array([[0.5, 0.1], [0.1, 0.2]]), np.array([[1.0, 0.5]]), np.array([[0.7]]),
+)  # fmt: skip
+# Changes to that system, and whether the closed form still serves.
+DIFFUSE_STARTS = {
+    "with drift": ({}, True),
+    "about another mean": ({"initial_mean": np.array([3.0, -2])}, True),
+    "no output noise": ({"observation_cov": np.zeros((1, 1))}, True),
+    "one state known": ({"initial_cov": np.diag([1e12, 1])}, False),
+    "one state never seen": ({"transition": np.eye(2)}, False),
+    "one state barely seen": ({"transition": np.diag([1, 1 - 1e-5])}, False),
+}
+
+
+@quick_jit
+def both_diffuse_forms(system, y):
+    def marked(*arguments):
+        value, gradient = likelihood.root_score(*arguments)
+        return value + 1000, gradient
+
+    with mock.patch.object(diffuse, "root_score", marked):
+        return diffuse._score(system, y, jnp.array(1e6)), likelihood.root_score(system, y, jnp.array(1e6))
+
+
+@pytest.mark.parametrize("case", DIFFUSE_STARTS)
+def test_a_diffuse_start_takes_the_closed_form_only_where_that_is_right(case):
+    changes, closed = DIFFUSE_STARTS[case]
+    y = np.random.default_rng(0).normal(size=(500, 1)).cumsum(0)
+    y[[2, 40, 41]] = np.nan
+    (value, (system, slopes)), (expected, (exact, exact_slopes)) = both_diffuse_forms(TREND._replace(**changes), y)
+    assert_close([value, slopes], [expected + 1000 * (not closed), exact_slopes], 1e-8)
+    for name in ("transition_offset", "transition_cov", "observation_cov"):
+        assert_close(getattr(system, name), getattr(exact, name), 1e-8)

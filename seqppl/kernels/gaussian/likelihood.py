@@ -9,6 +9,7 @@ No covariance is inverted, so singular noise needs no special case.
 """
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +30,7 @@ from seqppl.kernels.matrices import (
     symmetrised,
 )
 
-_Score = tuple[Array, tuple[System, Array]]
+Score = tuple[Array, tuple[System, Array]]
 
 
 # Settled gains are looked for in the first 1/32 of a series, if it is long enough to repay compiling that.
@@ -74,7 +75,7 @@ def _gradient(
     return gradient, -u
 
 
-def _covariance_score(system: System, y: Array, gains: Gains, filtered_cov: Array, curvatures: Adjoint) -> _Score:
+def _covariance_score(system: System, y: Array, gains: Gains, filtered_cov: Array, curvatures: Adjoint) -> Score:
     means = passes.filter_means(system, gains, y)
     slopes = passes.slopes(system, gains, means)
     moved_cov = matmul(system.looking_ahead().transition, filtered_cov)
@@ -83,7 +84,7 @@ def _covariance_score(system: System, y: Array, gains: Gains, filtered_cov: Arra
     return means.log_increments.sum(), _gradient(system, gains, slopes, curvatures, smoothed, product)
 
 
-def _root_score(system: System, y: Array, vague: Array | None = None) -> _Score:
+def root_score(system: System, y: Array, vague: Array | None = None) -> Score:
     gains, roots = root_form.covariances(system, ~jnp.isnan(y))
     means = passes.filter_means(system, gains, y)
     slopes, curvatures = passes.slopes(system, gains, means), passes.curvatures(system, gains)
@@ -99,12 +100,12 @@ def _root_score(system: System, y: Array, vague: Array | None = None) -> _Score:
     return terms.sum(), _gradient(system, gains, slopes, curvatures, smoothed, product)
 
 
-def _stepwise_score(system: System, y: Array) -> _Score:
+def _stepwise_score(system: System, y: Array, otherwise: Callable[[], Score]) -> Score:
     gains, filtered_cov, accurate = covariance_form.covariances(system, ~jnp.isnan(y))
     return fast_if(
         accurate,
         lambda: _covariance_score(system, y, gains, filtered_cov, passes.curvatures(system, gains)),
-        lambda: _root_score(system, y),
+        otherwise,
     )
 
 
@@ -113,12 +114,11 @@ def _unchanged(before: Array, after: Array) -> Array:
     return (jnp.abs(after - before) <= 64 * jnp.finfo(after.dtype).eps * outer(spread, spread)).all()
 
 
-def _value_and_gradient(system: System, y: Array) -> _Score:
-    if spans.chosen(len(y), len(system.initial_mean)):
-        return _root_score(system, y)
+def fast_score(system: System, y: Array, otherwise: Callable[[], Score]) -> Score:
+    """By covariances, settled if they can be; or `otherwise()` if those would lose their digits."""
     matrices = ("transition", "transition_cov", "observation", "observation_cov")
     if len(y) < _SHORTEST_SETTLED_SERIES or any(map(system.varies, matrices)):
-        return _stepwise_score(system, y)
+        return _stepwise_score(system, y, otherwise)
 
     # Covariances settle from the start and curvatures from the end. If both have by the middle of a
     # short stretch, that stretch gives them for a series of any length.
@@ -132,22 +132,18 @@ def _value_and_gradient(system: System, y: Array) -> _Score:
     return fast_if(
         accurate & settled & ~jnp.isnan(y).any(),
         lambda: _covariance_score(system, y, gains, filtered_cov, curvatures),
-        lambda: _stepwise_score(system, y),
+        lambda: _stepwise_score(system, y, otherwise),
     )
+
+
+def _value_and_gradient(system: System, y: Array) -> Score:
+    if spans.chosen(len(y), len(system.initial_mean)):
+        return root_score(system, y)
+    return fast_score(system, y, lambda: root_score(system, y))
 
 
 # JAX drops the backward passes when only the value is used.
 log_likelihood = with_gradient(lambda *args: _value_and_gradient(*args)[0], _value_and_gradient)
-
-
-def _diffuse_score(system: System, y: Array, vague: Array) -> tuple[Array, tuple[System, Array, Array]]:
-    value, gradient = _root_score(system, y, vague)
-    return value, (*gradient, jnp.zeros_like(vague))
-
-
-# The log-likelihood given those observations whose predictive variance exceeds `vague`, which serve to
-# pin down a diffuse start. Their terms depend on A and C alone, so the gradient holds for all else.
-diffuse_log_likelihood = with_gradient(lambda *args: _diffuse_score(*args)[0], _diffuse_score)
 
 
 @jax.jit
