@@ -1,17 +1,15 @@
 """`seqppl.fit`: the one entry to every method of inference."""
 
-import inspect
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
-from pathlib import Path
+from functools import partial, wraps
 from typing import Any
 
 import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from seqppl.arguments import require_choice, require_whole
+from seqppl.arguments import options_for, require_choice, require_sizes, require_whole
 from seqppl.data import Sequences
 from seqppl.data.wide import columns_as_sequences
 from seqppl.infer import adam, em, optimise, pmmh, sampling, svi
@@ -26,23 +24,15 @@ from seqppl.zoo.base import Model
 from seqppl.zoo.custom import Custom
 
 
-def _nuts(
-    task: Task,
-    *,
-    chains: int,
-    warmup: int,
-    draws: int,
-    target_accept: float | None = None,
-    checkpoint: str | Path | None = None,
-) -> Estimate:
+# `wraps` shows the sampler's options to `options_for`.
+@wraps(sampling.sample)
+def _nuts(task: Task, **options: Any) -> Estimate:
     naming = Naming(task.model, task.data, task.outline)
 
     def unsettled(estimate: Estimate) -> bool:
         return diagnostics.more_care_would_help(summarise(naming, estimate, chains=True), estimate)
 
-    return sampling.sample(
-        task, unsettled, chains=chains, warmup=warmup, draws=draws, target_accept=target_accept, checkpoint=checkpoint
-    )
+    return sampling.sample(task, unsettled, **options)
 
 
 METHODS: dict[str, Callable[..., Estimate]] = {
@@ -68,9 +58,9 @@ def _with_gradients(model: Model, method: str) -> Model:
 
 
 def as_model(model: Any, covariates: Sequence[str] | str = ()) -> Model:
-    refuse_language(model)
-    if isinstance(model, type) and issubclass(model, Model):
+    if isinstance(model, type) and issubclass(model, (Model, *LANGUAGE_MODELS)):
         raise TypeError(f"Pass a model, not its class: zoo.{model.__name__}(...).")
+    refuse_language(model)
     if isinstance(model, Model):
         if covariates:
             raise ValueError("covariates= is for a model of your own. A zoo model takes them in a formula.")
@@ -166,48 +156,32 @@ def fit_prepared(
     """`fit`, for a model whose priors are already frozen. It gives no warning."""
     method = model.method_for(method)
     with jax.enable_x64(True):
-        target, sketch = build_target(model, data)
-    method = ("nuts" if sketch.exact else "pmmh") if method is None else method
+        target, outline = build_target(model, data)
+    method = ("nuts" if outline.exact else "pmmh") if method is None else method
     require_choice("method", method, METHODS)
     sizes = {"chains": chains, "warmup": warmup, "draws": draws}
-    least = {
-        "seed": 0,
-        "chains": 1,
-        "warmup": 0,
-        "draws": 4,
-        "starts": 1,
-        "max_iterations": 0,
-        "particles": 2,
-        "thinning": 1,
-    }
-    for name, value in (sizes | {"seed": seed, "starts": starts} | options).items():
-        if name in least and not (name == "starts" and value is None):
-            require_whole(name, value, minimum=least[name])
-    accepted = [
-        name for name, item in inspect.signature(METHODS[method]).parameters.items() if item.kind is item.KEYWORD_ONLY
-    ]
-    for name in options.keys() - accepted:
-        own = ", ".join(option for option in accepted if option not in (*sizes, "method")) or "none"
-        raise TypeError(f"fit has no option {name!r} for method={method!r}. That method's own options are: {own}.")
+    require_sizes(sizes | {"seed": seed} | options)
+    if starts is not None:
+        require_whole("starts", starts, minimum=1)
+    options = options_for(METHODS[method], sizes, options, f"method={method!r}")
 
     # The host's matrices are small: BLAS threads only slow them, and would tie the result to the number of cores.
     with jax.enable_x64(True), threadpool_limits(1, "blas"):
-        worked, worked_target, worked_sketch = model, target, sketch
-        if not sketch.exact and method not in ("pmmh", "prior"):
+        worked, worked_target, worked_outline = model, target, outline
+        if not outline.exact and method not in ("pmmh", "prior"):
             worked = _with_gradients(model, method)
-            worked_target, worked_sketch = build_target(worked, data)
-        given = given_values(worked, data, worked_sketch, init or {})
+            worked_target, worked_outline = build_target(worked, data)
+        given = given_values(worked, data, worked_outline, init or {})
         task = Task(
             worked,
             data,
             jax.device_put(worked_target),
-            worked_sketch,
+            worked_outline,
             np.random.default_rng(seed),
             given,
             starts,
             progress,
         )
-        options |= {name: value for name, value in sizes.items() if name in accepted}
         estimate = across(devices, task, method, METHODS[method], options)
-    estimate.draws = {name: estimate.draws[name] for name in sketch.order}
-    return Fit(model, data, method, estimate, target.program, sketch)
+    estimate.draws = {name: estimate.draws[name] for name in outline.order}
+    return Fit(model, data, method, estimate, target.program, outline)

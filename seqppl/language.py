@@ -28,8 +28,6 @@ def fit_language(model: Any, data: Any, sizes: dict[str, int], optional: dict[st
 
 
 def refuse_language(model: Any) -> None:
-    if isinstance(model, type) and issubclass(model, LANGUAGE_MODELS):
-        raise TypeError(f"Pass a model, not its class: zoo.{model.__name__}(...).")
     if isinstance(model, LANGUAGE_MODELS):
         check = "accuracy or log_score" if isinstance(model, Tagger) else "auc"
         raise TypeError(f"{model} makes no forecasts. Fit it, and pass held-out sentences to the fit's {check}.")

@@ -129,9 +129,7 @@ class DiscreteLatent(SequenceDistribution):
 
         They describe one sequence, or several end to end.
         """
-        moves = pairs / jnp.maximum(pairs.sum(-1, keepdims=True), jnp.finfo(pairs.dtype).tiny)
-        chain = discrete.Chain(probs, moves, self.starts if starts is None else starts)
-        return self._shown_states(discrete.best_path(chain, jnp.zeros_like(probs))[0])
+        return self._shown_states(discrete.path_from_marginals(probs, pairs, self.starts if starts is None else starts))
 
     def sample_states(self, key: Array, y: Any) -> Array:
         """One draw of the whole path given `y`."""

@@ -13,6 +13,7 @@ from seqppl.distributions import emission as emissions
 from seqppl.distributions import validation
 from seqppl.distributions.base import TimeVarying, constant
 from seqppl.distributions.discrete_latent import DiscreteLatent
+from seqppl.distributions.validation import base_support
 
 
 def normal_scores(probs: Array) -> Array:
@@ -70,9 +71,7 @@ class HiddenMarkov(DiscreteLatent):
         return self.emission.event_shape
 
     def _value_support(self) -> constraints.Constraint:
-        support = self.emission.support
-        while isinstance(support, constraints.independent):
-            support = support.base_constraint
+        support = base_support(self.emission.support)
         if any(np.ndim(bound) for bound in jax.tree.leaves(support)):
             # Bounds that differ between states cannot be held against a sequence.
             return constraints.nonnegative_integer if support.is_discrete else constraints.real

@@ -13,6 +13,7 @@ from numpyro.distributions import Distribution, constraints
 
 from seqppl.distributions import emission as emissions
 from seqppl.distributions import validation
+from seqppl.distributions.validation import base_support
 from seqppl.kernels import particle
 from seqppl.kernels.matrices import matvec
 
@@ -58,9 +59,7 @@ def _log_density(law: Distribution, value: Array, complete: bool) -> Array:
 
 def _fixed_support(law: Distribution) -> constraints.Constraint:
     """The law's support, or a wider one if its bounds depend on the state or on traced parameters."""
-    support = law.support
-    while isinstance(support, constraints.independent):
-        support = support.base_constraint
+    support = base_support(law.support)
     if all(validation.is_concrete(bound) and not jnp.ndim(bound) for bound in jax.tree.leaves(support)):
         return support
     return constraints.integer_greater_than(-math.inf) if support.is_discrete else constraints.real

@@ -73,6 +73,13 @@ def require_possible(log_increments: Any) -> None:
         )
 
 
+def base_support(support: Any) -> Any:
+    """The support of one entry."""
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    return support
+
+
 class OrMissing(constraints.Constraint):
     """A sequence whose entries each satisfy `base` or are NaN."""
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from seqppl.arguments import as_plain
 from seqppl.data.replacing import replacing
 
 FORMAT = 1
@@ -59,7 +60,7 @@ class Checkpoint:
             for field, value in record.items()
         }
         with replacing(self.path) as scratch, scratch.open("wb") as file:
-            np.savez(file, header=json.dumps(self._header, default=int), **arrays)
+            np.savez(file, header=json.dumps(self._header, default=as_plain), **arrays)
         self._due = time.monotonic() + max(LEAST_INTERVAL, _PATIENCE * (time.monotonic() - began))
         self._changed = False
 

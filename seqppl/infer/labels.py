@@ -21,16 +21,16 @@ _NEGLIGIBLE = 25
 _Axes = tuple[tuple[str, tuple[int, ...]], ...]
 
 
-def _candidate_axes(model: Model, sketch: Outline) -> Iterator[_Axes]:
+def _candidate_axes(model: Model, outline: Outline) -> Iterator[_Axes]:
     """Which axes might index states: those that the model names so, or else any of the right length."""
-    names = [slot.name for slot in sketch.slots]
+    names = [slot.name for slot in outline.slots]
     if dims := model.dims():
         named = {name: tuple(k for k, dim in enumerate(dims.get(name, ())) if dim in STATE_DIMS) for name in names}
         yield tuple((name, axes) for name, axes in named.items() if axes)
         return
     choices = []
     for name in names:
-        fitting = [k for k, size in enumerate(sketch.shapes[name].shape) if size == sketch.states]
+        fitting = [k for k, size in enumerate(outline.shapes[name].shape) if size == outline.states]
         choices.append(
             [axes for count in range(len(fitting), -1, -1) for axes in itertools.combinations(fitting, count)]
         )
@@ -47,9 +47,9 @@ def _relabelled(
     return points, np.array([evaluate(target, z)[1:3] if np.isfinite(z).all() else (np.nan, np.nan) for z in points])
 
 
-def find_symmetry(target: Target, model: Model, sketch: Outline, z: np.ndarray) -> Symmetry | None:
+def find_symmetry(target: Target, model: Model, outline: Outline, z: np.ndarray) -> Symmetry | None:
     """Test at z, a point of no special symmetry, whether the states can trade labels."""
-    states = sketch.states
+    states = outline.states
     if states is None or states < 2:
         return None
     values = pick(constrain(target, z[None]), 0)
@@ -57,7 +57,7 @@ def find_symmetry(target: Target, model: Model, sketch: Outline, z: np.ndarray) 
     # A swap and a rotation generate every permutation.
     orders = [identity, np.array([1, 0, *identity[2:]]), np.roll(identity, 1)]
     fallback = None
-    for axes in _candidate_axes(model, sketch):
+    for axes in _candidate_axes(model, outline):
         symmetry = Symmetry(states, axes, True)
         terms = _relabelled(target, symmetry, values, orders)[1]
         same_likelihood, same_prior = _unchanged(terms).all(0)
@@ -69,7 +69,7 @@ def find_symmetry(target: Target, model: Model, sketch: Outline, z: np.ndarray) 
         priors = np.sort(_relabelled(target, fallback, values, _all_orders(states))[1][:, 1])
         if priors[-1] - priors[-2] < _NEGLIGIBLE:
             return fallback
-    return _partial_symmetry(target, values, states, next(_candidate_axes(model, sketch), ()))
+    return _partial_symmetry(target, values, states, next(_candidate_axes(model, outline), ()))
 
 
 def _partial_symmetry(target: Target, values: Values, states: int, axes: _Axes) -> Symmetry | None:

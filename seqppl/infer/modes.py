@@ -78,7 +78,7 @@ def _climbing_units(target: Target, starts: Starts) -> np.ndarray:
 def find_modes(
     target: Target,
     model: Model,
-    sketch: Outline,
+    outline: Outline,
     starts: Starts,
     rng: np.random.Generator,
     report: Callable[[], object],
@@ -90,7 +90,7 @@ def find_modes(
         report()
     summits.sort(key=lambda summit: -summit.value)
     symmetry = labels.find_symmetry(
-        target, model, sketch, summits[0].z + 0.02 * starts.unit * rng.normal(size=target.size)
+        target, model, outline, summits[0].z + 0.02 * starts.unit * rng.normal(size=target.size)
     )
     if symmetry is not None and not symmetry.prior_too:
         target = replace(target, symmetry=symmetry)

@@ -46,7 +46,7 @@ class Outline(NamedTuple):
     states: int | None  # how many hidden states there are, if they are discrete
 
 
-def outline(program: Program) -> Outline:
+def outline_of(program: Program) -> Outline:
     found = []
 
     def run(program: Program) -> dict[str, Any]:
@@ -106,25 +106,25 @@ def identified(program: Program) -> tuple[Program, Outline]:
     """The program, such that a compiled function is reused for it only if it computes the same."""
     model = copy.copy(program.model)
     if not isinstance(model, Custom):
-        return program, outline(program)
+        return program, outline_of(program)
     try:
-        sketch = outline(program)
+        outline = outline_of(program)
     except _NEEDS_CONSTANT_DATA:
         program = program.with_constant_data()
-        sketch = outline(program)
-    model.fingerprint = _fingerprint(program, sketch.shapes)
-    return replace(program, model=model), sketch
+        outline = outline_of(program)
+    model.fingerprint = _fingerprint(program, outline.shapes)
+    return replace(program, model=model), outline
 
 
 def build_target(model: Model, data: Sequences) -> tuple[Target, Outline]:
-    program, sketch = identified(Program.of(model, data))
-    require_known("fixed", model.fixed, sketch.order)
-    require_known("priors", model.priors, [slot.name for slot in sketch.slots] + list(model.fixed))
-    if program.starts is not None and not sketch.observed and isinstance(model, Custom):
+    program, outline = identified(Program.of(model, data))
+    require_known("fixed", model.fixed, outline.order)
+    require_known("priors", model.priors, [slot.name for slot in outline.slots] + list(model.fixed))
+    if program.starts is not None and not outline.observed and isinstance(model, Custom):
         raise ValueError("The data is several sequences, but the model has no seqppl distribution to keep them apart.")
-    if not sum(slot.size for slot in sketch.slots):
+    if not sum(slot.size for slot in outline.slots):
         raise ValueError("The model has no parameter left to estimate. Use its distribution's own methods instead.")
-    return Target(program, sketch.slots, sketch.exact), sketch
+    return Target(program, outline.slots, outline.exact), outline
 
 
 @compiled

@@ -26,16 +26,16 @@ class Starts(NamedTuple):
     unit: np.ndarray
 
 
-def given_values(model: Model, data: Sequences, sketch: Outline, init: Mapping[str, Any]) -> Values:
+def given_values(model: Model, data: Sequences, outline: Outline, init: Mapping[str, Any]) -> Values:
     """The user's starting values, as values of the sampled sites."""
-    require_known("init", init, sketch.order)
+    require_known("init", init, outline.order)
     values = {}
     for name, value in init.items():
         try:
-            values[name] = np.array(np.broadcast_to(np.asarray(value, float), sketch.shapes[name].shape))
+            values[name] = np.array(np.broadcast_to(np.asarray(value, float), outline.shapes[name].shape))
         except ValueError:
             raise ValueError(
-                f"{name} has shape {sketch.shapes[name].shape}, but init gives it {np.shape(value)}."
+                f"{name} has shape {outline.shapes[name].shape}, but init gives it {np.shape(value)}."
             ) from None
     # A site may be built from several parameters, of which the user gave only some.
     guess = (model.guess(data, np.random.default_rng(0)) or {}) if values else {}
@@ -45,7 +45,7 @@ def given_values(model: Model, data: Sequences, sketch: Outline, init: Mapping[s
         nudged = model.as_sites(guess | {name: 0.9 * values[name] + 0.01})
         moved = [
             slot
-            for slot in sketch.slots
+            for slot in outline.slots
             if slot.name in nudged and not np.array_equal(nudged[slot.name], plain.get(slot.name, np.nan))
         ]
         if not moved:

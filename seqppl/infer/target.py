@@ -13,6 +13,7 @@ from jax import Array
 from jax.scipy.special import logsumexp
 from numpyro.distributions import biject_to, constraints
 
+from seqppl.distributions.validation import base_support
 from seqppl.infer.compiling import as_key, compiled, for_all, over_draws
 from seqppl.infer.program import (
     Program,
@@ -68,12 +69,6 @@ class Objective(NamedTuple):
 
 
 POSTERIOR, POSTERIOR_MODE, LIKELIHOOD = Objective(True, True), Objective(True, False), Objective(False, False)
-
-
-def base_support(support: Any) -> Any:
-    while isinstance(support, constraints.independent):
-        support = support.base_constraint
-    return support
 
 
 def slot_of(site: Site) -> Slot:

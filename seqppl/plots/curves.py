@@ -58,15 +58,6 @@ def stationary_curves(
     return draw_stationary(one_axes(ax, COMPACT), table)
 
 
-def transition_covariates(fit: Fit) -> list[str]:
-    if "transition" not in fit.replay.law.varying:
-        return []
-    design = fit.model.designs.get("transition")
-    if design is None:
-        return list(fit.model.covariates)
-    return [name for name in design.formula.variables if name not in design.groups]
-
-
 def draw_stationary(ax: Axes, table: pd.DataFrame) -> Axes:
     curves = {state_name(label): table.xs(label, level=1) for label in table.index.unique(1)}
     return _draw(ax, curves, "Long-run probabilities")

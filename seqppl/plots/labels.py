@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 MOST_IN_LEGEND = 12
+DOUBTFUL = "This fit may not be trustworthy: see fit.problems."
 
 # Sizes of small text, in inches.
 CHARACTER_WIDTH = 0.075

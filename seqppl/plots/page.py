@@ -17,13 +17,14 @@ from seqppl.data import Sequences
 from seqppl.distributions import NeuralAutoregressive
 from seqppl.plots import bands, curves, fans, replicas, residual_panels, shading
 from seqppl.plots.densities import draw_emissions
-from seqppl.plots.labels import LITERAL
+from seqppl.plots.labels import DOUBTFUL, LITERAL
 from seqppl.plots.matrix import draw_transition
 from seqppl.plots.mixture import has_emissions, mixture_of
 from seqppl.plots.progress import trace
 from seqppl.plots.selection import Selection, select, thinned
 from seqppl.plots.series import draw_series
 from seqppl.results import Fit
+from seqppl.results.dynamics import transition_covariates
 
 Panel = Callable[[Axes], Any]
 
@@ -82,7 +83,7 @@ def overview(fit: Fit, *, sequence: Hashable = None, column: Hashable = None, dr
     if fit.estimate.trace is not None:
         plan.summaries.append(partial(trace, fit))
     if fit.problems:
-        plan.notes.append("This fit may not be trustworthy: see fit.problems.")
+        plan.notes.append(DOUBTFUL)
     return _lay_out(plan, fit.title)
 
 
@@ -152,7 +153,7 @@ def _plan_summaries(plan: _Plan, fit: Fit, columns: list[Selection], *, only_sho
     if fit.has_discrete_states:
         with plan.unless_refused("transition matrix"):
             plan.summaries.append(partial(draw_transition, fit=fit, table=fit.n_step(1)))
-        for covariate in curves.transition_covariates(fit)[:1]:
+        for covariate in transition_covariates(fit.replay)[:1]:
             with plan.unless_refused("long-run probabilities"):
                 plan.summaries.append(partial(curves.draw_stationary, table=fit.stationary_curves(covariate)))
     # The id and the time continue by themselves.

@@ -17,7 +17,7 @@ def trace(fit: Fit, ax: Axes | None = None) -> Axes:
     """EM's log-likelihood at the start and after each iteration, SVI's ELBO in each round, or Adam's scores."""
     require_fit(fit)
     if fit.estimate.trace is None:
-        raise ValueError(f"Only EM and SVI keep a trace, and the method was {fit.method!r}.")
+        raise ValueError(f"Only EM, SVI and Adam keep a trace, and the method was {fit.method!r}.")
     ax = one_axes(ax, COMPACT)
     if fit.method == "adam":
         return _learning_curves(ax, fit)

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from seqppl.plots.canvas import one_axes
-from seqppl.plots.labels import CHARACTER_WIDTH, LITERAL, annotate, inches, name_x_ticks, name_y_ticks
+from seqppl.plots.labels import CHARACTER_WIDTH, DOUBTFUL, LITERAL, annotate, inches, name_x_ticks, name_y_ticks
 from seqppl.plots.style import COLOURS, INK
 from seqppl.tagging import TaggerFit
 
@@ -101,5 +101,5 @@ def overview(fit: TaggerFit, data: Any = None) -> Figure:
         draws = int(np.clip(_TOKENS_IN_ALL // len(corpus.tags), 4, _DRAWS))
         confusion(fit, None if data is None else corpus, draws=draws, ax=axes[1])
     if fit.problems:
-        figure.supxlabel("This fit may not be trustworthy: see fit.problems.", x=0.01, ha="left", fontsize="small")
+        figure.supxlabel(DOUBTFUL, x=0.01, ha="left", fontsize="small")
     return figure

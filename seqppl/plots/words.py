@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from seqppl.plots.canvas import one_axes
-from seqppl.plots.labels import CHARACTER_WIDTH, LITERAL, annotate, inches, shortened
+from seqppl.plots.labels import CHARACTER_WIDTH, DOUBTFUL, LITERAL, annotate, inches, shortened
 from seqppl.plots.style import INK, MODEL, PALE
 from seqppl.words import WordVectorFit
 
@@ -62,5 +62,5 @@ def overview(fit: WordVectorFit, words: Iterable[str] | None = None) -> Figure:
     else:
         annotate(bottom, "Log-likelihood of a real pair with its noise", "epoch")
     if fit.problems:
-        figure.supxlabel("This fit may not be trustworthy: see fit.problems.", x=0.01, ha="left", fontsize="small")
+        figure.supxlabel(DOUBTFUL, x=0.01, ha="left", fontsize="small")
     return figure

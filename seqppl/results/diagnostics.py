@@ -56,12 +56,12 @@ def more_care_would_help(summary: pd.DataFrame, estimate: Estimate) -> bool:
     return bool(slow or diverging.any()) and r_hat.max() < 1.3
 
 
-def approximation_problems(pareto_k: float) -> list[str]:
+def approximation_problems(pareto_k: float, advice: str) -> list[str]:
     if pareto_k <= MOST_PARETO_K:
         return []
     return [
         f"The approximation misses part of the posterior: Pareto k is {pareto_k:.2f}, and should be at most "
-        f"{MOST_PARETO_K}. Its intervals are likely too narrow. Use method='nuts'."
+        f"{MOST_PARETO_K}. {advice}"
     ]
 
 

@@ -44,8 +44,8 @@ def _described(item: Any) -> Any:
 class Watch:
     """The fingerprint decides. It costs a lowering, so it is taken only when a trace differs from one that passed."""
 
-    def __init__(self, program: Program, sketch: Outline) -> None:
-        self._target = Target(program, sketch.slots, sketch.exact)
+    def __init__(self, program: Program, outline: Outline) -> None:
+        self._target = Target(program, outline.slots, outline.exact)
         self._passed = None
 
     def __getstate__(self) -> dict[str, Any]:

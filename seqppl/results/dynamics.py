@@ -119,14 +119,20 @@ def dwell_times(replay: Replay, draws: int, seed: int) -> pd.DataFrame:
     return table.set_axis(replay.state_labels(count))
 
 
+def transition_covariates(replay: Replay) -> list[str]:
+    if "transition" not in replay.law.varying:
+        return []
+    design = replay.model.designs.get("transition")
+    if design is None:
+        return list(replay.model.covariates)
+    return [name for name in design.formula.variables if name not in design.groups]
+
+
 def _sweep(replay: Replay, covariate: str, values: Any) -> tuple[Sequences, pd.Index]:
     """Data in which one covariate runs over its range, the others are typical, and no group is known."""
     model, data = replay.model, replay.data
-    design = model.designs.get("transition")
-    options = (
-        model.covariates if design is None else [name for name in design.formula.variables if name not in design.groups]
-    )
-    if "transition" not in replay.law.varying or covariate not in options:
+    design, options = model.designs.get("transition"), transition_covariates(replay)
+    if covariate not in options:
         raise ValueError(
             f"The transitions do not depend on {covariate!r}. Their covariates are: {', '.join(options) or 'none'}."
         )
@@ -149,9 +155,8 @@ def _sweep(replay: Replay, covariate: str, values: Any) -> tuple[Sequences, pd.I
     grid = pd.DataFrame({name: typical(own) for name, own in table.items()}, range(len(values)))
     grid[covariate] = values
     blank = np.full((len(grid), *data.values.shape[1:]), np.nan)
-    return replace(data, values=blank, index=grid.index, lengths=(len(grid),), covariates=grid), pd.Index(
-        values, name=covariate
-    )
+    swept = replace(data, values=blank, index=grid.index, lengths=(len(grid),), covariates=grid)
+    return swept, pd.Index(values, name=covariate)
 
 
 def curves(replay: Replay, covariate: str, values: Any, *, long_run: bool) -> pd.DataFrame:

@@ -34,7 +34,7 @@ def encode(value: Any) -> Any:
         wanted = _WRAPPERS.get(name) or [
             key for key in inspect.signature(type(value)).parameters if key != "validate_args"
         ]
-        if name in ("MultivariateNormal",):
+        if name == "MultivariateNormal":
             wanted = ["loc", "scale_tril"]
         if not all(hasattr(value, key) for key in wanted):
             raise NotPortable

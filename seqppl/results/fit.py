@@ -15,14 +15,15 @@ from seqppl.infer.estimate import Estimate
 from seqppl.infer.preparation import Outline
 from seqppl.infer.program import Program
 from seqppl.results import arviz_adapter, checks, diagnostics, dynamics, forecasts, pointwise, states
+from seqppl.results.estimated import Estimated
 from seqppl.results.online import OnlineFilter
-from seqppl.results.parameters import Naming, summarise
+from seqppl.results.parameters import Naming
 from seqppl.results.replay import Replay
 from seqppl.results.tables import values_over_time
 from seqppl.zoo.base import Model, Values
 
 
-class Fit:
+class Fit(Estimated):
     """A fitted model. Every answer about the states or the future averages over the parameters' draws.
 
     Methods that take `data` answer for that data, at the fitted parameters, and for the training data
@@ -41,11 +42,11 @@ class Fit:
         method: str,
         estimate: Estimate,
         program: Program,
-        sketch: Outline,
+        outline: Outline,
     ) -> None:
         self.model, self.data, self.method, self.estimate = model, data, method, estimate
-        self.naming = Naming(model, data, sketch)
-        self.replay = Replay(model, program, sketch, data, estimate.draws)
+        self.naming = Naming(model, data, outline)
+        self.replay = Replay(model, program, outline, data, estimate.draws)
 
     # The parameters.
 
@@ -59,14 +60,6 @@ class Fit:
         """The posterior means, or the point estimate."""
         return {str(name): np.asarray(draws.values.mean((0, 1))) for name, draws in self.posterior.items()}
 
-    @cached_property
-    def _summary(self) -> pd.DataFrame:
-        return summarise(self.naming, self.estimate, chains=bool(self.estimate.sample_stats))
-
-    def summary(self) -> pd.DataFrame:
-        """Mean, sd, 95% interval, ESS and r-hat. For a point estimate, sd is the standard error."""
-        return self._summary.copy()
-
     @property
     def modes(self) -> pd.DataFrame:
         """The distinct modes that the search found, one a column: their weight, then the parameters there."""
@@ -76,25 +69,10 @@ class Fit:
         parameters = pd.DataFrame(self.naming.flatten(values, 1).T, self.naming.entries())
         return pd.concat([pd.DataFrame(stats).T, parameters.loc[self._summary.index]]).rename_axis(columns="mode")
 
-    @cached_property
-    def problems(self) -> list[str]:
-        """Why the fit should not be trusted, with what to try; empty if nothing was found."""
-        problems = list(self.estimate.problems)
-        if self.estimate.sample_stats:
-            problems += diagnostics.sampling_problems(self._summary, self.estimate)
-        if self.estimate.log_weights is not None:
-            problems += diagnostics.approximation_problems(self.pareto_k)
-        return problems
-
     @property
     def notes(self) -> list[str]:
         """What else a reader of the results should know."""
         return self.model.remarks(self.data) + diagnostics.notes(self._summary, self.estimate)
-
-    @property
-    def diagnostics(self) -> dict[str, float]:
-        """What the method settled on, such as the target acceptance and thinning, or the number of particles."""
-        return dict(self.estimate.numbers)
 
     def _number(self, name: str) -> float:
         if self.method == "adam" and name == "log_likelihood":
@@ -124,30 +102,10 @@ class Fit:
         scored = np.count_nonzero(~np.isnan(self.replay.first_terms(self.replay.scene())))
         return float(parameters * np.log(scored) - 2 * self.log_likelihood)
 
-    @property
-    def trace(self) -> np.ndarray:
-        """EM's log-likelihood at the start and after each iteration, SVI's ELBO in each round, or Adam's checks."""
-        if self.estimate.trace is None:
-            raise AttributeError(f"Only EM and SVI keep a trace, and the method was {self.method!r}.")
-        return self.estimate.trace
-
-    @cached_property
-    def pareto_k(self) -> float:
-        """How far SVI's approximation is from the posterior: good below 0.5, not to be trusted above 0.7."""
-        if self.estimate.log_weights is None:
-            raise AttributeError(f"Only SVI has a Pareto k, and the method was {self.method!r}.")
-        return arviz_adapter.pareto_k(self.estimate.log_weights)
-
     def groups(self, *, log_likelihood: bool | None) -> dict[str, xr.Dataset]:
-        groups = {"posterior": self.posterior}
-        if stats := self.estimate.sample_stats:
-            coords = {name: self.posterior[name] for name in ("chain", "draw")}
-            groups["sample_stats"] = xr.Dataset(
-                {name: (("chain", "draw"), value) for name, value in stats.items()}, coords
-            )
-        return groups | pointwise.observation_groups(
-            self.replay, self.posterior.sizes["chain"], log_likelihood=log_likelihood
-        )
+        chains = self.posterior.sizes["chain"]
+        observations = pointwise.observation_groups(self.replay, chains, log_likelihood=log_likelihood)
+        return self._parameter_groups() | observations
 
     def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
         """What the installed ArviZ takes. The log-likelihood is log p(y[t] | every other y), as LOO needs.
@@ -285,7 +243,3 @@ class Fit:
     def title(self) -> str:
         sequences = f" in {len(self.data.lengths):,} sequences" if len(self.data.lengths) > 1 else ""
         return f"{self.model}, fitted by {self.method} to {len(self.data.values):,} time steps{sequences}"
-
-    def __repr__(self) -> str:
-        warning = [diagnostics.warning_text(self.problems)] if self.problems else []
-        return "\n".join([self.title, *self.notes, *warning])

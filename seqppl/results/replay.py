@@ -75,12 +75,12 @@ def stacked(chunks: Iterable[Any], count: int) -> Any:
 
 
 class Replay:
-    def __init__(self, model: Model, program: Program, sketch: Outline, data: Sequences, draws: Values) -> None:
-        self.program, self.outline, self.data, self.model = program, sketch, data, model
-        self.draws = {slot.name: draws[slot.name].reshape(-1, *draws[slot.name].shape[2:]) for slot in sketch.slots}
+    def __init__(self, model: Model, program: Program, outline: Outline, data: Sequences, draws: Values) -> None:
+        self.program, self.outline, self.data, self.model = program, outline, data, model
+        self.draws = {slot.name: draws[slot.name].reshape(-1, *draws[slot.name].shape[2:]) for slot in outline.slots}
         self.count = len(next(iter(self.draws.values())))
-        self._watch = Watch(program, sketch)
-        if not sketch.exact and self.count > _MOST_FILTER_RUNS:
+        self._watch = Watch(program, outline)
+        if not outline.exact and self.count > _MOST_FILTER_RUNS:
             self.draws = pick(self.draws, np.arange(_MOST_FILTER_RUNS) * self.count // _MOST_FILTER_RUNS)
             self.count = _MOST_FILTER_RUNS
 

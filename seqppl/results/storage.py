@@ -104,7 +104,7 @@ def _write(path: Path, groups: dict[str, xr.Dataset], own: dict[str, Any], **att
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else str(value)
+    return value.tolist() if isinstance(value, np.generic | np.ndarray | jax.Array) else str(value)
 
 
 def read(path: Path) -> dict[str, xr.Dataset]:
@@ -176,12 +176,12 @@ def rebuild(path: Path, groups: dict[str, xr.Dataset], model: Any) -> Fit:
     )
     with jax.enable_x64(True):
         rebuilt = encoding.rebuild_model(description["model"], data, model)
-        program, sketch = identified(Program.of(rebuilt, data))
+        program, outline = identified(Program.of(rebuilt, data))
     shapes = {name: draws.shape[2:] for name, draws in estimate.draws.items()}
-    if shapes == {name: shape.shape for name, shape in sketch.shapes.items()}:
-        fit = Fit(rebuilt, data, description["method"], estimate, program, sketch)
+    if shapes == {name: shape.shape for name, shape in outline.shapes.items()}:
+        fit = Fit(rebuilt, data, description["method"], estimate, program, outline)
         # A particle filter's estimate may change with JAX's random numbers, and proves nothing.
-        if not sketch.exact or np.isclose(_witness(fit), description["witness"], rtol=1e-7, atol=1e-6, equal_nan=True):
+        if not outline.exact or np.isclose(_witness(fit), description["witness"], rtol=1e-7, atol=1e-6, equal_nan=True):
             return fit
     if model is None:
         raise ValueError(f"{path} is damaged: its draws do not give the likelihood that was saved with them.")

@@ -1,6 +1,5 @@
 """What `seqppl.fit` does with a tagger."""
 
-import inspect
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -8,7 +7,7 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from seqppl.arguments import require_choice, require_positive, require_whole
+from seqppl.arguments import options_for, require_choice, require_positive, require_sizes
 from seqppl.data.tagged import as_sentences, table_columns
 from seqppl.infer.estimate import Estimate
 from seqppl.tagging import methods
@@ -18,7 +17,6 @@ from seqppl.zoo.tagger import LogLinear, Tagger
 
 # NUTS is the default within both of these, where it takes about a minute at most.
 NUTS_PARAMETERS, NUTS_TOKENS = 200, 2000
-_LEAST = {"seed": 0, "chains": 1, "warmup": 0, "draws": 4, "max_iterations": 0}
 _LOG_LINEAR: dict[str, Callable[..., Estimate]] = {
     "nuts": methods.sample,
     "svi": methods.approximate,
@@ -42,11 +40,9 @@ def fit_tagger(
 ) -> TaggerFit:
     if method is not None:
         require_choice(f"For {type(model).__name__}, method", method, model.methods)
-    for name, value in (sizes | {"seed": seed} | options).items():
-        if name in _LEAST:
-            require_whole(name, value, minimum=_LEAST[name])
-        elif name == "tolerance":
-            require_positive(name, value)
+    require_sizes(sizes | {"seed": seed} | options)
+    if "tolerance" in options:
+        require_positive("tolerance", options["tolerance"])
     columns = table_columns(data, column, id, time, covariates)
     sentences = as_sentences(data, columns)
     model, matrix = model.prepared_with_matrix(sentences)
@@ -56,12 +52,8 @@ def fit_tagger(
     small = parameters <= NUTS_PARAMETERS and len(corpus.tags) <= NUTS_TOKENS
     method = method or ("nuts" if small and "nuts" in model.methods else "map")
     run = _LOG_LINEAR[method] if isinstance(model, LogLinear) else methods.count
-    accepted = list(inspect.signature(run).parameters)[1:]
-    for name in options.keys() - accepted:
-        own = ", ".join(option for option in accepted if option not in sizes)
-        raise TypeError(f"fit has no option {name!r} for {model} by method={method!r}. Its own options are: {own}.")
-
+    options = options_for(run, sizes, options, f"{model} by method={method!r}")
     with jax.enable_x64(True), threadpool_limits(1, "blas"):
         job = methods.Job(model, corpus, np.random.default_rng(seed), progress)
-        estimate = run(job, **{name: value for name, value in sizes.items() if name in accepted}, **options)
+        estimate = run(job, **options)
     return TaggerFit(model, corpus, method, estimate, columns)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from seqppl.distributions.linear_chain import LinearChain
@@ -40,10 +39,7 @@ def _one_step(law: LinearChain, tags: Any, key: Any) -> Any:
     return law.one_step(tags)
 
 
-@compiled
-def _decode(probs: Any, pairs: Any, starts: Any) -> Any:
-    moves = pairs / jnp.maximum(pairs.sum(-1, keepdims=True), jnp.finfo(pairs.dtype).tiny)
-    return discrete.best_path(discrete.Chain(probs, moves, starts), jnp.zeros_like(probs))[0]
+_decode = compiled(discrete.path_from_marginals)
 
 
 @dataclass(frozen=True)

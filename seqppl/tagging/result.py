@@ -12,8 +12,9 @@ from scipy.special import logsumexp
 from seqppl.arguments import require_whole
 from seqppl.data.tagged import as_sentences
 from seqppl.infer.estimate import Estimate
-from seqppl.results import arviz_adapter, diagnostics
-from seqppl.results.parameters import Naming, summarise
+from seqppl.results import arviz_adapter
+from seqppl.results.estimated import Estimated
+from seqppl.results.parameters import Naming
 from seqppl.results.tables import over_time
 from seqppl.tagging.corpus import Corpus
 from seqppl.tagging.posterior import MOST_DENSE
@@ -27,7 +28,7 @@ class _Naming(Naming):
         self.names, self.angles, self.dims, self.labels = list(model.dims), (), model.dims, dict(model.coords())
 
 
-class TaggerFit:
+class TaggerFit(Estimated):
     """A fitted tagger. With a posterior, every answer averages over the parameters' draws.
 
     Methods that take `data` answer for those sentences, and for the training data without it. They predict from the
@@ -38,11 +39,16 @@ class TaggerFit:
         method: how it was fitted.
     """
 
+    _if_approximation_fails = (
+        "Its intervals for the weights are likely too narrow. Check its tags on held-out sentences, or for a small "
+        "model use method='nuts'."
+    )
+
     def __init__(
         self, model: Tagger, corpus: Corpus, method: str, estimate: Estimate, columns: dict[str, Any] | None
     ) -> None:
         self.model, self.corpus, self.method, self.estimate, self.columns = model, corpus, method, estimate, columns
-        self.tags = pd.Index(model.labels, name="tag")
+        self.tags, self.naming = pd.Index(model.labels, name="tag"), _Naming(model)
         self._chains, self._length = next(iter(estimate.draws.values())).shape[:2]
 
     # The parameters.
@@ -61,14 +67,6 @@ class TaggerFit:
         """The posterior means, or the point estimate."""
         return {name: draws.mean((0, 1)) for name, draws in self.estimate.draws.items()}
 
-    @cached_property
-    def _summary(self) -> pd.DataFrame:
-        return summarise(_Naming(self.model), self.estimate, chains=bool(self.estimate.sample_stats))
-
-    def summary(self) -> pd.DataFrame:
-        """Mean, sd, 95% interval, ESS and r-hat. For a point estimate, sd is the standard error."""
-        return self._summary.copy()
-
     def top_features(self, count: int = 5) -> pd.DataFrame:
         """For each tag, the features that favour it most over the other tags; for an HMM, its likeliest words."""
         require_whole("count", count, minimum=1)
@@ -79,20 +77,6 @@ class TaggerFit:
             effects = self.params["emission"].T * (self.corpus.matrix.sum(0) > 0)[:, None]
         names = np.array(self.model.features, object)[np.argsort(-effects, axis=0, kind="stable")[:count]]
         return pd.DataFrame(names.T, self.tags, pd.RangeIndex(1, len(names) + 1, name="rank"))
-
-    @cached_property
-    def problems(self) -> list[str]:
-        """Why the fit should not be trusted, with what to try; empty if nothing was found."""
-        problems = list(self.estimate.problems)
-        if self.estimate.sample_stats:
-            problems += diagnostics.sampling_problems(self._summary, self.estimate)
-        if self.estimate.log_weights is not None and self.pareto_k > diagnostics.MOST_PARETO_K:
-            problems.append(
-                f"The approximation misses part of the posterior: Pareto k is {self.pareto_k:.2f}, and should be at "
-                f"most {diagnostics.MOST_PARETO_K}. Its intervals for the weights are likely too narrow. Check its "
-                "tags on held-out sentences, or for a small model use method='nuts'."
-            )
-        return problems
 
     @property
     def notes(self) -> list[str]:
@@ -107,35 +91,14 @@ class TaggerFit:
         return notes
 
     @property
-    def diagnostics(self) -> dict[str, float]:
-        """What the method settled on, such as the number of iterations."""
-        return dict(self.estimate.numbers)
-
-    @property
     def log_likelihood(self) -> float:
         """log p(the known tags | the tokens), at the point estimate."""
         if "log_likelihood" not in self.estimate.numbers:
             raise AttributeError(f"This is for point estimates, and the method was {self.method!r}. Use log_score.")
         return self.estimate.numbers["log_likelihood"]
 
-    @property
-    def trace(self) -> np.ndarray:
-        """The log posterior at the start and after each iteration of MAP, or SVI's ELBO in each round."""
-        if self.estimate.trace is None:
-            raise AttributeError(f"{self.model} by {self.method!r} keeps no trace.")
-        return self.estimate.trace
-
-    @cached_property
-    def pareto_k(self) -> float:
-        """How far SVI's approximation is from the posterior: good below 0.5, not to be trusted above 0.7."""
-        if self.estimate.log_weights is None:
-            raise AttributeError(f"Only SVI has a Pareto k, and the method was {self.method!r}.")
-        return arviz_adapter.pareto_k(self.estimate.log_weights)
-
     def groups(self, *, log_likelihood: bool) -> dict[str, xr.Dataset]:
-        groups, coords = {"posterior": self.posterior}, {name: self.posterior[name] for name in ("chain", "draw")}
-        if stats := self.estimate.sample_stats:
-            groups["sample_stats"] = xr.Dataset({name: (tuple(coords), value) for name, value in stats.items()}, coords)
+        groups, coords = self._parameter_groups(), {name: self.posterior[name] for name in ("chain", "draw")}
         if log_likelihood:
             tagged = np.logical_or.reduceat(~np.isnan(self.corpus.tags), np.flatnonzero(self.corpus.starts))
             terms = self._query(None, None, True).sentence_log_likelihoods()[:, tagged]
@@ -235,7 +198,3 @@ class TaggerFit:
     def title(self) -> str:
         sizes = f"{len(self.corpus.tags):,} tokens in {len(self.corpus.lengths):,} sentences"
         return f"{self.model}, fitted by {self.method} to {sizes}, with {len(self.tags)} tags"
-
-    def __repr__(self) -> str:
-        warning = [diagnostics.warning_text(self.problems)] if self.problems else []
-        return "\n".join([self.title, *self.notes, *warning])

@@ -39,9 +39,9 @@ class ModelCheckError(AssertionError):
 
 def _probe(model: Model, data: Sequences, init: Mapping[str, Any], seed: int) -> Probe:
     """The model at a point from which a fit might start."""
-    target, sketch = build_target(model, data)
+    target, outline = build_target(model, data)
     rng = np.random.default_rng(seed)
-    given = given_values(model, data, sketch, init)
+    given = given_values(model, data, outline, init)
     try:
         starts = find_starts(target, model, data, rng, 1, given)
     except ValueError:
@@ -49,11 +49,11 @@ def _probe(model: Model, data: Sequences, init: Mapping[str, Any], seed: int) ->
         z = rng.uniform(-1, 1, target.size)
         if (found := evaluate(target, z)).finite or not np.isfinite(found.value):
             raise
-        return Probe(model, data, target, sketch, z, np.ones(target.size), seed)
+        return Probe(model, data, target, outline, z, np.ones(target.size), seed)
     # A guess may be special, with a correlation of zero, say, that would hide an error.
     nudged = starts.points[0] + 0.1 * starts.unit * rng.normal(size=target.size)
     z = nudged if not given and evaluate(target, nudged).finite else starts.points[0]
-    return Probe(model, data, target, sketch, z, starts.unit, seed)
+    return Probe(model, data, target, outline, z, starts.unit, seed)
 
 
 def _outcome(check: Callable[[Probe], str], probe: Probe) -> tuple[str, str]:

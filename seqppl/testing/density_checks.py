@@ -57,9 +57,8 @@ def priors(probe: Probe) -> str:
         taken &= (np.maximum(np.abs(points), np.abs(moved))[:, bounded] < _FARTHEST).all(1)
         before, after = points[taken, k] - middle[k], moved[taken, k] - middle[k]
         rises = np.array([(after > before).sum(), (np.abs(after) > np.abs(before)).sum()])
-        if stats.binom.cdf(np.minimum(rises, len(after) - rises), len(after), 0.5).min() < FALSE_ALARM / 4 / len(
-            tested
-        ):
+        chance = stats.binom.cdf(np.minimum(rises, len(after) - rises), len(after), 0.5).min()
+        if chance < FALSE_ALARM / 4 / len(tested):
             wrong.append(k)
     if wrong:
         raise Disagreement(
@@ -108,7 +107,7 @@ def gradient(probe: Probe) -> str:
 
 def _score(probe: Probe, y: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """The slope of the log-likelihood, per unit."""
-    if probe.sketch.exact:
+    if probe.outline.exact:
         return probe.density(probe.z, y)[1] * probe.unit
     ends = [[probe.density(probe.z + way * step, y, noise)[0] for way in (0.1, -0.1)] for step in np.diag(probe.unit)]
     return np.subtract(*np.transpose(ends)) / 0.2
@@ -129,7 +128,7 @@ def simulation(probe: Probe) -> str:
     own = densities(probe.z)
     possible = np.isfinite(own)
     # A particle filter may lose every particle on data that is possible.
-    if possible.mean() < (1 if probe.sketch.exact else 0.5):
+    if possible.mean() < (1 if probe.outline.exact else 0.5):
         raise Disagreement(
             f"The density calls {1 - possible.mean():.0%} of the model's own simulations impossible, or is NaN there. "
             "Check that `sample` stays within `support`, and that `log_prob` covers all of it."
@@ -139,7 +138,7 @@ def simulation(probe: Probe) -> str:
         scores = np.where(np.isfinite(scores), scores, 0)
         steps = np.nan_to_num(scores.mean(0) / (scores**2).mean(0))
         # The log of an unbiased estimate is too low by about half its variance.
-        again = own if probe.sketch.exact else densities(probe.z, random_keys(probe.rng, len(judging)))
+        again = own if probe.outline.exact else densities(probe.z, random_keys(probe.rng, len(judging)))
         possible &= np.isfinite(again)
         allowance = ((again - own)[possible] ** 2).sum() / 2
         suspects = np.argsort(-steps * scores.mean(0))[:_SUSPECTS]
@@ -163,7 +162,7 @@ def residuals(probe: Probe) -> str:
     except (NotImplementedError, ValueError):
         raise NotApplicable("the emission has no cdf") from None
     # A particle filter's residuals are only close to normal.
-    allowance = 0 if probe.sketch.exact else 0.02
+    allowance = 0 if probe.outline.exact else 0.02
     for name, column in zip(probe.scene.data.columns, errors.T, strict=True):
         column = column[~np.isnan(column)]
         if not len(column):

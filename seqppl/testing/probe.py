@@ -51,16 +51,25 @@ def _site_density(target: Target, z: Any, y: Any) -> Any:
 
 
 class Probe:
-    """Attributes:
-    z: the point, in unconstrained coordinates.
-    unit: the size of a large step in each of them.
-    names: the parameter to which each belongs.
+    """The model at one point.
+
+    Attributes:
+        z: the point, in unconstrained coordinates.
+        unit: the size of a large step in each of them.
+        names: the parameter to which each belongs.
     """
 
     def __init__(
-        self, model: Model, data: Sequences, target: Target, sketch: Outline, z: np.ndarray, unit: np.ndarray, seed: int
+        self,
+        model: Model,
+        data: Sequences,
+        target: Target,
+        outline: Outline,
+        z: np.ndarray,
+        unit: np.ndarray,
+        seed: int,
     ) -> None:
-        self.model, self.data, self.target, self.sketch, self.z, self.unit = model, data, target, sketch, z, unit
+        self.model, self.data, self.target, self.outline, self.z, self.unit = model, data, target, outline, z, unit
         self.rng = np.random.default_rng([seed, 1])
         self.names = target.per_coordinate([slot.name.lstrip("_") for slot in target.slots])
 
@@ -74,11 +83,11 @@ class Probe:
 
     @cached_property
     def replay(self) -> Replay:
-        if len(self.sketch.observed) != 1:
+        if len(self.outline.observed) != 1:
             raise NotApplicable("it needs exactly one observed site from seqppl.distributions")
         # Two copies of the point, since a single draw would be compiled apart from a fit's many.
         draws = {name: value[None] for name, value in constrain(self.target, np.stack([self.z] * 2)).items()}
-        return _Lenient(self.model, self.target.program, self.sketch, self.data, draws)
+        return _Lenient(self.model, self.target.program, self.outline, self.data, draws)
 
     @cached_property
     def scene(self) -> Scene:
@@ -97,7 +106,7 @@ class Probe:
                 raise NotApplicable(f"{type(self.replay.law).__name__} has no {method}")
 
     def require_exact(self) -> None:
-        if not self.sketch.exact:
+        if not self.outline.exact:
             raise NotApplicable("a particle filter only estimates the likelihood")
 
     def require_unlabelled(self) -> None:
@@ -122,7 +131,7 @@ class Probe:
             self.replay.require_generative("simulation")
         except ValueError:
             raise NotApplicable("the model builds its distribution, or what it observes, from the data") from None
-        real, count = self.scene.data.values, _SIMULATIONS if self.sketch.exact else _PARTICLE_SIMULATIONS
+        real, count = self.scene.data.values, _SIMULATIONS if self.outline.exact else _PARTICLE_SIMULATIONS
         try:
             drawn = checks.replicate(self.replay, self.scene, count, self.seed()).reshape(count, *real.shape)
         except NotImplementedError:

@@ -13,7 +13,7 @@ import numpy as np
 import numpyro
 from numpyro.distributions import Distribution
 
-from seqppl.arguments import require_known
+from seqppl.arguments import as_plain, require_known
 from seqppl.data import Sequences, as_sequences
 from seqppl.distributions.validation import is_concrete
 from seqppl.zoo import effects
@@ -263,7 +263,7 @@ class Model:
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def _flatten(self) -> tuple[Any, Any]:
-        return (self.priors, self.scales, self.fixed), json.dumps(self.settings(), default=int)
+        return (self.priors, self.scales, self.fixed), json.dumps(self.settings(), default=as_plain)
 
     @classmethod
     def _unflatten(cls, settings: Any, arrays: Any) -> Self:

@@ -18,6 +18,7 @@ from numpyro.distributions import Distribution, constraints
 
 from seqppl.distributions import TimeVarying
 from seqppl.distributions.base import constant
+from seqppl.distributions.validation import base_support
 from seqppl.kernels.matrices import along_last
 from seqppl.zoo.formula import Design
 from seqppl.zoo.supports import SparseSimplex, ZeroElsewhere
@@ -39,8 +40,7 @@ def _tilt(probs: Array, by: Array) -> Array:
 
 def link_for(support: Any, unit: Any = 1.0) -> Link:
     """The identity for real parameters, the logarithm for positive ones, and the logit for probabilities."""
-    while isinstance(support, constraints.independent):
-        support = support.base_constraint
+    support = base_support(support)
     if isinstance(support, SparseSimplex):
         return Link(_tilt, information=0.03, free=support.free)
     if support is constraints.real:

@@ -18,6 +18,7 @@ from seqppl.data.features import as_dicts, feature_matrix
 from seqppl.data.labels import listing
 from seqppl.data.tagged import Sentences, as_sentences
 from seqppl.distributions.linear_chain import LinearChain
+from seqppl.distributions.validation import base_support
 from seqppl.zoo.base import Dims, Values, broadcast_prior
 
 MOST_TAGS = 200
@@ -170,9 +171,7 @@ class LogLinear(Tagger):
         require_known("priors", self.priors, self.dims)
         self.priors = dict(self.priors)
         for name, prior in self.priors.items():
-            support = getattr(prior, "support", None)
-            while isinstance(support, constraints.independent):
-                support = support.base_constraint
+            support = base_support(getattr(prior, "support", None))
             if not isinstance(prior, Distribution) or not isinstance(support, type(constraints.real)):
                 raise TypeError(
                     f"The prior for {name!r} must be a NumPyro distribution on the whole real line, such as Normal, "

@@ -103,8 +103,7 @@ class VAR(Model):
         return values | correlation_site(values)
 
     def degeneracy(self, values: Values, expectations: Callable[[], Any], data: Sequences) -> str | None:
-        if (values["noise_sd"] < 1e-7 * self.scales["sd"]).any() or np.linalg.eigvalsh(values["correlation"])[
-            0
-        ] < 1e-11:
+        thinnest = np.linalg.eigvalsh(values["correlation"])[0]
+        if (values["noise_sd"] < 1e-7 * self.scales["sd"]).any() or thinnest < 1e-11:
             return "the data follows an exact recursion, so the noise variance collapses (noise_sd)"
         return None

@@ -31,8 +31,8 @@ def fit_with_draws(model, y, draws):
     data = model.read(y)
     with jax.enable_x64(True):
         model = model.prepared(data)
-        target, sketch = build_target(model, data)
-    return Fit(model, data, "nuts", Estimate(draws), target.program, sketch)
+        target, outline = build_target(model, data)
+    return Fit(model, data, "nuts", Estimate(draws), target.program, outline)
 
 
 def regimes(length, draws):

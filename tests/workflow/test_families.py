@@ -126,6 +126,13 @@ def test_a_sticky_prior_is_the_dirichlet_that_it_says():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("number", [np.float32, np.array, jax.numpy.array])
+def test_a_setting_of_any_numeric_type_reaches_the_compiled_model_whole(number):
+    model = zoo.HMM(np.int32(2), stickiness=number(2.5)).prepared(np.arange(9.0))
+    leaves, structure = jax.tree.flatten(model)
+    assert structure.unflatten(leaves).stickiness == 2.5
+
+
 def test_a_zoo_model_runs_under_plain_numpyro():
     y = simulators.autoregression(np.random.default_rng(0), 200, (0.5,))
     sampler = MCMC(NUTS(zoo.AR(1)), num_warmup=100, num_samples=200, progress_bar=False)

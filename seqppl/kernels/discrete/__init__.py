@@ -6,7 +6,7 @@ row of zeros. To pad a batch, append rows of zeros and mark the first of them as
 
 from seqppl.kernels.discrete.chain import Chain, stationary
 from seqppl.kernels.discrete.likelihood import log_likelihood
-from seqppl.kernels.discrete.paths import best_path, sample_path, sample_prior_path
+from seqppl.kernels.discrete.paths import best_path, path_from_marginals, sample_path, sample_prior_path
 from seqppl.kernels.discrete.posterior import (
     filter,
     leave_one_out,
@@ -24,6 +24,7 @@ __all__ = [
     "log_likelihood",
     "log_path_posterior",
     "pair_posteriors",
+    "path_from_marginals",
     "predict",
     "sample_path",
     "sample_prior_path",

@@ -85,3 +85,9 @@ def sample_prior_path(key: Array, chain: Chain, length: int) -> Array:
         return state, state
 
     return chain.scan(step, jnp.argmax(chain.full(0)), jax.random.uniform(key, (length,), chain.transition.dtype))[1]
+
+
+def path_from_marginals(probs: Array, pairs: Array, starts: Array | None) -> Array:
+    """The best path of the Markov chain that has these marginals of its states and moves."""
+    moves = pairs / jnp.maximum(pairs.sum(-1, keepdims=True), jnp.finfo(pairs.dtype).tiny)
+    return best_path(Chain(probs, moves, starts), jnp.zeros_like(probs))[0]
