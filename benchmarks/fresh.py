@@ -27,6 +27,6 @@ def _measured(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     """The function's result, and the process's peak memory in MB."""
-    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    os.environ.update(JAX_ENABLE_COMPILATION_CACHE="false", SEQPPL_CACHE="")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_measured, function, *arguments).result()
