@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
-from jax.scipy.special import gammaln, i0e, ndtr
+from jax.scipy.special import gammaln, i0e, ndtr, ndtri
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.kernels.autodiff import finite_or_zero, log_sum_exp, safe_log
@@ -152,6 +152,12 @@ def _(emission: dist.MultivariateNormal, y: Array, complete: bool) -> Array:
     standardised = matvec(invert_lower(root), jnp.where(observed, y, 0) - emission.loc)
     terms = -jnp.log(jnp.where(observed, diagonal(root), 1)) - (standardised**2 + math.log(2 * math.pi)) / 2
     return jnp.where(observed, terms, 0).sum(-1)
+
+
+def normal_scores(probs: Array) -> Array:
+    """Standard normal quantiles, kept finite where a probability has rounded to 0 or 1."""
+    limits = jnp.finfo(probs.dtype)
+    return ndtri(probs.clip(limits.tiny, 1 - limits.epsneg))
 
 
 @singledispatch

@@ -6,20 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtri
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.distributions import emission as emissions
 from seqppl.distributions import validation
 from seqppl.distributions.base import TimeVarying, constant
 from seqppl.distributions.discrete_latent import DiscreteLatent
+from seqppl.distributions.emission import normal_scores
 from seqppl.distributions.validation import base_support
-
-
-def normal_scores(probs: Array) -> Array:
-    """Standard normal quantiles, kept finite where a probability has rounded to 0 or 1."""
-    limits = jnp.finfo(probs.dtype)
-    return ndtri(probs.clip(limits.tiny, 1 - limits.epsneg))
 
 
 class HiddenMarkov(DiscreteLatent):

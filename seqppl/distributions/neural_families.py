@@ -10,7 +10,7 @@ from jax import Array
 from numpyro.distributions import constraints
 
 from seqppl.distributions.base import Parameters
-from seqppl.distributions.hidden_markov import normal_scores
+from seqppl.distributions.emission import normal_scores
 from seqppl.distributions.neural import NeuralAutoregressive
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.neural import Body

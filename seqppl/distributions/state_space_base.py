@@ -14,6 +14,7 @@ from numpyro.util import is_prng_key
 from seqppl.distributions import state_space_queries as queries
 from seqppl.distributions import validation
 from seqppl.distributions.base import Parameters, SequenceDistribution
+from seqppl.distributions.validation import first_step
 from seqppl.kernels.particle import Series, Settings
 from seqppl.kernels.particle.filtering import Filtered
 from seqppl.reference import ParticleCollapseWarning
@@ -31,27 +32,21 @@ def require_key(key: Any) -> None:
         )
 
 
-def _first(at_fault: np.ndarray) -> str:
-    *sequence, step = (int(i) for i in np.argwhere(at_fault)[0])
-    within = f" of sequence {sequence[0] if len(sequence) == 1 else tuple(sequence)}" if sequence else ""
-    return f"time step {step}{within} (counting from 0)"
-
-
 def _report(log_increments: np.ndarray, ess: np.ndarray, particles: int, needs_states: bool) -> None:
     if (undefined := np.isnan(log_increments)).any():
         raise ValueError(
-            f"The density at {_first(undefined)} is NaN or infinite for some particle. Check that every "
+            f"The density at {first_step(undefined)} is NaN or infinite for some particle. Check that every "
             "state gives valid parameters, such as a positive scale, and that no covariate is NaN. A partly "
             "missing observation needs a MultivariateNormal emission, or one with independent entries."
         )
     if needs_states and (impossible := np.isneginf(log_increments)).any():
         raise ValueError(
-            f"The observation at {_first(impossible)} is impossible under every one of {particles} "
+            f"The observation at {first_step(impossible)} is impossible under every one of {particles} "
             "particles. Check that value, or use more particles or a proposal."
         )
     if (collapsed := ess < max(_FEWEST_EFFECTIVE, _LEAST_EFFECTIVE_SHARE * particles)).any():
         warnings.warn(
-            f"The particle filter collapsed at {_first(collapsed)}, to {ess[collapsed][0]:.1f} effective "
+            f"The particle filter collapsed at {first_step(collapsed)}, to {ess[collapsed][0]:.1f} effective "
             f"particles of {particles}; {collapsed.sum()} of {collapsed.size} steps collapsed. Its estimates "
             "are unreliable: use more particles or a proposal, or check that the model allows such data.",
             ParticleCollapseWarning,

@@ -7,8 +7,8 @@ from jax import Array
 
 from seqppl.arguments import require_whole
 from seqppl.distributions import state_space_queries as queries
+from seqppl.distributions.emission import normal_scores
 from seqppl.distributions.gaussian_latent import StateMoments
-from seqppl.distributions.hidden_markov import normal_scores
 from seqppl.distributions.state_space_base import ParticleLatent, require_key
 from seqppl.kernels.particle import Cloud
 from seqppl.kernels.particle.filtering import Filtered

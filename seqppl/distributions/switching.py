@@ -12,7 +12,7 @@ from numpyro.distributions import constraints
 
 from seqppl.distributions.base import Parameters, constant
 from seqppl.distributions.discrete_latent import DiscreteLatent, StateProbabilities
-from seqppl.distributions.hidden_markov import normal_scores
+from seqppl.distributions.emission import normal_scores
 from seqppl.kernels import discrete, windows
 from seqppl.kernels.autodiff import log_sum_exp
 from seqppl.kernels.matrices import matmul, vecmat

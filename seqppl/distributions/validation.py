@@ -62,13 +62,18 @@ REQUIREMENTS = {
 }
 
 
+def first_step(at_fault: np.ndarray) -> str:
+    """Where the first fault lies, in words, for an array whose last axis is time."""
+    *sequence, step = (int(i) for i in np.argwhere(at_fault)[0])
+    within = f" of sequence {sequence[0] if len(sequence) == 1 else tuple(sequence)}" if sequence else ""
+    return f"time step {step}{within} (counting from 0)"
+
+
 def require_possible(log_increments: Any) -> None:
     """Refuse to describe the states behind data that has probability zero."""
     if is_concrete(log_increments) and np.isneginf(log_increments).any():
-        *sequence, step = (int(i) for i in np.argwhere(np.isneginf(log_increments))[0])
-        within = f" of sequence {sequence[0] if len(sequence) == 1 else tuple(sequence)}" if sequence else ""
         raise ValueError(
-            f"The observation at time step {step}{within} (counting from 0) is impossible under the model, "
+            f"The observation at {first_step(np.isneginf(log_increments))} is impossible under the model, "
             "given those before it. Check that value, and the zeros among the model's parameters."
         )
 

@@ -19,7 +19,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from seqppl.infer import threads
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.minibatch import stacked_parts
-from seqppl.infer.point import complete, sites_of
+from seqppl.infer.point import score_and_derive, sites_of
 from seqppl.infer.shards import AXIS, Shards, spread
 from seqppl.infer.target import LIKELIHOOD, Target, constrain, evaluate, locate, pick
 
@@ -98,7 +98,7 @@ def _require_same_likelihood(task: Task, sharded: Target, points: np.ndarray) ->
     )
     values = constrain(task.target, points)
     for k, z in enumerate(points):
-        whole = float(complete(task.target.program, sites_of(task.target, pick(values, k)))[0])
+        whole = float(score_and_derive(task.target.program, sites_of(task.target, pick(values, k)))[0])
         try:
             in_parts = evaluate(sharded, z, LIKELIHOOD).log_likelihood
         except (TypeError, ValueError, IndexError) as cause:

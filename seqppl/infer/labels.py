@@ -47,6 +47,11 @@ def _relabelled(
     return points, np.array([evaluate(target, z)[1:3] if np.isfinite(z).all() else (np.nan, np.nan) for z in points])
 
 
+def generic_near(z: np.ndarray, unit: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A point close to z at which no two parameters are equal by design."""
+    return z + 0.02 * unit * rng.normal(size=len(z))
+
+
 def find_symmetry(target: Target, model: Model, outline: Outline, z: np.ndarray) -> Symmetry | None:
     """Test at z, a point of no special symmetry, whether the states can trade labels."""
     states = outline.states

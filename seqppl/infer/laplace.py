@@ -21,7 +21,7 @@ def standard_errors(
     rng: np.random.Generator,
     angles: tuple[str, ...],
 ) -> dict[str, Values]:
-    """ "sd" by the delta method, and "lower" and "upper" from the Gaussian in z, so that they respect constraints.
+    """The sd by the delta method, and the lower and upper bounds from the Gaussian in z, to respect constraints.
 
     All three are NaN for a quantity that moves along a flat direction.
     """

@@ -89,9 +89,7 @@ def find_modes(
         summits.append(climb(target, POSTERIOR, start, steps))
         report()
     summits.sort(key=lambda summit: -summit.value)
-    symmetry = labels.find_symmetry(
-        target, model, outline, summits[0].z + 0.02 * starts.unit * rng.normal(size=target.size)
-    )
+    symmetry = labels.find_symmetry(target, model, outline, labels.generic_near(summits[0].z, starts.unit, rng))
     if symmetry is not None and not symmetry.prior_too:
         target = replace(target, symmetry=symmetry)
         summits = sorted(

@@ -46,7 +46,8 @@ def _expect(program: Program, values: Values) -> Expectation:
 
 
 @compiled
-def complete(program: Program, values: Values) -> tuple[Any, Values]:
+def score_and_derive(program: Program, values: Values) -> tuple[Any, Values]:
+    """The log-likelihood at these values of the latent sites, and every parameter there."""
     trace = program.replay(values)
     return log_density(trace, is_observed), named_values(trace)
 
@@ -112,15 +113,13 @@ def conclude(task: Task, objective: Objective, optima: list[Optimum], unit: np.n
     values = [optimum.values for optimum in distinct]
     # Labels that the user's starting values gave are kept.
     if not task.init:
-        generic = np.where(np.isfinite(z := point_of(target, best.values)), z, 0) + 0.02 * unit * task.rng.normal(
-            size=target.size
-        )
+        generic = labels.generic_near(np.nan_to_num(point_of(target, best.values)), unit, task.rng)
         if symmetry := labels.find_symmetry(target, task.model, task.outline, generic):
             values = [
                 symmetry.permute(one, labels.standard_orders(target, task.model, symmetry, stack([one]))[0])
                 for one in values
             ]
-    completed = [jax.device_get(complete(target.program, sites_of(target, one))) for one in values]
+    completed = [jax.device_get(score_and_derive(target.program, sites_of(target, one))) for one in values]
     log_likelihood, winner = completed[0]
 
     estimate = Estimate(

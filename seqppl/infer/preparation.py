@@ -47,29 +47,25 @@ class Outline(NamedTuple):
 
 
 def outline_of(program: Program) -> Outline:
-    found = []
+    found: dict[str, Any] = {}
 
     def run(program: Program) -> dict[str, Any]:
         trace = program.trace(_anywhere)
         _require_fittable(trace)
         values, laws = named_values(trace), [site["fn"] for site in sequence_sites(trace)]
-        plates = {name: _plates(trace[name]) for name in values}
         hidden = {law.states for law in laws if isinstance(law, DiscreteLatent) and not isinstance(law, MarkovChain)}
-        slots = tuple(slot_of(site) for site in trace.values() if is_latent(site))
-        found.append(
-            (
-                slots,
-                tuple(values),
-                plates,
-                tuple(site["name"] for site in sequence_sites(trace)),
-                all(law.exact for law in laws),
-                hidden.pop() if len(hidden) == 1 else None,
-            )
+        found.update(
+            slots=tuple(slot_of(site) for site in trace.values() if is_latent(site)),
+            order=tuple(values),
+            plates={name: _plates(trace[name]) for name in values},
+            observed=tuple(site["name"] for site in sequence_sites(trace)),
+            exact=all(law.exact for law in laws),
+            states=hidden.pop() if len(hidden) == 1 else None,
         )
         return values
 
     shapes = jax.eval_shape(run, program)
-    return Outline(found[0][0], shapes, *found[0][1:])
+    return Outline(shapes=shapes, **found)
 
 
 def _plates(site: Site) -> dict[int, str]:

@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array, lax
 from scipy.special import ndtri
 
+from seqppl.kernels.particle.noise import split_mix
+
 MAX_TREE_DEPTH = 10
 _DIVERGENT_ERROR = 1000
 _SPANS = 2 ** np.arange(1, MAX_TREE_DEPTH)
@@ -38,10 +40,8 @@ def noise_of(seed: int, transitions: range, size: int, rows: int) -> Noise:
 
 
 def _uniform(seed: Array, index: Array) -> Array:
-    """SplitMix64 (Steele, Lea and Flood, 2014). A table would need a thousand numbers a transition, mostly unused."""
-    bits = (seed[0] * 2**53).astype(np.uint64) + (index + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
-        bits = (bits ^ bits >> shift) * np.uint64(factor)
+    """Made when it is needed: a table would take a thousand numbers a transition, mostly unused."""
+    bits = split_mix((seed[0] * 2**53).astype(np.uint64), (index + 1).astype(np.uint64))
     return (bits >> 11) / 2**53
 
 

@@ -13,7 +13,7 @@ import xarray as xr
 
 from seqppl.data.replacing import replacing
 from seqppl.infer.estimate import Estimate
-from seqppl.infer.point import complete
+from seqppl.infer.point import score_and_derive
 from seqppl.infer.preparation import identified
 from seqppl.infer.program import Program
 from seqppl.infer.target import pick
@@ -30,7 +30,7 @@ _MOST_POINTWISE = 20_000_000
 def _witness(fit: Fit) -> float:
     """The log-likelihood at the first draw, by which `load` knows that it has the right model."""
     with jax.enable_x64(True):
-        return float(complete(fit.replay.program, pick(fit.replay.draws, 0))[0])
+        return float(score_and_derive(fit.replay.program, pick(fit.replay.draws, 0))[0])
 
 
 def _legal(dataset: xr.Dataset) -> xr.Dataset:

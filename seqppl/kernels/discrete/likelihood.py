@@ -37,9 +37,8 @@ def _log_score(recursions: ModuleType, chain: Chain, shifted: Array) -> tuple[Ar
         transition = slope(*moves).sum(0)
     else:
         # On a CPU that sum would hold a matrix for every step.
-        transition = lax.scan(lambda total, now: (total + slope(*now), None), jnp.zeros_like(chain.transition), moves)[
-            0
-        ]
+        zeros = jnp.zeros_like(chain.transition)
+        transition, _ = lax.scan(lambda total, now: (total + slope(*now), None), zeros, moves)
     return totals, (over_starts(chain, bounded_exp(weights)), transition, jnp.exp(smoothed))
 
 

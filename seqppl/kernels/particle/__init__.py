@@ -5,7 +5,7 @@ NaN is missing. The functions are traced, so call the kernels under `jax.jit`.
 """
 
 from seqppl.kernels.particle.cloud import Cloud
-from seqppl.kernels.particle.filtering import Settings, Step, log_likelihood, run
+from seqppl.kernels.particle.filtering import Settings, Step, run
 from seqppl.kernels.particle.model import Model, Series, simulate
 from seqppl.kernels.particle.noise import standard_normal
 from seqppl.kernels.particle.resampling import RESAMPLERS
@@ -18,7 +18,6 @@ __all__ = [
     "Series",
     "Settings",
     "Step",
-    "log_likelihood",
     "run",
     "sample_paths",
     "simulate",

@@ -128,8 +128,3 @@ def run(
     carry, head = finish(first, cloud, cloud, jnp.arange(count, dtype=jnp.int32))
     (last, _), tail = lax.scan(step, carry, jax.tree.map(lambda part: part[1:], (keys, series)))
     return Filtered(last, *jax.tree.map(lambda one, rest: jnp.concatenate([one[None], rest]), head, tail))
-
-
-def log_likelihood(key: Array, model: Model, series: Series, settings: Settings) -> Array:
-    """The log of an unbiased estimate of p(y). Only one step's particles are held at a time."""
-    return run(key, model, series, settings).log_increments.sum()

@@ -28,12 +28,12 @@ def standard_normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Arr
     high, low = jax.random.key_data(key)[-2:].astype(jnp.uint64)
     seed = (high << 32) | low
     positions = 2 * jnp.arange(math.prod(shape), dtype=jnp.uint64).reshape(shape)
-    radius = jnp.sqrt(-2 * _log(_open_uniform(_split_mix(seed, positions))))
-    angle = math.pi * (_open_uniform(_split_mix(seed, positions + 1)) - 0.5)
+    radius = jnp.sqrt(-2 * _log(_open_uniform(split_mix(seed, positions))))
+    angle = math.pi * (_open_uniform(split_mix(seed, positions + 1)) - 0.5)
     return radius * _odd_series(_SINE_SERIES, angle)
 
 
-def _split_mix(seed: Array, positions: Array) -> Array:
+def split_mix(seed: Array, positions: Array) -> Array:
     """These entries of the SplitMix64 stream of Steele, Lea and Flood."""
     bits = seed + positions * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
