@@ -22,6 +22,8 @@ from seqppl.reference import ParticleCollapseWarning
 # The weights have collapsed when the effective sample size is below either of these.
 _FEWEST_EFFECTIVE = 2
 _LEAST_EFFECTIVE_SHARE = 0.01
+# More integer states than this are taken for counts, which have no labels to trade.
+_MOST_REGIMES = 16
 
 
 def require_key(key: Any) -> None:
@@ -75,6 +77,11 @@ class ParticleLatent(SequenceDistribution):
     @property
     def particles(self) -> int:
         return self.settings.particles
+
+    @property
+    def regimes(self) -> int | None:
+        """`state_count`, if the states are few enough to be summed over."""
+        return self.state_count if self.state_count and self.state_count <= _MOST_REGIMES else None
 
     def _value_shape(self) -> tuple[int, ...]:
         return self._laws.value_shape

@@ -79,3 +79,10 @@ class KeyedStateSpace(ParticleLatent):
         """Filter the steps `y`, which follow `state`. Each call needs a view with a fresh key."""
         result = self._run(queries.filtered, self.key, y, after=state)
         return result.last, _moments(result)
+
+
+class SummedStateSpace(KeyedStateSpace):
+    """For a model with `regimes`: a view whose `log_prob` is exact, so that two labellings can be compared."""
+
+    def log_prob(self, value: Any) -> Array:
+        return self._ask(queries.summed, (), self.key, value)

@@ -14,7 +14,7 @@ from numpyro.distributions import Distribution, constraints
 from seqppl.distributions import emission as emissions
 from seqppl.distributions import validation
 from seqppl.distributions.validation import base_support
-from seqppl.kernels import particle
+from seqppl.kernels import discrete, particle
 from seqppl.kernels.matrices import matvec
 
 _ARGUMENTS = {"initial": (), "transition": ("state",), "emission": ("state",), "proposal": ("state", "y")}
@@ -173,6 +173,20 @@ class Laws:
     def evidence(self, series: particle.Series) -> particle.Series:
         """The series as the functions of `model` take it."""
         return series
+
+    def summed(self, series: particle.Series) -> Array:
+        """The exact log-likelihood, by the forward algorithm over all `state_count` states."""
+        states = jnp.arange(self.state_count).astype(self.state.dtype)
+
+        def tables(now: particle.Series) -> tuple[Array, Array, Array]:
+            initial = self._law("initial", now.covariates)
+            first = jax.vmap(lambda x: _log_density(initial, x.astype(float), True))(states)
+            moves = jax.vmap(lambda x: self._log_move("transition", jnp.full_like(states, x), states, now.covariates))
+            scores = jnp.where(jnp.isnan(now.y).all(), 0, self._log_emission(states, now.y, now.covariates))
+            return jnp.exp(first), jnp.exp(moves(states)), scores
+
+        initial, transition, log_emission = jax.vmap(tables)(self.evidence(series))
+        return discrete.log_likelihood(discrete.Chain(initial, transition, series.starts), log_emission)
 
     def emit(self, key: Array, states: Array, covariates: Any, given: Array | None = None) -> Array:
         """Observations along a path of states, keeping the entries of `given` that are not NaN."""

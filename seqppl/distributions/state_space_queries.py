@@ -58,6 +58,11 @@ def predictive_cdf(laws: Laws, settings: Settings, key: Array, series: Series) -
     return laws.predictive_cdf(key, series, settings)
 
 
+def summed(laws: Laws, _: Array, series: Series) -> Array:
+    """The exact log-likelihood, for a few integer states. This one runs no filter."""
+    return laws.summed(series)
+
+
 def simulated(laws: Laws, key: Array, series: Series) -> tuple[Array, Array]:
     """States and observations from the prior. This one runs no filter."""
     path_key, emission_key = jax.random.split(key)

@@ -58,6 +58,9 @@ def find_symmetry(target: Target, model: Model, outline: Outline, z: np.ndarray)
     if states is None or states < 2:
         return None
     values = pick(constrain(target, z[None]), 0)
+    if not target.exact:
+        # A particle filter's estimate changes with the labels even where the likelihood does not.
+        target = replace(target, program=replace(target.program, summed=True))
     identity = np.arange(states)
     # A swap and a rotation generate every permutation.
     orders = [identity, np.array([1, 0, *identity[2:]]), np.roll(identity, 1)]

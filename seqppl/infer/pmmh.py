@@ -7,16 +7,17 @@ posterior however noisy the estimates are. Noise only makes it stick, and warm-u
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqppl.infer import labels
 from seqppl.infer.compiling import compiled, random_keys
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.modes import Metric
 from seqppl.infer.program import sequence_sites
 from seqppl.infer.sampling import as_chains
-from seqppl.infer.target import Target, constrain
+from seqppl.infer.target import Symmetry, Target, constrain
 from seqppl.infer.threads import Tick, side_by_side
 
 _PILOT_PARTICLES = 128
@@ -29,6 +30,8 @@ _VARIANCE_RUNS = 40
 _WINDOWS = (0.1, 0.1, 0.15, 0.25, 0.25, 0.15)
 _RETUNED_AFTER = (2, 3)
 _ROUGH_WINDOWS = 3
+# In nats, beyond one for each parameter.
+_FAR_BELOW = 13
 # Jumps to a fresh point come from a Student's t, a little wider than the posterior.
 _JUMP_DEGREES = 5
 _JUMP_WIDTH = 1.2
@@ -67,6 +70,18 @@ def _log_jump_density(u: np.ndarray) -> float:
     return -(_JUMP_DEGREES + len(u)) / 2 * np.log1p((u**2).sum() / _JUMP_WIDTH**2 / _JUMP_DEGREES)
 
 
+class _Steps(NamedTuple):
+    """Each field begins with the axes [chain, step]."""
+
+    points: np.ndarray
+    log_density: np.ndarray
+    jumped: np.ndarray  # whether a jump was proposed
+    accepted: np.ndarray
+
+    def at(self, index: Any) -> "_Steps":
+        return _Steps(*(field[index] for field in self))
+
+
 @dataclass
 class _Chain:
     z: np.ndarray
@@ -74,8 +89,8 @@ class _Chain:
     step_size: float = _STEP_SIZE
     value: float = -np.inf
 
-    def run(self, density: _Density, metric: Metric, jumps: float, count: int, rough: bool, tick: Tick) -> np.ndarray:
-        """Rows of: z, its log density, whether a jump was proposed, and whether the proposal was accepted.
+    def run(self, density: _Density, metric: Metric, jumps: float, count: int, rough: bool, tick: Tick) -> list[Any]:
+        """The fields of `_Steps`, for this chain.
 
         A `rough` run adapts its step size, and estimates its own point afresh whenever it stays. That is
         no longer exact, but it cannot stick, so its rejections speak of the step size alone.
@@ -100,9 +115,21 @@ class _Chain:
                 self.value = density(self.z, rng)
             if rough:
                 self.step_size *= np.exp(2 * (accepted - 0.3) / np.sqrt(step + 5))
-            rows.append([*self.z, self.value, jump, accepted])
+            rows.append((self.z, self.value, jump, accepted))
             tick(1)
-        return np.array(rows)
+        return [np.array(field) for field in zip(*rows, strict=True)]
+
+
+def _walk(walkers: list[_Chain], bar: Any, *arguments: Any) -> _Steps:
+    runs = side_by_side([partial(walker.run, *arguments) for walker in walkers], bar)
+    return _Steps(*map(np.stack, zip(*runs, strict=True)))
+
+
+def _aligned(task: Task, target: Target, symmetry: Symmetry | None, points: np.ndarray) -> np.ndarray:
+    """points[chain, step], with the same labels throughout. Repeats are set aside: they would hide the spread."""
+    flat = points.reshape(-1, target.size)
+    moved = np.append(True, np.diff(flat, axis=0).any(1))
+    return labels.align_draws(target, task.model, symmetry, flat[moved])[moved.cumsum() - 1].reshape(points.shape)
 
 
 def _refit(metric: Metric, points: np.ndarray, step_size: float) -> Metric:
@@ -114,13 +141,13 @@ def _refit(metric: Metric, points: np.ndarray, step_size: float) -> Metric:
     return Metric(metric.position(u.mean(0)), metric.factor @ np.linalg.cholesky(cov))
 
 
-def _gather(walkers: list[_Chain], rows: np.ndarray) -> np.ndarray:
-    """The rows of the chains that have arrived. One still far down the slope joins the best."""
-    heights = np.median(rows[..., -3], axis=1)
-    arrived = heights >= heights.max() - 10 - rows.shape[-1]
+def _gather(walkers: list[_Chain], steps: _Steps) -> _Steps:
+    """The steps of the chains that have arrived. One still far down the slope joins the best."""
+    heights = np.median(steps.log_density, axis=1)
+    arrived = heights >= heights.max() - _FAR_BELOW - steps.points.shape[-1]
     for walker, has_arrived in zip(walkers, arrived, strict=True):
         walker.z = walker.z if has_arrived else walkers[heights.argmax()].z
-    return rows[arrived]
+    return steps.at(arrived)
 
 
 def _noise_variance(density: _Density, z: np.ndarray, rng: np.random.Generator) -> float:
@@ -166,6 +193,9 @@ def sample(
     count = particles or _PILOT_PARTICLES
     target = _with_particles(task.target, count)
     starts = task.find_starts(max(chains, task.model.search_width), target)
+    generic = labels.generic_near(starts.points[0], starts.unit, np.random.default_rng(0))
+    symmetry = labels.find_symmetry(target, task.model, task.outline, generic)
+    target = replace(target, symmetry=symmetry)
     walkers = [_Chain(starts.points[k % len(starts.points)], rng) for k, rng in enumerate(task.rng.spawn(chains))]
     metric, density = Metric(starts.points[0], np.diag(0.1 * starts.unit)), _density(target)
     jumps, moving = 0.0, 0.2
@@ -175,19 +205,23 @@ def sample(
             length, rough = round(share * warmup), number < _ROUGH_WINDOWS
             if length < 4:
                 continue
-            rows = np.stack(
-                side_by_side([partial(walker.run, density, metric, jumps, length, rough) for walker in walkers], bar)
-            )
+            steps = _walk(walkers, bar, density, metric, jumps, length, rough)
+            refitting = number < len(_WINDOWS) - 1
+            if refitting:
+                # The proposal need then cover one labelling only.
+                steps = steps._replace(points=_aligned(task, target, symmetry, steps.points))
+                for walker, points in zip(walkers, steps.points, strict=True):
+                    walker.z = points[-1]
             if rough:
-                rows = _gather(walkers, rows[:, length // 2 :])
+                steps = _gather(walkers, steps.at(np.s_[:, length // 2 :]))
                 jumps = 0.5 if number == _ROUGH_WINDOWS - 1 else 0.0
             else:
-                jumped, accepted = rows[..., -2] > 0, rows[..., -1]
+                jumped, accepted = steps.jumped, steps.accepted
                 jumps = 0.8 if accepted[jumped].sum() > 0.05 * jumped.sum() else 0.2
                 # An accepted jump is worth many steps of a random walk.
                 moving = (accepted * np.where(jumped, 1, 0.5 / target.size)).mean()
-            if number < len(_WINDOWS) - 1:
-                metric = _refit(metric, rows[..., :-3], float(np.median([walker.step_size for walker in walkers])))
+            if refitting:
+                metric = _refit(metric, steps.points, float(np.median([walker.step_size for walker in walkers])))
             if number in _RETUNED_AFTER and particles is None and not target.exact:
                 count = _enough(count, _noise_variance(density, metric.centre, task.rng))
                 target = _with_particles(target, count)
@@ -197,19 +231,14 @@ def sample(
 
     thinning = thinning or int(np.clip(np.ceil(_MOVES_PER_DRAW / max(moving, 1e-3)), 1, _MOST_THINNING))
     with task.bar("sampling", chains * draws * thinning, leave=True) as bar:
-        rows = np.stack(
-            side_by_side(
-                [partial(walker.run, density, metric, jumps, draws * thinning, False) for walker in walkers],
-                bar,
-            )
-        )
-    rows = rows.reshape(chains, draws, thinning, -1)
-    points = rows[:, :, -1, :-3].reshape(-1, target.size)
+        steps = _walk(walkers, bar, density, metric, jumps, draws * thinning, False)
+    kept = steps.at(np.s_[:, thinning - 1 :: thinning])
+    points = kept.points.reshape(-1, target.size)
     typical = points[np.argmin((metric.whiten(points) ** 2).sum(1))]
     variance = _noise_variance(density, typical, task.rng)
     return Estimate(
-        as_chains(constrain(target, points), chains),
-        {"lp": rows[:, :, -1, -3], "acceptance_rate": rows[..., -1].mean(2)},
+        as_chains(constrain(target, _aligned(task, target, symmetry, points)), chains),
+        {"lp": kept.log_density, "acceptance_rate": steps.accepted.reshape(chains, draws, thinning).mean(2)},
         numbers={"particles": count, "log_likelihood_variance": variance, "thinning": thinning},
         problems=_filter_problems(task, target, typical, count, variance),
     )

@@ -13,6 +13,7 @@ from numpyro.distributions import biject_to
 from seqppl.arguments import require_known
 from seqppl.data import Sequences, require_variation
 from seqppl.distributions import DiscreteLatent, MarkovChain
+from seqppl.distributions.state_space_base import ParticleLatent
 from seqppl.distributions.validation import OrMissing
 from seqppl.infer.compiling import compiled
 from seqppl.infer.program import Program, Site, Trace, is_latent, is_observed, named_values, sequence_sites
@@ -53,7 +54,7 @@ def outline_of(program: Program) -> Outline:
         trace = program.trace(_anywhere)
         _require_fittable(trace)
         values, laws = named_values(trace), [site["fn"] for site in sequence_sites(trace)]
-        hidden = {law.states for law in laws if isinstance(law, DiscreteLatent) and not isinstance(law, MarkovChain)}
+        hidden = set(map(_hidden_states, laws)) - {None}
         found.update(
             slots=tuple(slot_of(site) for site in trace.values() if is_latent(site)),
             order=tuple(values),
@@ -66,6 +67,12 @@ def outline_of(program: Program) -> Outline:
 
     shapes = jax.eval_shape(run, program)
     return Outline(shapes=shapes, **found)
+
+
+def _hidden_states(law: Any) -> int | None:
+    if isinstance(law, ParticleLatent):
+        return law.regimes
+    return law.states if isinstance(law, DiscreteLatent) and not isinstance(law, MarkovChain) else None
 
 
 def _plates(site: Site) -> dict[int, str]:

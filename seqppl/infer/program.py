@@ -14,6 +14,7 @@ from numpyro.primitives import Messenger
 
 from seqppl.data import Sequences
 from seqppl.distributions import SequenceDistribution, StateSpace
+from seqppl.distributions.state_space_keyed import SummedStateSpace
 from seqppl.infer.compiling import as_key
 from seqppl.zoo import Model
 
@@ -57,7 +58,9 @@ class _Layout(Messenger):
         law = law.laid_out(law.length, starts, complete=self.program.complete and msg["value"] is self.y)
         if isinstance(law, StateSpace):
             self.noisy_sites += 1
-            law = law.keyed(jax.random.fold_in(as_key(self.program.noise), self.noisy_sites), self.program.particles)
+            key = jax.random.fold_in(as_key(self.program.noise), self.noisy_sites)
+            summed = self.program.summed and law.regimes
+            law = SummedStateSpace(law, key) if summed else law.keyed(key, self.program.particles)
         msg["fn"] = law
 
 
@@ -73,6 +76,8 @@ class Program:
     # For a particle filter: its raw key, and a number of particles in place of the model's own.
     noise: Any = field(default_factory=lambda: np.zeros(2, np.uint32))
     particles: int | None = field(default=None, metadata={"static": True})
+    # Whether a few integer states are summed over in place of the filter.
+    summed: bool = field(default=False, metadata={"static": True})
 
     @classmethod
     def of(cls, model: Model, data: Sequences) -> "Program":

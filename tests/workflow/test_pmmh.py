@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -10,7 +11,8 @@ import pytest
 import simulators
 
 import seqppl
-from seqppl.distributions import LinearGaussian, StateSpace
+from seqppl.distributions import HiddenMarkov, LinearGaussian, StateSpace, TimeVarying, stationary
+from seqppl.distributions.state_space_keyed import SummedStateSpace
 
 
 def noisy_autoregression(view, y):
@@ -60,3 +62,29 @@ def test_a_collapse_of_the_weights_is_reported_with_its_time():
     y = np.where(np.arange(50) == 17, 60.0, Y)
     with pytest.warns(seqppl.FitWarning, match=r"collapses at time 17 \(time step 17\)"):
         seqppl.fit(by_particles, y, progress=False, chains=2, warmup=60, draws=20, particles=128, thinning=1)
+
+
+def test_integer_states_are_summed_as_the_forward_algorithm_does():
+    rng = np.random.default_rng(2)
+    initial, moves, mean = rng.dirichlet(np.ones(3)), rng.dirichlet(np.ones(3), (12, 3)), jnp.arange(3.0)
+    y, starts = np.where(np.arange(12) % 5 == 3, np.nan, rng.normal(size=12)), np.arange(12) % 7 == 0
+    hidden = HiddenMarkov(initial, TimeVarying(moves), dist.Normal(mean), length=12, starts=starts)
+    laws = dist.Categorical(initial), lambda z, now: dist.Categorical(now[z]), lambda z, _: dist.Normal(mean[z])
+    for law in StateSpace(*laws, length=12, covariates=moves, starts=starts), StateSpace.of(hidden):
+        np.testing.assert_allclose(SummedStateSpace(law, jax.random.key(0)).log_prob(y), hidden.log_prob(y), rtol=1e-6)
+
+
+def regimes(particles, y):
+    transition = numpyro.sample("transition", dist.Dirichlet(jnp.ones((2, 2))).to_event(1))
+    mean = numpyro.sample("mean", dist.Normal(jnp.array([1.0, 0.0]), 5).to_event(1))
+    law = HiddenMarkov(stationary(transition), transition, dist.Normal(mean), length=len(y))
+    numpyro.sample("y", StateSpace.of(law) if particles else law, obs=y)
+
+
+@pytest.mark.slow
+def test_pmmh_gives_every_draw_the_labels_that_nuts_does():
+    y = np.random.default_rng(0).normal(4.0 * np.repeat([0, 1, 0, 1, 1, 0, 1, 0], 4))
+    expected = seqppl.fit(functools.partial(regimes, False), y, progress=False)
+    found = seqppl.fit(functools.partial(regimes, True), y, progress=False, warmup=400, draws=300, particles=128)
+    assert (found.posterior["mean"].values @ [1, -1] > 0).all()
+    np.testing.assert_allclose(found.summary()[["mean", "sd"]], expected.summary()[["mean", "sd"]], atol=0.05)
