@@ -300,7 +300,7 @@ def test_panels_take_one_axes_each(panel):
         ("level", plots.regimes, "Use plots.states"),
         ("level", plots.transition, "for discrete states"),
         ("level", plots.emissions, "Use plots.predictive_check"),
-        ("level", plots.trace, "Only EM and SVI"),
+        ("level", plots.trace, "Only EM, SVI and Adam"),
         ("level", lambda fit: plots.states(fit, state="slope"), "state must be one of 'level'"),
         ("panel", plots.states, "Use plots.regimes"),
         ("panel", lambda fit: plots.overview(fit, sequence="b"), "sequence must be one of .*'_a'"),
