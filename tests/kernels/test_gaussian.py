@@ -348,7 +348,7 @@ DIFFUSE_STARTS = {
     "no output noise": ({"observation_cov": np.zeros((1, 1))}, True),
     "one state known": ({"initial_cov": np.diag([1e12, 1])}, False),
     "one state never seen": ({"transition": np.eye(2)}, False),
-    "one state barely seen": ({"transition": np.diag([1, 1 - 1e-5])}, False),
+    "one state barely seen": ({"transition": np.diag([1, 1 - 5e-4])}, False),
 }
 
 
