@@ -109,7 +109,7 @@ def fit(
         method: "nuts" by default, or "pmmh" if the model holds a `StateSpace`; "svi", "map", "mle" or "em"; for
             `zoo.AR` also "least_squares" and "yule_walker". "prior" draws from the prior, for a predictive check.
             `zoo.NeuralSequence` is trained by "adam", whose options are in docs/neural.md.
-        seed: the same seed gives the same result, whatever the number of cores.
+        seed: the same seed gives the same result; on JAX 0.10, only with the same number of cores.
         chains, warmup, draws: the size of a NUTS run. `draws` also serves SVI and the prior.
         progress: whether to show progress bars on standard error.
         column, id, time: in a DataFrame, the values, the sequence of each row, and its time.

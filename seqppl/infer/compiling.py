@@ -13,7 +13,7 @@ from seqppl.infer.portable import portable, restored
 from seqppl.kernels import spans
 
 OPTIONS = {
-    # Chains have a core each. One thread also fixes the order of sums, and so the draws, on any machine.
+    # Chains have a core each. One thread also fixes the order of sums, and so the draws. JAX 0.10 ignores it.
     "xla_cpu_multi_thread_eigen": False,
 }
 

@@ -142,7 +142,8 @@ def test_em_climbs_to_the_maximum_in_any_units(model, y):
     best = fit(model, y, method="mle", starts=3)
     em = fit(model, y, method="em", starts=2)
     assert (np.diff(em.trace) >= 0).all() and len(em.trace) > 3
-    assert em.log_likelihood == em.trace[-1] == pytest.approx(best.log_likelihood, abs=1e-5)
+    assert em.trace[-1] == pytest.approx(em.log_likelihood, rel=1e-14, abs=0)
+    assert em.log_likelihood == pytest.approx(best.log_likelihood, abs=1e-5)
 
     scored = np.count_nonzero(~np.isnan(y)) - isinstance(model, zoo.Structural)
     for method in ("mle", "map", "em"):

@@ -138,6 +138,7 @@ start = {'mean': np.arange(10), 'sd': 0.2}
 
 @pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs control of the cores")
+@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="JAX 0.10 splits matrix products by the number of cores")
 def test_a_seed_gives_the_same_draws_on_one_core_and_on_all():
     program = _FIT + (
         "fit = seqppl.fit(seqppl.zoo.HMM(10), y, chains=2, warmup=5, draws=4, init=start, target_accept=0.8)\n"
