@@ -1,7 +1,6 @@
 """From a model and data to a `Target`, refusing whatever is wrong before any sampling starts."""
 
 import copy
-import hashlib
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from seqppl.distributions import DiscreteLatent, MarkovChain
 from seqppl.distributions.state_space_base import ParticleLatent
 from seqppl.distributions.validation import OrMissing
 from seqppl.infer.compiling import compiled
+from seqppl.infer.fingerprint import fingerprint
 from seqppl.infer.program import Program, Site, Trace, is_latent, is_observed, named_values, sequence_sites
 from seqppl.infer.target import Slot, Target, slot_of
 from seqppl.zoo.base import Model
@@ -91,20 +91,6 @@ def _require_fittable(trace: Trace) -> None:
             )
 
 
-def _fingerprint(program: Program, shapes: dict[str, Any]) -> str:
-    """A digest of all that the model computes, the constants that it reads from outside itself included."""
-
-    def densities(program: Program, values: dict[str, Any]) -> Any:
-        trace = program.replay(values)
-        sampled = [site for site in trace.values() if site["type"] == "sample"]
-        ranges = [biject_to(site["fn"].support).inv(site["value"]) for site in sampled if is_latent(site)]
-        terms = [(site["fn"].log_prob(site["value"]), site["scale"]) for site in sampled]
-        return named_values(trace), ranges, terms
-
-    text = jax.jit(densities).lower(program, shapes).as_text()
-    return hashlib.sha256(f"{list(shapes)}{text}".encode()).hexdigest()
-
-
 def identified(program: Program) -> tuple[Program, Outline]:
     """The program, such that a compiled function is reused for it only if it computes the same."""
     model = copy.copy(program.model)
@@ -115,7 +101,7 @@ def identified(program: Program) -> tuple[Program, Outline]:
     except _NEEDS_CONSTANT_DATA:
         program = program.with_constant_data()
         outline = outline_of(program)
-    model.fingerprint = _fingerprint(program, outline.shapes)
+    model.fingerprint = fingerprint(program, outline.shapes)
     return replace(program, model=model), outline
 
 

@@ -87,6 +87,10 @@ class Model:
         """Random, plausible values of the parameters; None to draw them from the prior."""
         return None
 
+    def guess_from(self, path: np.ndarray, data: Sequences, rng: np.random.Generator) -> Values | None:
+        """Values of the parameters that suit this path of hidden states, with which a search splits and merges them."""
+        return None
+
     def as_sites(self, values: Values) -> Values:
         """Values of the sampled sites, from those of the parameters that are derived from them."""
         return values

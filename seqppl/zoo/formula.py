@@ -11,7 +11,8 @@ import pandas as pd
 
 from seqppl.data import Sequences, covariate_table
 from seqppl.data.covariates import describe_rows
-from seqppl.data.labels import as_text_categories, level_text, listing
+from seqppl.data.labels import as_text_categories, listing
+from seqppl.zoo.groups import levels_of, places
 
 _RANDOM_INTERCEPT = re.compile(r"\(\s*1\s*\|\s*(?:`([^`]+)`|([\w.]+))\s*\)")
 # A saved fit holds its formulas, so evaluating one must not be able to run arbitrary code.
@@ -113,12 +114,6 @@ def _reader(name: str, training: pd.Series) -> Callable[[pd.Series], Any]:
     return levels
 
 
-def _places(column: pd.Series, levels: pd.Index) -> np.ndarray:
-    place = {level_text(level): k for k, level in enumerate(levels)}
-    codes, found = column.factorize()
-    return np.array([place.get(level_text(level), -1) for level in found])[codes]
-
-
 class Design:
     """A formula as the training data fixed it: its columns, their scaling, and the levels of each group."""
 
@@ -137,14 +132,11 @@ class Design:
                 raise ValueError(f"The term {term!r} of {formula.text!r} never varies, so it has no effect. Drop it.")
         indicator = np.isin(values, (0, 1)).all(0)
         self._centre = np.where(indicator, 0, values.mean(0))
-        self.groups = {
-            name: table[name].astype("category").cat.remove_unused_categories().cat.categories
-            for name in formula.groups
-        }
+        self.groups = {name: levels_of(table[name]) for name in formula.groups}
         self.scales = {
             "spread": np.where(indicator, 1, values.std(0)),
             "rows": {
-                name: np.bincount(_places(table[name], levels), minlength=len(levels)) * 1.0
+                name: np.bincount(places(table[name], levels), minlength=len(levels)) * 1.0
                 for name, levels in self.groups.items()
             },
         }
@@ -182,5 +174,5 @@ class Design:
         table = covariate_table(data, self.formula.variables)
         return {
             "matrix": self._matrix(table, data)[0].to_numpy(float) - self._centre,
-            "levels": {name: _places(table[name], levels) for name, levels in self.groups.items()},
+            "levels": {name: places(table[name], levels) for name, levels in self.groups.items()},
         }

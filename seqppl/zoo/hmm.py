@@ -188,12 +188,14 @@ class HMM(RegimeModel):
         return Weighted(part.values, weights, held | ({"trials": self.trials_in(part)} if self.trials else {}))
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
-        parts = list(self._split(data))
-        path = self.guess_path(np.hstack([family.features(part) for family, part in parts]), data, rng)
+        features = np.hstack([family.features(part) for family, part in self._split(data)])
+        return self.guess_from(self.guess_path(features, data, rng), data, rng)
+
+    def guess_from(self, path: np.ndarray, data: Sequences, rng: np.random.Generator) -> Values:
         known = self._known_states(data)
         values, weights = self.guess_chain(np.where(known >= 0, known, path), data)
         weights *= np.where(known >= 0, rng.choice([1, 1000]), 1)[:, None]
-        for family, part in parts:
+        for family, part in self._split(data):
             values |= _prefixed(family, family.guess(self._weighted(family, part, weights, {})))
         return values
 

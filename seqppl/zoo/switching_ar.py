@@ -142,15 +142,24 @@ class SwitchingAR(RegimeModel):
         names = (name for name in _PARTS if name in self.switching and name in self.parameter_dims())
         return tuple("_centred_intercept" if name == "intercept" and not self.given(name) else name for name in names)
 
+    def _standardised(self, data: Sequences) -> tuple[np.ndarray, np.ndarray]:
+        """The values, and the table of their lags."""
+        y = (filled(data)[:, 0] - self.scales["mean"]) / self.scales["sd"]
+        return y, np.nan_to_num(lag_table(y, data, self.order))
+
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
-        centre, unit = self.scales["mean"], self.scales["sd"]
-        y = (filled(data)[:, 0] - centre) / unit
-        past = np.nan_to_num(lag_table(y, data, self.order))
-        shared, residuals = regress(y, past)
+        y, past = self._standardised(data)
+        residuals = regress(y, past)[1]
         features = [y, residuals, residuals * past[:, :1].sum(1)][
             rng.choice(2 + ("coefficients" in self.switching and self.order > 0))
         ]
-        values, weights = self.guess_chain(self.guess_path(features[:, None], data, rng), data)
+        return self.guess_from(self.guess_path(features[:, None], data, rng), data, rng)
+
+    def guess_from(self, path: np.ndarray, data: Sequences, rng: np.random.Generator) -> Values:
+        centre, unit = self.scales["mean"], self.scales["sd"]
+        y, past = self._standardised(data)
+        shared, residuals = regress(y, past)
+        values, weights = self.guess_chain(path, data)
         shares = weights / weights.sum(0)
 
         mean = y @ shares + rng.normal(0, 0.05, self.states)
