@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from seqppl.arguments import options_for, require_choice, require_sizes, require_whole
 from seqppl.data import Sequences
 from seqppl.data.wide import columns_as_sequences
-from seqppl.infer import adam, em, optimise, pmmh, sampling, svi
+from seqppl.infer import adam, em, optimise, pmmh, point, sampling, svi
 from seqppl.infer.devices import across
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.preparation import build_target
@@ -116,7 +116,7 @@ def fit(
         wide: whether each column of the table is a sequence of its own.
         covariates: columns passed by name to a model of your own.
         init: starting values by parameter name. The search then has this one start, unless `starts` is given.
-        fixed: parameters to hold at these values.
+        fixed: parameters to hold at these values. NaN marks an entry to estimate.
         starts: how many starting points to search from.
         devices: "all", or a list of JAX devices, among which the sequences of a panel are shared out.
         options: `target_accept` and `checkpoint` for NUTS; `particles` and `thinning` for PMMH; `guide` and
@@ -182,6 +182,6 @@ def fit_prepared(
             starts,
             progress,
         )
-        estimate = across(devices, task, method, METHODS[method], options)
+        estimate = across(devices, task, method, METHODS[method], options) if target.size else point.known(task)
     estimate.draws = {name: estimate.draws[name] for name in outline.order}
     return Fit(model, data, method, estimate, target.program, outline)

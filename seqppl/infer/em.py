@@ -67,7 +67,10 @@ class _Run:
 
     def _maximise(self) -> Values:
         target, (_, expectations, values) = self.task.target, self.current
-        closed = self.task.model.maximise(expectations[0], values, self.task.data) if expectations else {}
+        model = self.task.model
+        closed = (
+            model.maximise(expectations[0], values, self.task.data) if expectations and not model.partly_fixed else {}
+        )
         held = {slot.name: closed[slot.name] for slot in target.slots if slot.name in closed}
         if len(held) == len(target.slots):
             return held

@@ -47,3 +47,4 @@ class Estimate:
     log_weights: np.ndarray | None = None  # of an approximation's draws against the posterior
     numbers: dict[str, Any] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)

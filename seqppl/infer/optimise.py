@@ -22,7 +22,9 @@ def optimise(task: Task, method: str, *, max_iterations: int = MOST_ITERATIONS) 
     require_no_random_effects(task, method)
     objective = POSTERIOR_MODE if method == "map" else LIKELIHOOD
     starts = task.find_starts(2 * task.model.search_width)
-    solution = task.model.solve(method, task.data)
+    if task.model.partly_fixed and method not in ("mle", "map"):
+        raise ValueError(f"{method} takes no fixed parameters. Use method='mle'.")
+    solution = None if task.model.partly_fixed else task.model.solve(method, task.data)
     if solution is not None:
         return conclude(task, objective, [Optimum(task.model.as_sites(solution), np.nan, True)], starts.unit)
     if method not in ("mle", "map"):

@@ -10,8 +10,9 @@ from seqppl.infer import labels
 from seqppl.infer.compiling import compiled
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.laplace import standard_errors
+from seqppl.infer.preparation import explain_failure, require_valid
 from seqppl.infer.program import Program, is_observed, log_density, named_values, sequence_sites
-from seqppl.infer.target import Objective, Target, evaluate, locate, stack
+from seqppl.infer.target import Objective, Target, constrain, evaluate, locate, pick, stack
 from seqppl.zoo.base import Values
 
 # Optima closer than this in their objective count as one.
@@ -98,6 +99,25 @@ def collapse_error(collapse: str) -> ValueError:
     return ValueError(
         f"The likelihood has no maximum from any start tried: {collapse}. Use fewer states, hold that parameter "
         "with fixed=, or use method='nuts', whose priors keep it in range."
+    )
+
+
+def known(task: Task) -> Estimate:
+    """With every parameter fixed, all methods give the same: those values."""
+    target, z = task.target, np.zeros(0)
+    require_valid(target, z, task.data)
+    sites = sites_of(target, pick(constrain(target, z[None]), 0)) if target.slots else {}
+    log_likelihood, values = jax.device_get(score_and_derive(target.program, sites))
+    if not np.isfinite(log_likelihood):
+        raise explain_failure(target, z, task.data)
+    return Estimate(
+        {name: value[None, None] for name, value in values.items()},
+        errors={
+            "sd": {name: np.zeros(value.shape) for name, value in values.items()},
+            "lower": values,
+            "upper": values,
+        },
+        numbers={"log_likelihood": float(log_likelihood), "parameters": 0},
     )
 
 

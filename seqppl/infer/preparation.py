@@ -1,17 +1,19 @@
 """From a model and data to a `Target`, refusing whatever is wrong before any sampling starts."""
 
 import copy
+import math
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import biject_to
+from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution, biject_to
 
 from seqppl.arguments import require_known
 from seqppl.data import Sequences, require_variation
-from seqppl.distributions import DiscreteLatent, MarkovChain
+from seqppl.distributions import DiscreteLatent, MarkovChain, SequenceDistribution
 from seqppl.distributions.state_space_base import ParticleLatent
 from seqppl.distributions.validation import OrMissing
 from seqppl.infer.compiling import compiled
@@ -81,10 +83,44 @@ def _plates(site: Site) -> dict[int, str]:
     return {frame.dim - site["fn"].event_dim: frame.name for frame in site["cond_indep_stack"]}
 
 
+def _require_counted_once(site: Site) -> None:
+    """Broadcasting would score many copies of the data, and give a tight, wrong posterior."""
+    law, shapes = site["fn"], {"scale": np.shape(site["scale"])}
+    while isinstance(law, MaskedDistribution | Independent | ExpandedDistribution):
+        shapes |= {"mask": np.shape(law._mask)} if isinstance(law, MaskedDistribution) else {}
+        law = law.base_dist
+    value, is_sequence = np.shape(site["value"]), isinstance(law, SequenceDistribution)
+    own = value[: max(len(value) - law.event_dim, 0)]
+    # One value under many laws is how a soft constraint is written.
+    if not is_sequence and math.prod(own) <= 1:
+        return
+
+    def repeats(shape: tuple[int, ...]) -> bool:
+        return any(size not in (1, kept) for size, kept in zip_longest(shape[::-1], own[::-1], fillvalue=1))
+
+    if any(map(repeats, shapes.values())):
+        cause = "its mask or scale has more entries than there are sequences"
+        fix = "To leave steps out, set their values to NaN."
+    elif plate := next((f for f in site["cond_indep_stack"] if repeats((f.size, *[1] * (-1 - f.dim)))), None):
+        cause = f"it stands in the plate {plate.name!r}, of size {plate.size}"
+        fix = "Take it out of that plate: a sequence distribution covers all the time steps itself."
+    elif repeats(law.batch_shape):
+        cause = f"its distribution has the batch shape {law.batch_shape}"
+        fix = "Wrap each parameter that has an entry for each step, as a covariate gives it, in TimeVarying(...)."
+    else:
+        return
+    raise ValueError(
+        f"The site {site['name']!r} would score many copies of its data, of shape {value}, because {cause}. "
+        + (fix if is_sequence else "Give its parameters and plates the data's shape.")
+    )
+
+
 def _require_fittable(trace: Trace) -> None:
     if not any(map(is_observed, trace.values())):
         raise ValueError("The model observes nothing. Pass the data to a site, as in numpyro.sample('y', ..., obs=y).")
     for name, site in trace.items():
+        if is_observed(site):
+            _require_counted_once(site)
         if site["type"] == "param":
             raise ValueError(
                 f"{name!r} is a numpyro.param, which fit does not estimate. Use numpyro.sample with a prior."
@@ -107,12 +143,14 @@ def identified(program: Program) -> tuple[Program, Outline]:
 
 def build_target(model: Model, data: Sequences) -> tuple[Target, Outline]:
     program, outline = identified(Program.of(model, data))
-    require_known("fixed", model.fixed, outline.order)
+    if model.priors or model.held:
+        # Here the user's values are not traced, so the model can hold them to their supports.
+        bare = replace(program, model=None)  # type: ignore[arg-type]
+        jax.eval_shape(lambda bare: named_values(replace(bare, model=model).trace(_anywhere)), bare)
+    require_known("fixed", model.held, outline.order)
     require_known("priors", model.priors, [slot.name for slot in outline.slots] + list(model.fixed))
     if program.starts is not None and not outline.observed and isinstance(model, Custom):
         raise ValueError("The data is several sequences, but the model has no seqppl distribution to keep them apart.")
-    if not sum(slot.size for slot in outline.slots):
-        raise ValueError("The model has no parameter left to estimate. Use its distribution's own methods instead.")
     return Target(program, outline.slots, outline.exact), outline
 
 

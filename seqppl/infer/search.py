@@ -40,20 +40,22 @@ def given_values(model: Model, data: Sequences, outline: Outline, init: Mapping[
     # A site may be built from several parameters, of which the user gave only some.
     guess = (model.guess(data, np.random.default_rng(0)) or {}) if values else {}
     plain, sites = model.as_sites(guess), model.as_sites(guess | values)
-    given = {}
-    for name in values.keys() - model.fixed.keys():
+    given, derived = {}, []
+    for name in sorted(values.keys() - model.fixed.keys()):
         nudged = model.as_sites(guess | {name: 0.9 * values[name] + 0.01})
         moved = [
             slot
             for slot in outline.slots
             if slot.name in nudged and not np.array_equal(nudged[slot.name], plain.get(slot.name, np.nan))
         ]
-        if not moved:
-            raise ValueError(f"init names {name!r}, which is not estimated but follows from the rest. Leave it out.")
+        derived += [] if moved else [name]
         for slot in moved:
             given[slot.name] = sites[slot.name]
             if slot.is_simplex:
                 require_probabilities(slot.name, given[slot.name])
+    # Beside estimated parameters, as in `fit.params`, derived ones follow from those.
+    if derived and not given:
+        raise ValueError(f"init names {derived[0]!r}, which is not estimated but follows from the rest. Leave it out.")
     return given
 
 

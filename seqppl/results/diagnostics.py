@@ -71,6 +71,7 @@ def warning_text(problems: list[str]) -> str:
 
 def notes(summary: pd.DataFrame, estimate: Estimate) -> list[str]:
     found = adam.notes(estimate.numbers) if "held_out" in estimate.numbers else []
+    found += estimate.notes
     mass = estimate.mode_stats.get("mass", np.ones(1))
     if (mass >= APPRECIABLE_MASS).sum() > 1 and not estimate.problems:
         found.append(

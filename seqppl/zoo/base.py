@@ -11,14 +11,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from numpyro.distributions import Distribution
+from numpyro.distributions import Distribution, Normal, constraints
 
 from seqppl.arguments import as_plain, require_known
 from seqppl.data import Sequences, as_sequences
 from seqppl.distributions.validation import is_concrete
 from seqppl.zoo import effects
+from seqppl.zoo.fixing import partly_fixed
 from seqppl.zoo.formula import Design, Formula
-from seqppl.zoo.supports import restricted
+from seqppl.zoo.ranges import require_prior_fits, require_value_fits
+from seqppl.zoo.supports import frozen_mask, restricted, thawed_mask
 
 Values = dict[str, np.ndarray]
 Dims = dict[str, tuple[str, ...]]
@@ -56,7 +58,7 @@ class Model:
                 )
         self.priors, self.formulas = dict(self.priors), dict(self.formulas)
         self.scales: dict[str, Any] = {}
-        self.fixed: dict[str, Any] = {}
+        self.hold({})
         self.designs: dict[str, Design] = {}
         self._inputs: dict[str, Any] = {}
         for text in self.formulas.values():
@@ -155,11 +157,32 @@ class Model:
     def read(self, data: Any, column: Any = None, id: Hashable = None, time: Hashable = None) -> Sequences:
         return as_sequences(data, column=column, id=id, time=time, symbols=self.symbols, covariates=self.covariates)
 
+    def hold(self, fixed: Mapping[str, Any]) -> None:
+        """Sort these values into `fixed`, the parameters held whole, and `partly_fixed`, where NaN is a free entry."""
+        self.fixed: dict[str, Any] = {}
+        self.partly_fixed: dict[str, Any] = {}
+        for name, value in fixed.items():
+            try:
+                value = np.array(value, float)
+            except (TypeError, ValueError):
+                raise ValueError(
+                    f"The fixed value of {name} must be a number or an array of them, with NaN for each entry to "
+                    f"estimate; got {value!r}."
+                ) from None
+            (self.partly_fixed if np.isnan(value).any() else self.fixed)[name] = value
+        # Which entries are free decides the shapes of a compiled program.
+        self._free = tuple((name, frozen_mask(np.isnan(value))) for name, value in self.partly_fixed.items())
+
+    @property
+    def held(self) -> dict[str, Any]:
+        """What `fixed=` gave."""
+        return self.fixed | self.partly_fixed
+
     def prepared(self, data: Any, fixed: Mapping[str, Any] | None = None) -> Self:
         """A copy whose default priors and encodings are frozen to `data`, and that holds `fixed` at its values."""
         data = self.read(data)
         model = copy.copy(self)
-        model.fixed = {name: np.array(value, float) for name, value in (fixed or {}).items()}
+        model.hold(fixed or {})
         model.scales = {}
         model.check(data)
         model.scales = jax.tree.map(np.asarray, model.measure(data))
@@ -208,24 +231,42 @@ class Model:
         return model.generate(y)
 
     def given(self, name: str) -> bool:
-        """Whether the user has taken this parameter in hand."""
-        return name in self.priors or name in self.fixed
+        """Whether this parameter has a user-supplied prior or any fixed entry."""
+        return name in self.priors or name in self.held
 
     def sample(self, name: str, default: Distribution) -> Any:
         """A parameter, under the user's prior if there is one."""
+        support = constraints.real if name in self.angles else default.support
         if name in self.fixed:
-            return numpyro.deterministic(name, shaped(name, self.fixed[name], default.shape()))
+            return numpyro.deterministic(name, self._fixed_value(name, default.shape(), support))
         if name in self.priors:
             default = restricted(broadcast_prior(name, self.priors[name], default.shape()), default)
+            require_prior_fits(name, default, support)
+        if name in self.partly_fixed:
+            default = self._given_fixed_entries(name, default, support)
         return numpyro.sample(name, default.to_event())
 
-    def derive(self, name: str, shape: tuple[int, ...], build: Callable[[], Any]) -> Any:
-        """A parameter that by default is built from others."""
-        if name in self.fixed:
-            return numpyro.deterministic(name, shaped(name, self.fixed[name], shape))
-        if name in self.priors:
-            return numpyro.sample(name, broadcast_prior(name, self.priors[name], shape).to_event())
-        return numpyro.deterministic(name, build())
+    def _fixed_value(self, name: str, shape: tuple[int, ...], support: Any) -> Any:
+        value = shaped(name, self.held[name], shape)
+        require_value_fits(name, self.held[name], shape, support)
+        return value
+
+    def _given_fixed_entries(self, name: str, prior: Distribution, support: Any) -> Distribution:
+        values = self._fixed_value(name, prior.shape(), support)
+        return partly_fixed(name, prior, values, np.broadcast_to(thawed_mask(dict(self._free)[name]), prior.shape()))
+
+    def derive(
+        self, name: str, shape: tuple[int, ...], build: Callable[[], Any], direct: Distribution | None = None
+    ) -> Any:
+        """A parameter that by default is built from others.
+
+        `direct` is a prior on the parameter itself. It gives the support, and serves when only some entries are fixed.
+        """
+        if not self.given(name):
+            return numpyro.deterministic(name, build())
+        if direct is None and name not in self.priors and name not in self.fixed:
+            raise ValueError(f"To fix only some entries of {name}, give it a prior too, in priors=.")
+        return self.sample(name, broadcast_prior(name, Normal() if direct is None else direct, shape))
 
     def varied(self, name: str, value: Any, link: effects.Link) -> Any:
         """`value`, or a `TimeVarying` version of it if the parameter has a formula."""
@@ -240,7 +281,7 @@ class Model:
         return self.varied(name, self.sample(name, default), effects.link_for(default.support, unit))
 
     def centred(self, name: str, default: Distribution, shift: Any, unit: Any) -> Any:
-        """A parameter less `shift`, which is how it is sampled unless the user has taken it in hand.
+        """A parameter less `shift`, which is how it is sampled unless it is `given`.
 
         An intercept is nearly independent of the coefficients only in an equation written about the data's mean.
         """
@@ -267,13 +308,14 @@ class Model:
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def _flatten(self) -> tuple[Any, Any]:
-        return (self.priors, self.scales, self.fixed), json.dumps(self.settings(), default=as_plain)
+        arrays = (self.priors, self.scales, self.fixed, self.partly_fixed)
+        return arrays, (json.dumps(self.settings(), default=as_plain), self._free)
 
     @classmethod
-    def _unflatten(cls, settings: Any, arrays: Any) -> Self:
+    def _unflatten(cls, static: Any, arrays: Any) -> Self:
         model = cls.__new__(cls)
-        vars(model).update(json.loads(settings))
-        model.priors, model.scales, model.fixed = arrays
+        vars(model).update(json.loads(static[0]), _free=static[1])
+        model.priors, model.scales, model.fixed, model.partly_fixed = arrays
         return model
 
     def __init_subclass__(cls) -> None:

@@ -7,23 +7,34 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from numpyro.distributions.constraints import real
 from numpyro.primitives import Messenger
 
 from seqppl.data import Sequences, covariate_table
-from seqppl.zoo.base import Model, shaped
+from seqppl.zoo.base import Model
 
 
 class _Hold(Messenger):
-    """Turns the named sites into constants."""
+    """Turns the fixed sites into constants, or some of their entries."""
 
-    def __init__(self, values: dict[str, Any]) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        self.values = values
+        self.model = model
 
     def process_message(self, msg: dict[str, Any]) -> None:
-        if msg["type"] in ("sample", "deterministic") and msg["name"] in self.values:
-            shape = msg["fn"].shape() if msg["type"] == "sample" else jnp.shape(msg["value"])
-            msg.update(type="deterministic", value=shaped(msg["name"], self.values[msg["name"]], shape))
+        model, name = self.model, msg.get("name")
+        if msg["type"] not in ("sample", "deterministic") or name not in model.held:
+            return
+        prior = msg["fn"] if msg["type"] == "sample" else None
+        if name in model.fixed:
+            shape, support = (jnp.shape(msg["value"]), real) if prior is None else (prior.shape(), prior.support)
+            msg.update(type="deterministic", value=model._fixed_value(name, shape, support))
+        elif prior is None:
+            raise ValueError(f"{name} is derived from other sites. Fix it whole, or fix entries of those sites.")
+        else:
+            # The batch axes become event axes, and plates count from the right of the batch.
+            plates = [frame._replace(dim=frame.dim + len(prior.batch_shape)) for frame in msg["cond_indep_stack"]]
+            msg.update(fn=model._given_fixed_entries(name, prior, prior.support), cond_indep_stack=plates)
 
 
 @dataclass(eq=False, repr=False)
@@ -44,7 +55,7 @@ class Custom(Model):
     search_width: ClassVar[int] = 20
 
     def generate(self, y: Any) -> Any:
-        with _Hold(self.fixed):
+        with _Hold(self):
             return self.function(y, **self._inputs)
 
     @property
@@ -78,12 +89,13 @@ class Custom(Model):
         return getattr(self.function, "__name__", type(self.function).__name__)
 
     def _flatten(self) -> tuple[Any, Any]:
-        return (self.scales, self.fixed), _Identity(self.function, self.fingerprint)
+        return (self.scales, self.fixed, self.partly_fixed), (_Identity(self.function, self.fingerprint), self._free)
 
     @classmethod
-    def _unflatten(cls, identity: Any, arrays: Any) -> Self:
+    def _unflatten(cls, static: Any, arrays: Any) -> Self:
+        identity, free = static
         model = cls(identity.function, fingerprint=identity.fingerprint)
-        model.scales, model.fixed = arrays
+        (model.scales, model.fixed, model.partly_fixed), model._free = arrays, free
         return model
 
 

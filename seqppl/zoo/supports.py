@@ -15,23 +15,23 @@ from numpyro.distributions import Dirichlet, Distribution, biject_to, constraint
 from numpyro.distributions.transforms import Transform
 
 
-def _frozen(mask: np.ndarray) -> tuple[tuple[int, ...], bytes]:
+def frozen_mask(mask: np.ndarray) -> tuple[tuple[int, ...], bytes]:
     return mask.shape, np.ascontiguousarray(mask, bool).tobytes()
 
 
-def _thawed(frozen: tuple[tuple[int, ...], bytes]) -> np.ndarray:
+def thawed_mask(frozen: tuple[tuple[int, ...], bytes]) -> np.ndarray:
     return np.frombuffer(frozen[1], bool).reshape(frozen[0])
 
 
-class _Masked(constraints.Constraint):
+class Masked(constraints.Constraint):
     """Arrays of the mask's shape, zero outside it."""
 
     def __init__(self, mask: np.ndarray, base: Any = None) -> None:
-        self.frozen, self.base = _frozen(mask), base
+        self.frozen, self.base = frozen_mask(mask), base
 
     @property
     def mask(self) -> np.ndarray:
-        return _thawed(self.frozen)
+        return thawed_mask(self.frozen)
 
     @property
     def free(self) -> np.ndarray:
@@ -46,6 +46,9 @@ class _Masked(constraints.Constraint):
 
     def __call__(self, x: Any) -> Any:
         return self._all(jnp.where(self.mask, self.base(x), x == 0))
+
+    def transform(self) -> Transform:
+        return _Scatter(self)
 
     def fill(self, spread: Array) -> Array:
         """The value, from an array that holds the unconstrained entries in their places."""
@@ -64,7 +67,7 @@ class _Masked(constraints.Constraint):
         return (self.base,), (("base",), {"frozen": self.frozen})
 
 
-class SparseSimplex(_Masked):
+class SparseSimplex(Masked):
     """Rows of probabilities. Each row's free coordinates are log-ratios to one reference entry.
 
     The reference is the diagonal, where there is one, and else the first allowed entry.
@@ -96,11 +99,11 @@ class SparseSimplex(_Masked):
 class _Scatter(Transform):
     domain = constraints.real_vector
 
-    def __init__(self, codomain: _Masked) -> None:
+    def __init__(self, codomain: Masked) -> None:
         self.masked = codomain
 
     @property
-    def codomain(self) -> _Masked:
+    def codomain(self) -> Masked:
         return self.masked
 
     def _spread(self, x: Array) -> Array:
@@ -129,8 +132,8 @@ class _Scatter(Transform):
         return (self.masked,), (("masked",), {})
 
 
-biject_to.register(_Masked, _Scatter)
-biject_to.register(SparseSimplex, _Scatter)
+biject_to.register(Masked, Masked.transform)
+biject_to.register(SparseSimplex, Masked.transform)
 
 
 class SparseDirichlet(Distribution):
@@ -140,18 +143,18 @@ class SparseDirichlet(Distribution):
     pytree_aux_fields = ("frozen",)
 
     def __init__(self, concentration: Any, allowed: np.ndarray, *, validate_args: bool | None = None) -> None:
-        self.concentration, self.frozen = concentration, _frozen(allowed)
+        self.concentration, self.frozen = concentration, frozen_mask(allowed)
         super().__init__((), allowed.shape, validate_args=validate_args)
 
     @property
     def support(self) -> SparseSimplex:
-        return SparseSimplex(_thawed(self.frozen))
+        return SparseSimplex(thawed_mask(self.frozen))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return self.support.fill(jax.random.loggamma(key, self.concentration, self.shape(sample_shape)))
 
     def log_prob(self, value: Array) -> Array:
-        allowed = _thawed(self.frozen)
+        allowed = thawed_mask(self.frozen)
         concentration = jnp.where(allowed, self.concentration, 1.0)
         kernel = (concentration - 1) * jnp.log(jnp.where(concentration == 1, 1, value)) - gammaln(concentration)
         rows = kernel.sum(-1) + gammaln((concentration * allowed).sum(-1))
@@ -169,18 +172,18 @@ class ZeroElsewhere(Distribution):
     pytree_aux_fields = ("frozen",)
 
     def __init__(self, base: Distribution, free: np.ndarray, *, validate_args: bool | None = None) -> None:
-        self.base, self.frozen = base, _frozen(free)
+        self.base, self.frozen = base, frozen_mask(free)
         super().__init__((), free.shape, validate_args=validate_args)
 
     @property
-    def support(self) -> _Masked:
-        return _Masked(_thawed(self.frozen), self.base.support)
+    def support(self) -> Masked:
+        return Masked(thawed_mask(self.frozen), self.base.support)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        return jnp.where(_thawed(self.frozen), self.base.expand(self.event_shape).sample(key, sample_shape), 0)
+        return jnp.where(thawed_mask(self.frozen), self.base.expand(self.event_shape).sample(key, sample_shape), 0)
 
     def log_prob(self, value: Array) -> Array:
-        free = _thawed(self.frozen)
+        free = thawed_mask(self.frozen)
         terms = self.base.log_prob(jnp.where(free, value, self.base.support.feasible_like(value)))
         return jnp.where(free, terms, 0).sum(tuple(range(-self.event_dim, 0)))
 
@@ -205,7 +208,7 @@ class SortedNormal(Distribution):
 def restricted(prior: Distribution, default: Distribution) -> Distribution:
     """The user's prior, made to respect the zeros of the default that it replaces."""
     if isinstance(default, ZeroElsewhere) and not prior.event_dim:
-        return ZeroElsewhere(prior, _thawed(default.frozen))
+        return ZeroElsewhere(prior, thawed_mask(default.frozen))
     if isinstance(default, SparseDirichlet) and not default.support.mask.all():
         while hasattr(prior, "base_dist"):
             prior = prior.base_dist
