@@ -236,7 +236,10 @@ class Model:
 
     def sample(self, name: str, default: Distribution) -> Any:
         """A parameter, under the user's prior if there is one."""
-        support = constraints.real if name in self.angles else default.support
+        if not self.given(name):
+            return numpyro.sample(name, default.to_event())
+        with jax.ensure_compile_time_eval():
+            support = constraints.real if name in self.angles else default.support
         if name in self.fixed:
             return numpyro.deterministic(name, self._fixed_value(name, default.shape(), support))
         if name in self.priors:
