@@ -78,7 +78,8 @@ class Replay:
     def __init__(self, model: Model, program: Program, outline: Outline, data: Sequences, draws: Values) -> None:
         self.program, self.outline, self.data, self.model = program, outline, data, model
         self.draws = {slot.name: draws[slot.name].reshape(-1, *draws[slot.name].shape[2:]) for slot in outline.slots}
-        self.count = len(next(iter(self.draws.values())))
+        # With every parameter known there is nothing to draw, and one answer is all there is.
+        self.count = len(next(iter(self.draws.values()), [None]))
         self._watch = Watch(program, outline)
         if not outline.exact and self.count > _MOST_FILTER_RUNS:
             self.draws = pick(self.draws, np.arange(_MOST_FILTER_RUNS) * self.count // _MOST_FILTER_RUNS)
