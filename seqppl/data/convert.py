@@ -11,7 +11,7 @@ from seqppl.data.rows import Rows, as_rows
 from seqppl.data.sequences import Sequences
 from seqppl.data.spacing import fill_skipped, find_spacing, has_frequency
 from seqppl.data.times import parse_times
-from seqppl.data.values import encode
+from seqppl.data.values import encode, encode_by_column
 from seqppl.data.wide import rows_as_sequences
 
 _IGNORE_TIMES = (
@@ -38,6 +38,7 @@ def as_sequences(
         id: the column that says which sequence a row belongs to.
         time: the column that orders the rows; by default, the index or column that plainly does.
         symbols: False for numbers, True for labels, the alphabet itself, or None to tell from the values.
+            A dict says so for some columns by name, and the others are numbers.
         covariates: the names of columns that explain the values and are not themselves modelled.
 
     Raises:
@@ -64,13 +65,17 @@ def as_sequences(
         row, entry = divmod(position, len(rows.columns))
         return f"in column {rows.columns[entry]!r} at {_label(rows, row)}"
 
-    values, alphabet = encode(rows.cells, symbols, place)
+    alphabet, alphabets = None, {}
+    if isinstance(symbols, Mapping):
+        values, alphabets = encode_by_column(rows.cells, rows.columns, symbols, place)
+    else:
+        values, alphabet = encode(rows.cells, symbols, place)
     _require_observed_columns(values, rows.columns)
     source, index, lengths = _arrange(rows)
     values = values[source]
     values[source < 0] = np.nan
     extras = None if rows.covariates is None else rows.covariates.reindex(source).reset_index(drop=True)
-    sequences = Sequences(values, index, lengths, rows.columns, alphabet, extras)
+    sequences = Sequences(values, index, lengths, rows.columns, alphabet, extras, alphabets)
     # With one row for each id and no time among them, time can only run along the columns.
     one_row_each = id is not None and not rows.timed and len(lengths) == len(values) and len(rows.columns) > 1
     return rows_as_sequences(sequences) if one_row_each else sequences

@@ -1,6 +1,6 @@
 """The one form in which models receive data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ class Sequences:
         columns: the names of the value columns.
         symbols: the label of each code, or None for numeric data.
         covariates: columns that explain the values, row by row; None if there are none.
+        alphabets: in a table of numbers and symbols, the label of each code for each column of symbols.
     """
 
     values: np.ndarray
@@ -31,6 +32,22 @@ class Sequences:
     columns: tuple[str, ...]
     symbols: tuple[Any, ...] | None
     covariates: pd.DataFrame | None = None
+    alphabets: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+
+    def alphabet(self, column: str) -> tuple[Any, ...] | None:
+        """The label of each code in this column, or None if it holds numbers."""
+        return self.alphabets.get(column, self.symbols)
+
+    def decoded(self, values: np.ndarray) -> np.ndarray:
+        """`values`, whose last axis runs over the columns, with symbols in place of their codes."""
+        if self.symbols is None and not self.alphabets:
+            return values
+        cells = values.astype(object)
+        for k, column in enumerate(self.columns):
+            if (alphabet := self.alphabet(column)) is not None:
+                codes = np.nan_to_num(values[..., k], nan=-1).astype(int)
+                cells[..., k] = np.array([*alphabet, np.nan], dtype=object)[codes]
+        return cells
 
     @property
     def table(self) -> np.ndarray:
@@ -80,7 +97,8 @@ class Sequences:
         # A slice, unlike a mask, is sure to keep the frequency of dates.
         index = self.index[rows[0] : rows[-1] + 1] if len(self.lengths) == 1 else self.index[kept]
         kept_lengths = tuple(lengths[lengths > 0].tolist())
-        return Sequences(self.values[kept], index, kept_lengths, self.columns, self.symbols, self._covariates_at(rows))
+        covariates = self._covariates_at(rows)
+        return replace(self, values=self.values[kept], index=index, lengths=kept_lengths, covariates=covariates)
 
     def head(self, n: int) -> "Sequences":
         """The first `n` rows of each sequence."""
@@ -90,9 +108,7 @@ class Sequences:
     def to_pandas(self, values: Any = None) -> pd.Series | pd.DataFrame:
         """The data, or `values` of the same shape in its place, labelled and with symbols decoded."""
         cells = np.array(self.values if values is None else values)
-        if self.symbols is not None:
-            codes = np.where(np.isnan(cells), -1, cells).astype(int)
-            cells = np.array([*self.symbols, np.nan], dtype=object)[codes]
+        cells = self.decoded(cells.reshape(len(cells), -1)).reshape(cells.shape)
         if cells.ndim == 1:
             return pd.Series(cells, self.index, name=self.columns[0]).infer_objects()
         return pd.DataFrame(cells.reshape(len(cells), -1), self.index, list(self.columns)).infer_objects()

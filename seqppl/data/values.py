@@ -1,7 +1,7 @@
 """Cells of any type as float64: numbers as they are, symbols as codes."""
 
 import datetime
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -26,6 +26,23 @@ def encode(cells: np.ndarray, symbols: Any, place: Place) -> tuple[np.ndarray, t
     if (infinite := np.isinf(values)).any():
         raise _infinite(place(int(infinite.argmax())))
     return values.reshape(cells.shape), alphabet
+
+
+def encode_by_column(
+    cells: np.ndarray, columns: tuple[str, ...], symbols: Mapping[str, Any], place: Place
+) -> tuple[np.ndarray, dict[str, tuple[Any, ...]]]:
+    """`encode`, with an alphabet of its own for each column that `symbols` names."""
+    table, alphabets = cells.reshape(len(cells), -1), {}
+    values = np.empty(table.shape)
+    for k, name in enumerate(columns):
+
+        def place_in_column(row: int, k: int = k) -> str:
+            return place(row * len(columns) + k)
+
+        values[:, k], alphabet = encode(table[:, k], symbols.get(name, False), place_in_column)
+        if alphabet is not None:
+            alphabets[name] = alphabet
+    return values.reshape(cells.shape), alphabets
 
 
 def _encode_distinct(flat: np.ndarray, symbols: Any, place: Place) -> tuple[np.ndarray, tuple[Any, ...] | None]:
