@@ -3,6 +3,8 @@
 JAX's own cache needs a global flag, and finds a program only after tracing it, which is most of a small fit's time.
 This one is keyed by the arguments' structure. That decides the program only if all its code is seqppl's or its
 libraries', so a user's function or class is never cached. Data and priors are arguments, and are not stored.
+
+The cache only saves time, so whatever goes wrong in it means that the program is compiled afresh.
 """
 
 import hashlib
@@ -10,36 +12,49 @@ import io
 import os
 import pickle
 import platform
+import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from importlib import metadata
+from functools import cache, wraps
+from importlib import import_module, metadata
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
-import jax
 import numpy as np
 import platformdirs
-from jax.experimental import serialize_executable
-from numpyro.distributions import distribution
+from numpyro.distributions import Distribution
 
-from seqppl.data.replacing import replacing
+from seqppl.data.replacing import remove_abandoned, replacing
 
 MOST_BYTES = 500_000_000
 _SUFFIX = ".seqppl-program"
 _LIBRARIES = ("equinox", "jax", "jaxlib", "numpy", "numpyro", "optax", "scipy")
 
+Result = TypeVar("Result")
+
+
+def _none_on_failure(function: Callable[..., Result]) -> Callable[..., Result | None]:
+    @wraps(function)
+    def attempt(*arguments: Any) -> Result | None:
+        with suppress(Exception):
+            return function(*arguments)
+        return None
+
+    return attempt
+
 
 def _folder() -> Path | None:
     """SEQPPL_CACHE names the folder, or turns the cache off if it is empty."""
     name = os.environ.get("SEQPPL_CACHE", platformdirs.user_cache_dir("seqppl"))
-    return Path(name) if name else None
+    return Path(name).absolute() if name else None
 
 
-def _source_digest() -> bytes:
+@_none_on_failure
+def _source_digest() -> bytes | None:
     sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).digest()
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).digest() if sources else None
 
 
 # Read now, since the files may change under a running process.
@@ -52,71 +67,83 @@ def _machine() -> Any:
     return versions, sys.version, platform.platform(), platform.node(), np.show_config("dicts")["SIMD Extensions"]
 
 
-def _is_ours(module: str) -> bool:
+def is_library_module(module: str) -> bool:
     return module.partition(".")[0] in ("seqppl", "builtins", "functools", *_LIBRARIES)
 
 
 class _Describer(pickle.Pickler):
     def reducer_override(self, item: Any) -> Any:
         owner = item if isinstance(item, type | FunctionType) else type(item)
-        if not _is_ours(owner.__module__):
+        if not is_library_module(owner.__module__):
             raise pickle.PicklingError(f"{owner} may change between runs")
-        if isinstance(owner, type) and issubclass(owner, distribution.Distribution):
+        if isinstance(owner, type) and issubclass(owner, Distribution):
             raise pickle.PicklingError(f"{owner} was not made portable")
         return NotImplemented
 
 
-def _description(item: Any) -> bytes | None:
-    """Bytes that mean the same in every process, if there are such."""
+@_none_on_failure
+def description(item: Any) -> bytes:
+    """Bytes that mean the same in every process; None if the item holds code of the user's."""
     text = io.BytesIO()
     describer = _Describer(text)
     # Without a memo, equal descriptions give equal bytes.
     describer.fast = True
-    try:
-        describer.dump(item)
-    except (pickle.PicklingError, AttributeError, TypeError, ValueError):
-        return None
+    describer.dump(item)
     return text.getvalue()
 
 
+@_none_on_failure
 def place_of(name: tuple[str, str], call: Any) -> Path | None:
     """The file for the program that this call compiles to, if it may be kept. `name` is the module and function."""
-    if not _is_ours(name[0]):
+    folder = _folder()
+    if not (folder and _SOURCE and is_library_module(name[0])):
         return None
-    flags = repr(sorted(jax.config.values.items())), os.environ.get("XLA_FLAGS"), distribution._VALIDATION_ENABLED
-    folder, text = _folder(), _description((name, call, flags, _SOURCE, _machine()))
-    return folder / f"{hashlib.sha256(text).hexdigest()}{_SUFFIX}" if folder and text else None
+    text = description((name, call, os.environ.get("XLA_FLAGS"), _SOURCE, _machine()))
+    return folder / f"{hashlib.sha256(text).hexdigest()}{_SUFFIX}" if text else None
 
 
+def _seal(place: Path, body: bytes) -> bytes:
+    """It covers the name too, so a program is never taken for another."""
+    return hashlib.sha256(place.name.encode() + body).digest()
+
+
+@_none_on_failure
 def read(place: Path) -> bytes | None:
     """The stored program, if there is one that can be trusted."""
+    # Loading runs code, so a file that another user could have written is left alone.
+    status = place.stat()
+    if not place.is_file() or (hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022)):
+        return None
+    stored = place.read_bytes()
+    if stored[:32] != _seal(place, stored[32:]):
+        return None
+    # Before 0.12.2, JAX sets LAPACK up only while it lowers a call to it. A program that calls it sooner crashes.
+    import_module("jaxlib.cpu._lapack").initialize()
     with suppress(OSError):
-        # Loading runs code, so another user's file is left alone.
-        if hasattr(os, "getuid") and place.stat().st_uid != os.getuid():
-            return None
-        stored = place.read_bytes()
-        digest, body = stored[:32], stored[32:]
-        if hashlib.sha256(body).digest() == digest:
-            place.touch()
-            return body
-    return None
+        place.touch()
+    return stored[32:]
 
 
-def load(stored: bytes) -> Any:
-    return serialize_executable.deserialize_and_load(*pickle.loads(stored))
+def _serializer() -> Any:
+    return import_module("jax.experimental.serialize_executable")
 
 
+def load(stored: bytes, device: Any) -> Any:
+    return _serializer().deserialize_and_load(*pickle.loads(stored), device.client, [device])
+
+
+@_none_on_failure
 def store(place: Path, program: Any) -> None:
-    """A full or read-only disk costs only the next run's time."""
-    if _description(program.out_tree) is None:
+    if description(program.out_tree) is None:
         return
-    with suppress(OSError, ValueError, pickle.PicklingError, jax.errors.JaxRuntimeError):
-        body = pickle.dumps(serialize_executable.serialize(program))
-        place.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with replacing(place) as scratch:
-            scratch.touch(0o600)
-            scratch.write_bytes(hashlib.sha256(body).digest() + body)
-        _drop_least_used(place.parent)
+    body = pickle.dumps(_serializer().serialize(program))
+    place.parent.mkdir(0o700, parents=True, exist_ok=True)
+    # What stands there could not be used, and its permissions or its link must not be kept.
+    place.unlink(missing_ok=True)
+    with replacing(place, private=True) as scratch:
+        scratch.write_bytes(_seal(place, body) + body)
+    remove_abandoned(place.parent, rf"[0-9a-f]{{48,64}}({re.escape(_SUFFIX)})?")
+    _drop_least_used(place.parent)
 
 
 def _drop_least_used(folder: Path) -> None:
@@ -125,4 +152,4 @@ def _drop_least_used(folder: Path) -> None:
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
         total += status.st_size
         if total > MOST_BYTES:
-            path.unlink()
+            path.unlink(missing_ok=True)

@@ -19,7 +19,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from seqppl.infer import threads
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.minibatch import stacked_parts
+from seqppl.infer.placement import Placement
 from seqppl.infer.point import score_and_derive, sites_of
+from seqppl.infer.program import Program
 from seqppl.infer.shards import AXIS, Shards, spread
 from seqppl.infer.target import LIKELIHOOD, Target, constrain, evaluate, locate, pick
 
@@ -37,6 +39,13 @@ def _mesh(devices: Any) -> Mesh:
     if all(one.process_index != jax.process_index(one.client) for one in devices):
         raise ValueError("None of these devices belongs to this process. Call fit only in the processes that own them.")
     return Mesh(np.array(devices), (AXIS,))
+
+
+def pinned(program: Program, devices: Any) -> Program:
+    """The program on the device that the user named, if that was a single one."""
+    if devices is None or (mesh := _mesh(devices)).size > 1:
+        return program
+    return replace(program, placement=Placement.on(mesh.devices[0], by_user=True))
 
 
 def _require_shardable(task: Task, method: str, options: dict[str, Any], count: int) -> None:
@@ -81,8 +90,7 @@ def _require_same_task(mesh: Mesh, task: Task, method: str, options: dict[str, A
     program = task.target.program
     versions = [library.__version__ for library in (jax, np, numpyro, scipy)]
     settings = (method, sorted(options.items()), task.starts, task.rng.bit_generator.state, versions)
-    model = (repr(task.model), getattr(program.model, "fingerprint", None))
-    if not _agree(mesh, repr((model, settings)), (program, task.init)):
+    if not _agree(mesh, repr((task.model, program.fingerprint, settings)), (program, task.init)):
         raise ValueError(
             "The processes were given different fits. Each must pass the same model, the whole of the same data, and "
             "the same seed and options, with the same versions of JAX, NumPyro, NumPy and SciPy."
@@ -120,7 +128,8 @@ def across(devices: Any, task: Task, method: str, run: Callable[..., Estimate], 
         return run(task, **options)
     mesh = _mesh(devices)
     if mesh.size == 1:
-        return run(replace(task, target=jax.device_put(task.target, mesh.devices[0])), **options)
+        target = replace(task.target, program=pinned(task.target.program, devices))
+        return run(replace(task, target=jax.device_put(target, mesh.devices[0])), **options)
     try:
         _require_same_task(mesh, task, method, options)
         _require_shardable(task, method, options, mesh.size)

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,12 +11,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
+from numpyro.distributions import biject_to
 from numpyro.primitives import Messenger
 
 from seqppl.data import Sequences
-from seqppl.distributions import SequenceDistribution, StateSpace
+from seqppl.distributions import HiddenMarkov, SequenceDistribution, StateSpace
 from seqppl.distributions.state_space_keyed import SummedStateSpace
 from seqppl.infer.compiling import as_key
+from seqppl.infer.fingerprint import code_within, digest, is_library_code
+from seqppl.infer.isolation import tracing
+from seqppl.infer.placement import Placement, by_work, on_host
 from seqppl.zoo import Model
 
 Site = dict[str, Any]
@@ -78,6 +83,9 @@ class Program:
     particles: int | None = field(default=None, metadata={"static": True})
     # Whether a few integer states are summed over in place of the filter.
     summed: bool = field(default=False, metadata={"static": True})
+    # What a model with code of the user's computes, since that may depend on variables outside it.
+    fingerprint: str = field(default="", metadata={"static": True})
+    placement: Placement | None = None
 
     @classmethod
     def of(cls, model: Model, data: Sequences) -> "Program":
@@ -89,13 +97,30 @@ class Program:
 
     def on(self, data: Sequences) -> "Program":
         """The same model, with its priors and encodings unchanged, on other data."""
-        program = replace(Program.of(self.model, data), particles=self.particles)
-        return program if self.constants is None else program.with_constant_data()
+        program = replace(Program.of(self.model, data), particles=self.particles, placement=self.placement)
+        return (program if self.constants is None else program.with_constant_data()).identified().placed()
+
+    def identified(self) -> "Program":
+        """The program, such that a compiled function is reused for it only if it computes the same."""
+        if is_library_code(self.model):
+            return self
+        try:
+            return replace(self, fingerprint=_fingerprint(replace(self, fingerprint="", placement=None)))
+        except (TypeError, ValueError, LookupError):
+            # It matches no other, and fails again where it is used, which says more.
+            return replace(self, fingerprint=uuid.uuid4().hex)
+
+    def placed(self) -> "Program":
+        """The program on the device that suits its work, unless the user has named one."""
+        if self.placement is not None and self.placement.by_user:
+            return self
+        return replace(self, placement=by_work(len(self.y), lambda: _hidden_markov_states(self)))
 
     def trace(self, choose: Callable[[Site], Any], key: Any = None) -> Trace:
         """Run the model, with `choose(site)` as the value of each latent site; if that is None, a random one."""
         y, inputs = (self.y, self.inputs) if self.constants is None else self.constants.arguments
         with (
+            tracing(),
             handlers.trace() as trace,
             handlers.seed(rng_seed=key) if key is not None else contextlib.nullcontext(),
             handlers.substitute(substitute_fn=lambda site: choose(site) if is_latent(site) else None),
@@ -106,6 +131,44 @@ class Program:
 
     def replay(self, values: dict[str, Any]) -> Trace:
         return self.trace(lambda site: values[site["name"]])
+
+
+def _trace_at(program: Program, z: Any) -> Trace:
+    """The model with each unconstrained entry of each latent site at the one number z."""
+
+    def choose(site: Site) -> Any:
+        law = site["fn"]
+        transform = biject_to(law.support)
+        return transform(jnp.full(transform.inverse_shape(law.shape(site["kwargs"].get("sample_shape", ()))), z))
+
+    return program.trace(choose)
+
+
+def _fingerprint(program: Program) -> str:
+    """A digest of all that the model computes, the constants that it reads from outside itself included."""
+    outside_the_trace = []
+
+    def densities(program: Program, z: Any) -> Any:
+        trace = _trace_at(program, z)
+        sampled = [site for site in trace.values() if site["type"] == "sample"]
+        # Queries call methods of these distributions that the density does not.
+        outside_the_trace.extend([list(trace), code_within([site["fn"] for site in sampled if is_observed(site)])])
+        return named_values(trace), [(site["fn"].log_prob(site["value"]), site["scale"]) for site in sampled]
+
+    with on_host(), tracing():
+        computation, calls_python = digest(densities, program, 0.0)
+    owner = id(getattr(program.model, "function", type(program.model))) if calls_python else None
+    return hashlib.sha256(repr((computation, outside_the_trace, owner)).encode()).hexdigest()
+
+
+def _hidden_markov_states(program: Program) -> int | None:
+    """How many states the model has, if all that it observes is one hidden Markov chain."""
+    laws = []
+    with on_host(), contextlib.suppress(TypeError, ValueError, LookupError):
+        jax.eval_shape(
+            lambda own, z: laws.extend(site["fn"] for site in sequence_sites(_trace_at(own, z))), program, 0.0
+        )
+    return laws[0].states if len(laws) == 1 and isinstance(laws[0], HiddenMarkov) else None
 
 
 def is_latent(site: Site) -> bool:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-import jax
+from seqppl.infer.placement import on_host
 
 # `tick(steps)` reports progress, and raises if the run has been stopped.
 Tick = Callable[[int], None]
@@ -36,7 +36,7 @@ def is_in_step() -> bool:
 
 
 def side_by_side(jobs: Sequence[Callable[[Tick], Any]], bar: Any) -> list[Any]:
-    """Run the jobs, which may call compiled functions but must not trace: NumPyro's handlers are global."""
+    """Run the jobs, a thread each. What they call should be compiled already, since one thread traces at a time."""
     if is_in_step():
         return [job(bar.update) for job in jobs]
     stop, done = threading.Event(), [0] * len(jobs)
@@ -48,7 +48,7 @@ def side_by_side(jobs: Sequence[Callable[[Tick], Any]], bar: Any) -> list[Any]:
                 raise _Stopped
 
         tick(0)
-        with jax.enable_x64(True):
+        with on_host():
             return jobs[number](tick)
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

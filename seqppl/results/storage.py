@@ -99,8 +99,10 @@ def _checksum(own: Any, posterior: xr.Dataset) -> int:
 def _write(path: Path, groups: dict[str, xr.Dataset], own: dict[str, Any], **attributes: Any) -> None:
     variables = {name: ([f"{name}_axis{axis}" for axis in range(np.ndim(value))], value) for name, value in own.items()}
     groups = groups | {_OWN_GROUP: xr.Dataset(variables, attrs=attributes)}
+    # HDF5 does not survive a failed write: it crashes the process later. So it writes only to memory.
+    image = xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf")
     with replacing(path) as scratch:
-        xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
+        scratch.write_bytes(image)
 
 
 def _plain(value: Any) -> Any:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from seqppl.arguments import options_for, require_choice, require_positive, require_sizes
 from seqppl.data.tagged import as_sentences, table_columns
 from seqppl.infer.estimate import Estimate
+from seqppl.infer.isolation import one_blas_thread
+from seqppl.infer.placement import on_host
 from seqppl.tagging import methods
 from seqppl.tagging.corpus import Corpus
 from seqppl.tagging.result import TaggerFit
@@ -53,7 +53,7 @@ def fit_tagger(
     method = method or ("nuts" if small and "nuts" in model.methods else "map")
     run = _LOG_LINEAR[method] if isinstance(model, LogLinear) else methods.count
     options = options_for(run, sizes, options, f"{model} by method={method!r}")
-    with jax.enable_x64(True), threadpool_limits(1, "blas"):
+    with on_host(), one_blas_thread:
         job = methods.Job(model, corpus, np.random.default_rng(seed), progress)
         estimate = run(job, **options)
     return TaggerFit(model, corpus, method, estimate, columns)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from seqppl.distributions.linear_chain import LinearChain
 from seqppl.infer.compiling import as_key, compiled, random_keys
+from seqppl.infer.placement import on_host
 from seqppl.kernels import discrete
 from seqppl.tagging.corpus import Corpus, Question
 from seqppl.zoo.base import Values
@@ -54,7 +54,7 @@ class Query:
     def _each(self, question: Question, rng: np.random.Generator | None = None) -> Iterator[np.ndarray]:
         for values in self.draws:
             keys = None if rng is None else random_keys(rng, len(self.corpus.blocks))
-            with jax.enable_x64(True):
+            with on_host():
                 answers = self.corpus.ask(self.model, values, question, given_tags=self.given_tags, keys=keys)
                 joined = self.corpus.joined(answers)
             yield joined
@@ -65,7 +65,7 @@ class Query:
     def best_path(self) -> np.ndarray:
         if len(self.draws) == 1:
             return next(self._each(_best))
-        with jax.enable_x64(True):
+        with on_host():
             # Block by block, since the pairwise marginals of a whole corpus may not fit in memory.
             return np.concatenate([self._best_on_average(part) for part in self.corpus.parts()])
 

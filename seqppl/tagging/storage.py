@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import xarray as xr
 from scipy import sparse
 
 from seqppl.data import Sequences
 from seqppl.infer.estimate import Estimate
+from seqppl.infer.placement import on_host
 from seqppl.results import encoding, storage
 from seqppl.tagging.corpus import Corpus
 from seqppl.tagging.result import TaggerFit
@@ -65,7 +65,7 @@ def _model(path: Path, description: dict[str, Any], given: Any) -> Tagger:
             f"{path} holds a fit of {name}, and the model passed is {given!r}. Pass the one that was fitted."
         )
     if settings is not None:
-        with jax.enable_x64(True):
+        with on_host():
             return _MODELS[name](**encoding.decode(settings), tags=settings["tags"])
     if given is None:
         raise ValueError(

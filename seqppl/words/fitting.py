@@ -3,12 +3,14 @@
 from collections.abc import Hashable
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from seqppl.arguments import require_positive, require_whole
 from seqppl.data.text import as_text
+from seqppl.infer.isolation import one_blas_thread
+from seqppl.infer.placement import host_device
 from seqppl.words.descent import default_epochs, descend
 from seqppl.words.factorisation import factorise
 from seqppl.words.result import WordVectorFit
@@ -43,9 +45,10 @@ def fit_words(
     counts = pd.Series(text.counts(), text.vocabulary, name="count")
     numbers = {"words_read": len(whole.words)}
     if model.kind == "svd":
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread:
             tables, singular_values = factorise(model, text, rng)
         return WordVectorFit(model, counts, tables._asdict(), {"singular_values": singular_values}, numbers)
     options.setdefault("epochs", default_epochs(model, text.counts()))
-    tables, trace = descend(model, text, rng, progress=progress, **options)
+    with jax.default_device(host_device()):
+        tables, trace = descend(model, text, rng, progress=progress, **options)
     return WordVectorFit(model, counts, tables._asdict(), {"trace": trace}, numbers | options)

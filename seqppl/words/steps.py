@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from seqppl.infer.compiling import OPTIONS
+from seqppl.infer.executable import OPTIONS
 
 RUN = 64
 _BUCKETS = 2048

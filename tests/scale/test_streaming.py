@@ -20,7 +20,7 @@ from seqppl.distributions import Autoregressive
 from seqppl.fitting import as_model
 from seqppl.infer.estimate import Estimate
 from seqppl.infer.preparation import build_target
-from seqppl.results import Fit, deferred, drift, pointwise, tables
+from seqppl.results import Fit, deferred, pointwise, tables
 
 LENGTH, CHAINS, DRAWS = 4000, 2, 1000
 
@@ -143,11 +143,11 @@ def test_a_model_is_lowered_again_only_when_it_has_changed(monkeypatch):
         numpyro.sample("y", Autoregressive(slope[None], intercept, outside["sd"], length=len(y)), obs=y)
 
     fit = fit_with_draws(model, simulators.autoregression(np.random.default_rng(0), 30), {"slope": np.zeros((1, 1))})
-    lowerings, identified = [], drift.identified
-    monkeypatch.setattr(drift, "identified", lambda program: lowerings.append(1) or identified(program))
+    lowerings, lower = [], jax.stages.Traced.lower
+    monkeypatch.setattr(jax.stages.Traced, "lower", lambda traced: lowerings.append(1) or lower(traced))
     for _ in range(3):
         fit.replay.require_unchanged()
-    assert len(lowerings) == 1
+    assert not lowerings
 
     for change in ({"sd": 1 + 1e-15}, {"link": jnp.sin}, {"bound": 0.9}, {"weights": np.ones(41)}):
         outside |= change

@@ -1,5 +1,6 @@
 """Saved fits, and the command."""
 
+import os
 import subprocess
 import sys
 
@@ -60,13 +61,12 @@ def test_a_truncated_foreign_or_newer_file_is_refused(tmp_path):
 
 
 def test_a_failed_save_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
-    def fail(self, path, **options):
-        path.write_bytes(b"half")
+    def fail(descriptor):
         raise OSError("disk full")
 
     path = tmp_path / "fit.nc"
     path.write_bytes(b"earlier")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fail)
+    monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(OSError, match="disk full"):
         seqppl.load(SAVED).save(path)
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [("fit.nc", b"earlier")]
