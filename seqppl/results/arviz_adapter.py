@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from seqppl.warning_filters import WARNING_FILTERS
+
 
 @contextmanager
 def _quietly() -> Iterator[Any]:
     """ArviZ, imported only when needed. What it would warn of, seqppl reports in its own words."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
+    with WARNING_FILTERS, warnings.catch_warnings(), np.errstate(all="ignore"):
+        # Not every warning, since another thread may be giving one.
+        warnings.filterwarnings("ignore", module=rf"arviz|xarray|numpy|scipy|importlib|{__name__}")
         import arviz
 
         yield arviz
