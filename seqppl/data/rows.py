@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from seqppl.data.column_types import plain_table, without_accidental_order
 from seqppl.data.labels import listing, positions
 from seqppl.data.limits import require_within_row_limit
 from seqppl.data.times import (
@@ -90,7 +91,8 @@ def as_frame(data: Any) -> pd.DataFrame:
     require_within_row_limit(len(data))
     if not isinstance(data, pd.Series | pd.DataFrame):
         data = data.to_pandas()
-    return data.to_frame("y" if data.name in (None, "") else data.name) if data.ndim == 1 else data
+        data = without_accidental_order(data) if data.ndim == 1 else data.apply(without_accidental_order)
+    return plain_table(data.to_frame("y" if data.name in (None, "") else data.name) if data.ndim == 1 else data)
 
 
 def _from_parts(
@@ -138,7 +140,7 @@ def _stack_tables(parts: list[Any], ids: pd.Index) -> pd.DataFrame:
                     f"Sequence {key} has the columns {listing(part.columns)} but sequence {ids[0]} has "
                     f"{listing(parts[0].columns)}. Give them the same columns."
                 )
-        stacked = pd.concat(parts)
+        stacked = plain_table(pd.concat(parts))
     if stacked.index.nlevels > 1:
         raise ValueError("A sequence in a list cannot have a MultiIndex. Pass one long DataFrame with id=.")
     for key, part in zip(ids, parts, strict=True):
@@ -199,8 +201,7 @@ def _from_table(
     wanted = [] if column is None else list(column) if pd.api.types.is_list_like(column) else [column]
     chosen = list(dict.fromkeys(find_column(list(frame.columns), name) for name in wanted))
     # A covariate that is no column here is the id or the time, or is missed when the model asks for it.
-    present = {plain_name(name) for name in frame}
-    explaining = {name: find_column(list(frame.columns), name) for name in covariates if plain_name(name) in present}
+    explaining = match_columns(list(frame.columns), covariates)
     extras = pd.DataFrame({name: frame[found].reset_index(drop=True) for name, found in explaining.items()})
     if times is None:
         # A lone column is the values, whatever its name.
@@ -246,6 +247,17 @@ def find_column(names: list[Hashable], wanted: Any) -> Hashable:
     if not alike:
         raise ValueError(f"There is no column {wanted!r} to use. The columns are {listing(names, 50)}.")
     return alike[0]
+
+
+def match_columns(names: list[Hashable], wanted: Sequence[str]) -> dict[str, Hashable]:
+    """The column of each wanted name that has one. With `a_b` wanted as well, it cannot stand in for `a b`."""
+    free = [name for name in names if name not in wanted]
+    loose = set(map(plain_name, free))
+    return {
+        name: name if name in names else find_column(free, name)
+        for name in wanted
+        if name in names or plain_name(name) in loose
+    }
 
 
 def _detect_time(

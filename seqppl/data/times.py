@@ -6,6 +6,8 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
+from seqppl.data.column_types import plain_index
+
 _ALWAYS_TIME = {"t", "year", "yr", "date", "datetime", "timestamp", "timestep", "timeperiod"}
 _CYCLES = {"quarter", "month", "week", "day", "hour"}
 # The other names may mean a place in a cycle (the month of the year) or a measurement (a reaction time).
@@ -95,10 +97,9 @@ def parse_times(labels: pd.Index) -> pd.Index:
         )
     if isinstance(labels, pd.CategoricalIndex):
         labels = labels.astype(labels.categories.dtype)
-    if labels.dtype == object:
-        labels = labels.infer_objects()
+    labels = plain_index(labels)
     if labels.dtype.kind in "mM" or isinstance(labels, pd.PeriodIndex):
-        return _without_arrow(labels)
+        return labels
     if labels.dtype.kind in "iuf":
         return _from_numbers(labels)
     codes, distinct = labels.factorize()  # a panel repeats its times, so read each only once
@@ -109,12 +110,6 @@ def parse_times(labels: pd.Index) -> pd.Index:
         times = pd.Index(pd.to_numeric(text.astype(object), errors="coerce")).take(codes)
     _refuse_unread(labels, times.isna())
     return parse_times(times.rename(labels.name))
-
-
-def _without_arrow(times: pd.Index) -> pd.Index:
-    if isinstance(times.dtype, pd.ArrowDtype):
-        return pd.Index(times.array.__arrow_array__().to_pandas(date_as_object=False), name=times.name)
-    return times
 
 
 def _subject(labels: pd.Index) -> str:

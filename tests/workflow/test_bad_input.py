@@ -117,7 +117,7 @@ def test_fit_refuses(model, data, options, message):
         (lambda: zoo.SwitchingAR(5, 12), "the limit is"),
         (lambda: zoo.AR(1, regressors="y ~ x"), "nothing left of the tilde"),
         (lambda: zoo.AR(1, regressors="~ (x | id)"), "only random terms"),
-        (lambda: zoo.AR(1, regressors="~ I('`' + open('x').read() + '`')"), "mixes backticks"),
+        (lambda: zoo.AR(1, regressors="~ I('`' + open('x').read() + '`')"), "uses open\\("),
         (lambda: zoo.AR(1, regressors="~ np.load(x)"), "uses np.load"),
         (lambda: zoo.AR(1, regressors="~ I(x.__class__)"), "uses x.__class__"),
     ],

@@ -54,7 +54,9 @@ def test_the_free_probabilities_of_a_row_have_the_conjugate_posterior():
     result = fit(zoo.Markov(), y, fixed={"transition": [[0.4, NAN, NAN], [NAN] * 3, [0.2, 0.3, 0.5]]})
     counts = np.bincount(y[1:][y[:-1] == 0])
     exact, draws = stats.beta(counts[1] + 1, counts[2] + 1, scale=0.6), result.posterior["transition"].values
-    np.testing.assert_allclose([draws[..., 0, 1].mean(), draws[..., 0, 1].std()], [exact.mean(), exact.std()], atol=0.006)
+    np.testing.assert_allclose(
+        [draws[..., 0, 1].mean(), draws[..., 0, 1].std()], [exact.mean(), exact.std()], atol=0.006
+    )
     np.testing.assert_allclose(draws.sum(-1), 1)
     assert (draws[..., 0, 0] == 0.4).all()
 
