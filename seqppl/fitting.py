@@ -184,4 +184,5 @@ def fit_prepared(
         )
         estimate = across(devices, task, method, METHODS[method], options) if target.size else point.known(task)
     estimate.draws = {name: estimate.draws[name] for name in outline.order}
+    estimate.problems += model.problems(estimate.draws, data) if method != "prior" and target.size else []
     return Fit(model, data, method, estimate, target.program, outline)

@@ -13,7 +13,7 @@ from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistr
 
 from seqppl.arguments import require_known
 from seqppl.data import Sequences, require_variation
-from seqppl.distributions import DiscreteLatent, MarkovChain, SequenceDistribution
+from seqppl.distributions import Columns, DiscreteLatent, MarkovChain, SequenceDistribution
 from seqppl.distributions.state_space_base import ParticleLatent
 from seqppl.distributions.validation import OrMissing
 from seqppl.infer.compiling import compiled
@@ -171,7 +171,15 @@ def require_valid(target: Target, z: np.ndarray, data: Sequences) -> None:
     """Check the parameters of each sequence site at z, and that the data is in its support."""
     for law, value, outside in jax.device_get(_observed(target, z)):
         law.validate_args()
-        if not law.support.is_discrete and len(data.values) > 1 and value.size == data.values.size:
+        # Zoo models make this check themselves, and among mixed columns a constant one may be counts.
+        unchecked = isinstance(target.program.model, Custom) and not isinstance(getattr(law, "emission", None), Columns)
+        if (
+            unchecked
+            and target.size
+            and not law.support.is_discrete
+            and len(value) > 1
+            and value.size == data.values.size
+        ):
             require_variation(data)
         if outside.any():
             where = np.unravel_index(outside.argmax(), outside.shape)

@@ -117,6 +117,10 @@ class Model:
         """What has gone wrong, if the likelihood is rising without bound at these values."""
         return None
 
+    def problems(self, draws: Values, data: Sequences) -> list[str]:
+        """Why these draws, [chain, draw, ...] of each parameter, should not be trusted."""
+        return []
+
     def remarks(self, data: Sequences) -> list[str]:
         """What a reader of the results should know about how this data meets this model."""
         return []
