@@ -16,7 +16,7 @@ from seqppl.infer import adam, em, optimise, pmmh, point, sampling, svi
 from seqppl.infer.devices import across
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.preparation import build_target
-from seqppl.infer.search import given_values
+from seqppl.infer.starts import given_values
 from seqppl.language import LANGUAGE_MODELS, fit_language, refuse_language
 from seqppl.results import Fit, FitWarning, diagnostics
 from seqppl.results.parameters import Naming, summarise

@@ -8,6 +8,8 @@ import numpy as np
 
 from seqppl.infer.compiling import compiled
 from seqppl.infer.estimate import Estimate, Task
+from seqppl.infer.lbfgs import MOST_DENSE, lbfgs
+from seqppl.infer.optimise import point_search
 from seqppl.infer.point import (
     Optimum,
     collapse_error,
@@ -18,7 +20,6 @@ from seqppl.infer.point import (
     require_no_random_effects,
 )
 from seqppl.infer.program import is_observed, log_density, named_values, sequence_sites
-from seqppl.infer.search import MOST_DENSE, maximise
 from seqppl.infer.target import LIKELIHOOD, Target, constrain, evaluate, pick
 from seqppl.zoo.base import Values
 
@@ -26,6 +27,7 @@ from seqppl.zoo.base import Values
 _TRIAL_ITERATIONS = 30
 _FINALISTS = 6
 _FINALIST_GAIN = 1e-4
+_OTHER_HILL = 0.05
 _M_STEP_ITERATIONS = 8
 _RESCALING_INTERVAL = 20
 
@@ -82,7 +84,7 @@ class _Run:
 
         if len(self.trace) % _RESCALING_INTERVAL == 0 and target.size <= MOST_DENSE:
             self.steps = _widths(objective, self.z, self.unit)
-        self.z = maximise(objective, self.z, self.steps, 1e-7, _M_STEP_ITERATIONS).z
+        self.z = lbfgs(objective, self.z, self.steps, 1e-7, _M_STEP_ITERATIONS)[0]
         return jax.device_get(_expected_log_joint(target, self.z, *on_device)[0][1])
 
     def advance(self, iterations: int, tolerance: float) -> None:
@@ -106,6 +108,16 @@ class _Run:
         return Optimum(self.current.values, self.trace[-1], self.gain <= tolerance, self.collapse, np.array(self.trace))
 
 
+def _beyond(task: Task, runs: list[_Run], unit: np.ndarray) -> list[np.ndarray]:
+    """A start on a higher hill than these runs found, if splitting and merging states leads to one."""
+    if not (runs and task.searches_widely and task.outline.states):
+        return []
+    search, best = point_search(task, LIKELIHOOD, unit), max(runs, key=lambda run: run.trace[-1])
+    reached = search.maximise(point_of(task.target, best.current.values))
+    found = search.best(search.with_moves([reached]))
+    return [found.z] if found and found.value > best.trace[-1] + _OTHER_HILL else []
+
+
 def _still_rising(task: Task, values: Values, unit: np.ndarray) -> str | None:
     """The parameter, if any, in which the likelihood itself still has a clear slope."""
     slopes = evaluate(task.target, point_of(task.target, values), LIKELIHOOD).gradient * unit
@@ -127,6 +139,9 @@ def expectation_maximisation(task: Task, *, max_iterations: int = 5000, toleranc
             if len(finalists) < _FINALISTS:
                 run.advance(max_iterations, max(tolerance, _FINALIST_GAIN))
                 finalists += [] if run.collapse else [run]
+        for z in _beyond(task, finalists, starts.unit):
+            finalists.append(_Run(task, z, starts.unit))
+            finalists[-1].advance(max_iterations, max(tolerance, _FINALIST_GAIN))
         for run in sorted(finalists, key=lambda run: -run.trace[-1]):
             run.advance(max_iterations, tolerance)
             if not run.collapse:
@@ -135,7 +150,8 @@ def expectation_maximisation(task: Task, *, max_iterations: int = 5000, toleranc
     if run.collapse and not (len(runs) == 1 and len(run.trace) > max_iterations):
         raise collapse_error(run.collapse)
 
-    others = [other.optimum(_FINALIST_GAIN) for other in finalists if other is not run]
+    collapsed = [other for other in runs if other.collapse and other not in finalists]
+    others = [other.optimum(_FINALIST_GAIN) for other in finalists + collapsed if other is not run]
     best = run.optimum(tolerance)
     estimate = conclude(task, LIKELIHOOD, [best, *others], starts.unit)
     if not estimate.problems and (name := _still_rising(task, best.values, starts.unit)):

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from seqppl.data import Sequences
 from seqppl.infer.preparation import Outline
-from seqppl.infer.search import Starts, find_starts
+from seqppl.infer.starts import Starts, find_starts
 from seqppl.infer.target import Target
 from seqppl.zoo.base import Model, Values
 
@@ -29,6 +29,11 @@ class Task:
         """One start if the user gave values to start from, and else `default`, unless they asked for a number."""
         count = self.starts or (1 if self.init else default)
         return find_starts(target or self.target, self.model, self.data, self.rng, count, self.init)
+
+    @property
+    def searches_widely(self) -> bool:
+        """Whether the user has left the search whole, and not cut it down to given values or a few starts."""
+        return not self.init and (self.starts is None or self.starts >= self.model.search_width)
 
     def bar(self, description: str, total: int | None, *, leave: bool = False) -> tqdm:
         return tqdm(total=total, desc=description, disable=not self.progress, leave=leave, file=sys.stderr)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqppl.infer.search import curvature
+from seqppl.infer.lbfgs import curvature
 from seqppl.infer.target import Objective, Target, constrain
 from seqppl.zoo.base import Values
 

@@ -181,8 +181,12 @@ def run_chains(
     effort: Effort,
     bar: Any,
     checkpoint: Checkpoint | None = None,
+    prefix: str = "",
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """One chain from each metric: the points [chain, draw, coordinate], and ArviZ's sample statistics."""
+    """One chain from each metric: the points [chain, draw, coordinate], and ArviZ's sample statistics.
+
+    `prefix` sets the names of these chains apart from others in the checkpoint.
+    """
     executable = _advance.for_threads(*_like_arguments(target))
 
     def advance(*arguments: Any) -> Any:
@@ -196,7 +200,7 @@ def run_chains(
     for number, metric in enumerate(metrics):
         # A resumed chain takes its random start too, so that later ones get theirs.
         fresh = _Chain(metric, _first_state(target, metric, rng), int(rng.integers(2**63)))
-        name = f"thinning{effort.thinning}-chain{number}"
+        name = f"{prefix}thinning{effort.thinning}-chain{number}"
         record = checkpoint.get(name) if checkpoint else None
         chains[name] = _Chain.resumed(record, target, checkpoint) if checkpoint and record else fresh
     total = warmup + draws * effort.thinning

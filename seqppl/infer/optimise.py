@@ -1,21 +1,19 @@
 """Maximum likelihood and MAP, by L-BFGS from many starts or in closed form."""
 
-import functools
-
 import numpy as np
 
 from seqppl.infer.estimate import Estimate, Task
-from seqppl.infer.point import Optimum, collapse_error, collapsing, conclude, e_step, require_no_random_effects
-from seqppl.infer.search import MOST_ITERATIONS, Summit, climb
-from seqppl.infer.target import LIKELIHOOD, POSTERIOR, POSTERIOR_MODE, Objective, constrain, pick
+from seqppl.infer.lbfgs import MOST_ITERATIONS, maximise
+from seqppl.infer.point import Optimum, collapse_error, conclude, inspect, require_no_random_effects
+from seqppl.infer.search import Search
+from seqppl.infer.target import LIKELIHOOD, POSTERIOR_MODE, Objective
 
 
-def _inspect(task: Task, objective: Objective, summit: Summit) -> Optimum:
-    values = pick(constrain(task.target, summit.z[None]), 0)
-    collapse = task.model.degeneracy(
-        values, functools.cache(lambda: e_step(task.target, values)(values).of_sites[0]), task.data
+def point_search(task: Task, objective: Objective, unit: np.ndarray, iterations: int = MOST_ITERATIONS) -> Search:
+    """A search that builds on no optimum at which a variance has collapsed."""
+    return Search(
+        task, task.target, objective, unit, lambda result: not inspect(task, objective, result).collapse, iterations
     )
-    return Optimum(values, summit.value, summit.converged, collapse or collapsing(task, objective, summit.z))
 
 
 def optimise(task: Task, method: str, *, max_iterations: int = MOST_ITERATIONS) -> Estimate:
@@ -30,24 +28,15 @@ def optimise(task: Task, method: str, *, max_iterations: int = MOST_ITERATIONS) 
     if method not in ("mle", "map"):
         raise ValueError(f"method={method!r} is for zoo.AR only. Use method='mle'.")
 
-    optima = []
+    search = point_search(task, objective, starts.unit, max_iterations)
     with task.bar("optimising", len(starts.points)) as bar:
-        for number, z in enumerate(starts.points):
-            if number % 2:
-                # The Jacobian keeps a climb off the boundaries, where it would stall, until it has found a hill.
-                z = climb(task.target, POSTERIOR, z, starts.unit, 0.1, max_iterations).z
-            optima.append(climb(task.target, objective, z, starts.unit, 1e-3, max_iterations))
-            bar.update()
-    optima.sort(key=lambda summit: -summit.value)
-    inspected = [_inspect(task, objective, summit) for summit in optima]
-    for summit, optimum in zip(optima, inspected, strict=True):
+        results = search.with_moves(search.from_starts(starts, bar.update))
+    optima = [inspect(task, objective, result) for result in results]
+    for result, optimum in zip(results, optima, strict=True):
         if not optimum.collapse:
-            best = _inspect(task, objective, climb(task.target, objective, summit.z, starts.unit, 1e-8, max_iterations))
+            polished = maximise(task.target, objective, result, starts.unit, 1e-8, max_iterations, newton=True)
+            best = inspect(task, objective, polished)
             if not best.collapse:
-                return conclude(
-                    task,
-                    objective,
-                    [best._replace(converged=best.converged or summit.converged), *inspected],
-                    starts.unit,
-                )
-    raise collapse_error(inspected[0].collapse or best.collapse or "")
+                best = best._replace(converged=best.converged or result.converged)
+                return conclude(task, objective, [best, *optima], starts.unit)
+    raise collapse_error(optima[0].collapse or best.collapse or "")

@@ -17,6 +17,7 @@ from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.modes import Metric
 from seqppl.infer.program import sequence_sites
 from seqppl.infer.sampling import as_chains
+from seqppl.infer.symmetry import find_symmetry, generic_near
 from seqppl.infer.target import Symmetry, Target, constrain
 from seqppl.infer.threads import Tick, side_by_side
 
@@ -125,11 +126,13 @@ def _walk(walkers: list[_Chain], bar: Any, *arguments: Any) -> _Steps:
     return _Steps(*map(np.stack, zip(*runs, strict=True)))
 
 
-def _aligned(task: Task, target: Target, symmetry: Symmetry | None, points: np.ndarray) -> np.ndarray:
-    """points[chain, step], with the same labels throughout. Repeats are set aside: they would hide the spread."""
+def _aligned(task: Task, symmetry: Symmetry | None, points: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """points[chain, step], with the same labels throughout, and any note on them. Repeats are labelled once."""
+    target = _with_particles(task.target, _PILOT_PARTICLES)
     flat = points.reshape(-1, target.size)
     moved = np.append(True, np.diff(flat, axis=0).any(1))
-    return labels.align_draws(target, task.model, symmetry, flat[moved])[moved.cumsum() - 1].reshape(points.shape)
+    aligned, notes = labels.align_draws(target, task.model, symmetry, flat[moved])
+    return aligned[moved.cumsum() - 1].reshape(points.shape), notes
 
 
 def _refit(metric: Metric, points: np.ndarray, step_size: float) -> Metric:
@@ -193,8 +196,8 @@ def sample(
     count = particles or _PILOT_PARTICLES
     target = _with_particles(task.target, count)
     starts = task.find_starts(max(chains, task.model.search_width), target)
-    generic = labels.generic_near(starts.points[0], starts.unit, np.random.default_rng(0))
-    symmetry = labels.find_symmetry(target, task.model, task.outline, generic)
+    generic = generic_near(starts.points[0], starts.unit, np.random.default_rng(0))
+    symmetry = find_symmetry(target, task.model, task.outline, generic)
     target = replace(target, symmetry=symmetry)
     walkers = [_Chain(starts.points[k % len(starts.points)], rng) for k, rng in enumerate(task.rng.spawn(chains))]
     metric, density = Metric(starts.points[0], np.diag(0.1 * starts.unit)), _density(target)
@@ -209,7 +212,7 @@ def sample(
             refitting = number < len(_WINDOWS) - 1
             if refitting:
                 # The proposal need then cover one labelling only.
-                steps = steps._replace(points=_aligned(task, target, symmetry, steps.points))
+                steps = steps._replace(points=_aligned(task, symmetry, steps.points)[0])
                 for walker, points in zip(walkers, steps.points, strict=True):
                     walker.z = points[-1]
             if rough:
@@ -236,9 +239,11 @@ def sample(
     points = kept.points.reshape(-1, target.size)
     typical = points[np.argmin((metric.whiten(points) ** 2).sum(1))]
     variance = _noise_variance(density, typical, task.rng)
+    aligned, notes = _aligned(task, symmetry, points)
     return Estimate(
-        as_chains(constrain(target, _aligned(task, target, symmetry, points)), chains),
+        as_chains(constrain(target, aligned), chains),
         {"lp": kept.log_density, "acceptance_rate": steps.accepted.reshape(chains, draws, thinning).mean(2)},
         numbers={"particles": count, "log_likelihood_variance": variance, "thinning": thinning},
         problems=_filter_problems(task, target, typical, count, variance),
+        notes=notes,
     )

@@ -1,25 +1,27 @@
 """What the methods that give a single estimate share: choosing among optima, and describing the winner."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from seqppl.infer import labels
+from seqppl.infer import numbering
 from seqppl.infer.compiling import compiled
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.laplace import standard_errors
-from seqppl.infer.preparation import explain_failure, require_valid
+from seqppl.infer.lbfgs import OptimisationResult
+from seqppl.infer.preparation import explain_failure, require_valid, rows_fitted_exactly
 from seqppl.infer.program import Program, is_observed, log_density, named_values, sequence_sites
+from seqppl.infer.starts import BOUNDARY
+from seqppl.infer.symmetry import find_symmetry, generic_near
 from seqppl.infer.target import Objective, Target, constrain, evaluate, locate, pick, stack
 from seqppl.zoo.base import Values
 
 # Optima closer than this in their objective count as one.
 _SAME_OPTIMUM = 1e-2
 _MOST_OPTIMA = 6
-# A logarithm or a logit this large is at its boundary for every purpose.
-_BOUNDARY = 30
 # A collapsing variance gains at least half a nat for each nat that its logarithm falls.
 _COLLAPSING_SLOPE = 0.4
 
@@ -71,7 +73,7 @@ def e_step(target: Target, like: Values) -> Callable[[Values], Expectation]:
 
 def point_of(target: Target, values: Values) -> np.ndarray:
     z = locate(target, stack([values]))[0]
-    return np.nan_to_num(z, nan=np.nan, posinf=_BOUNDARY, neginf=-_BOUNDARY)
+    return np.nan_to_num(z, nan=np.nan, posinf=BOUNDARY, neginf=-BOUNDARY)
 
 
 def require_no_random_effects(task: Task, method: str) -> None:
@@ -87,12 +89,21 @@ def collapsing(task: Task, objective: Objective, z: np.ndarray) -> str | None:
     target = task.target
     slopes, parts = target.split(evaluate(target, z, objective).gradient), target.split(z)
     spread = np.nanstd(task.data.values)
-    negligible = np.log(1e-6 * min(spread, 1)) if spread > 0 else -_BOUNDARY
+    negligible = np.log(1e-6 * min(spread, 1)) if spread > 0 else -BOUNDARY
     for slot in (slot for slot in target.slots if not (slot.has_units or slot.is_simplex)):
         falling = (parts[slot.name] < negligible) & ~(np.abs(slopes[slot.name]) < _COLLAPSING_SLOPE)
         if falling.any():
-            return f"{slot.name.lstrip('_')}{np.argwhere(falling)[0].tolist() or ''} collapses to the edge of its range"
+            entry = f"{slot.name.lstrip('_')}{np.argwhere(falling)[0].tolist() or ''}"
+            return f"{entry} collapses to the edge of its range{rows_fitted_exactly(target, z, task.data)}"
     return None
+
+
+def inspect(task: Task, objective: Objective, result: OptimisationResult) -> Optimum:
+    values = pick(constrain(task.target, result.z[None]), 0)
+    collapse = task.model.degeneracy(
+        values, functools.cache(lambda: e_step(task.target, values)(values).of_sites[0]), task.data
+    )
+    return Optimum(values, result.value, result.converged, collapse or collapsing(task, objective, result.z))
 
 
 def collapse_error(collapse: str) -> ValueError:
@@ -131,14 +142,19 @@ def conclude(task: Task, objective: Objective, optima: list[Optimum], unit: np.n
     del distinct[_MOST_OPTIMA:]
 
     values = [optimum.values for optimum in distinct]
+
+    def errors_at(values: Values) -> dict[str, Values]:
+        z = point_of(target, values)
+        return {} if best.collapse else standard_errors(target, objective, z, unit, task.rng, task.model.angles)
+
+    errors = errors_at(best.values)
+    generic = generic_near(np.nan_to_num(point_of(target, best.values)), unit, task.rng)
     # Labels that the user's starting values gave are kept.
-    if not task.init:
-        generic = labels.generic_near(np.nan_to_num(point_of(target, best.values)), unit, task.rng)
-        if symmetry := labels.find_symmetry(target, task.model, task.outline, generic):
-            values = [
-                symmetry.permute(one, labels.standard_orders(target, task.model, symmetry, stack([one]))[0])
-                for one in values
-            ]
+    if not task.init and (symmetry := find_symmetry(target, task.model, task.outline, generic)):
+        values = [sites_of(target, one) for one in values]
+        orders = numbering.of_points(target, task.model, symmetry, values, errors.get("sd"))
+        values = [symmetry.permute(one, order) for one, order in zip(values, orders, strict=True)]
+        errors = errors_at(values[0]) if (np.diff(orders[0]) < 0).any() else errors
     completed = [jax.device_get(score_and_derive(target.program, sites_of(target, one))) for one in values]
     log_likelihood, winner = completed[0]
 
@@ -146,13 +162,16 @@ def conclude(task: Task, objective: Objective, optima: list[Optimum], unit: np.n
         {name: value[None, None] for name, value in winner.items()},
         mode_stats={"objective": np.array([optimum.objective for optimum in distinct])},
         mode_values=stack([one for _, one in completed]),
+        errors=errors,
         trace=best.trace,
         numbers={"log_likelihood": float(log_likelihood), "parameters": target.size},
     )
     if best.collapse:
         estimate.problems.append(f"At the last iteration {best.collapse}, and the likelihood has no maximum there.")
-        return estimate
-    if not best.converged:
+    elif not best.converged:
         estimate.problems.append("The search stopped before it converged. Raise max_iterations, or try another method.")
-    estimate.errors = standard_errors(target, objective, point_of(target, winner), unit, task.rng, task.model.angles)
+    passed_over = [optimum for optimum in optima if optimum.collapse and optimum.objective > best.objective]
+    if passed_over:
+        highest = max(passed_over, key=lambda optimum: optimum.objective)
+        estimate.notes.append(f"This is the best proper optimum. At higher points, {highest.collapse}.")
     return estimate

@@ -56,7 +56,7 @@ def outline_of(program: Program) -> Outline:
         trace = program.trace(_anywhere)
         _require_fittable(trace)
         values, laws = named_values(trace), [site["fn"] for site in sequence_sites(trace)]
-        hidden = set(map(_hidden_states, laws)) - {None}
+        hidden = set(map(hidden_states, laws)) - {None}
         found.update(
             slots=tuple(slot_of(site) for site in trace.values() if is_latent(site)),
             order=tuple(values),
@@ -71,7 +71,7 @@ def outline_of(program: Program) -> Outline:
     return Outline(shapes=shapes, **found)
 
 
-def _hidden_states(law: Any) -> int | None:
+def hidden_states(law: Any) -> int | None:
     if isinstance(law, ParticleLatent):
         return law.regimes
     return law.states if isinstance(law, DiscreteLatent) and not isinstance(law, MarkovChain) else None
@@ -193,6 +193,16 @@ def require_valid(target: Target, z: np.ndarray, data: Sequences) -> None:
 @compiled
 def _one_step(target: Target, z: Any) -> Any:
     return [site["fn"].one_step(site["value"]) for site in sequence_sites(target.trace(z))]
+
+
+def rows_fitted_exactly(target: Target, z: np.ndarray, data: Sequences) -> str:
+    """Words for the rows whose density at z is out of all proportion, if they are few."""
+    for terms in jax.device_get(_one_step(target, z)):
+        if terms.shape == (len(data.values),):
+            rows = np.flatnonzero(terms > np.nanmedian(terms) + 7)
+            if 0 < len(rows) <= 5:
+                return f", on the value at {' and '.join(data.label(row) for row in rows)}"
+    return ""
 
 
 def explain_failure(target: Target, z: np.ndarray, data: Sequences) -> ValueError:

@@ -1,6 +1,7 @@
-"""The default fit: find the modes, sample from them, and align the labels."""
+"""The default fit: find the modes, sample from them, weigh them, and align the labels."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from seqppl.infer import labels, nuts
 from seqppl.infer.checkpoint import Checkpoint
 from seqppl.infer.compiling import random_keys
 from seqppl.infer.estimate import Estimate, Task
-from seqppl.infer.modes import Mode, find_modes, rough_mode, visits
+from seqppl.infer.modes import Landscape, find_modes, rough_mode
 from seqppl.infer.target import Symmetry, Target, constrain, from_prior
+from seqppl.infer.weighing import Run, Weighed, weigh
 from seqppl.zoo.base import Values
 
 APPRECIABLE_MASS = 0.05
@@ -21,54 +23,53 @@ _EFFORTS = (nuts.Effort(0.9, 1), nuts.Effort(0.97, 2), nuts.Effort(0.995, 3))
 _MOST_STEPS = 200
 _MOST_WORK = 1e9
 _MUCH_DATA = 5000
+# Warm-up steps and draws of each chain that first looks at a rival mode.
+_PILOT = 200
+_LABELLING_DRAWS = 50
 
 
-def locate_modes(task: Task, target: Target) -> tuple[Target, Symmetry | None, list[Mode]]:
+def locate_modes(task: Task, target: Target) -> Landscape:
     with task.bar("finding modes", None) as bar:
         starts = task.find_starts(max(task.model.search_width, 1), target)
         if not task.model.search_width:
-            return target, None, [rough_mode(starts.points[0], starts.unit)]
+            return Landscape(target, None, [rough_mode(starts.points[0], starts.unit)])
+        labels.start_compiling(target, task.outline.states)
         bar.reset(len(starts.points))
-        return find_modes(target, task.model, task.outline, starts, task.rng, bar.update)
+        return find_modes(task, target, starts, bar.update)
 
 
-def _share_out(modes: list[Mode], chains: int) -> list[Mode]:
-    """The mode that each chain starts from, in proportion to their mass. A rival then shows in r-hat too."""
-    middles = (np.arange(chains) + 0.5) / chains
-    return [modes[k] for k in np.searchsorted(np.cumsum([mode.mass for mode in modes]), middles)]
-
-
-def describe_modes(
-    task: Task,
-    target: Target,
-    symmetry: Symmetry | None,
-    modes: list[Mode],
-    points: np.ndarray,
-    like: np.ndarray,
-) -> tuple[Values, Values, list[str]]:
-    """Statistics and parameters of the modes, labelled as the point `like` is, and any problem with them."""
-    if np.isnan(modes[0].log_volume):
-        return {}, {}, []
-    shares = visits(target, task.model, symmetry, modes, points)
-    mass = np.array([mode.mass for mode in modes])
-    centres = labels.align_points(
-        target, task.model, symmetry, np.stack([like, *(mode.metric.centre for mode in modes)])
-    )
-    stats = {
-        "mass": mass,
-        "share_of_draws": shares.mean(0),
-        "log_density": np.array([mode.log_density for mode in modes]),
-    }
-    rivals = mass >= APPRECIABLE_MASS
-    problems = []
-    if rivals.sum() > 1 and (shares[:, rivals] < mass[rivals] / 10).any():
-        listed = " and ".join(f"{share:.0%}" for share in mass[rivals])
-        problems.append(
-            f"The posterior has {rivals.sum()} rival modes, holding roughly {listed} of its mass, and the draws do not "
-            "move between them. They explain the data in different ways: compare them in fit.modes, then try "
-            "another number of states, or priors that rule one out."
+def estimate_from(task: Task, landscape: Landscape, weighed: Weighed) -> Estimate:
+    """The draws with their labels aligned, and the modes labelled likewise."""
+    target, symmetry, points = landscape.target, landscape.symmetry, weighed.run.points
+    flat = points.reshape(-1, target.size)
+    aligned, notes = labels.align_draws(target, task.model, symmetry, flat)
+    estimate = Estimate(as_chains(constrain(target, aligned), len(points)), weighed.run.stats, notes=notes)
+    if landscape.hidden_symmetry and task.outline.states and _labels_switch(target, task.outline.states, flat):
+        estimate.problems.append(
+            "The states trade labels between draws, and cannot be relabelled because their parameters lie in separate "
+            "sites. Put each parameter's values for all states in one array."
         )
-    return stats, constrain(target, centres[1:]), problems
+    order = [k for k in np.argsort([-mode.mass for mode in weighed.modes]) if np.isfinite(weighed.modes[k].log_density)]
+    if modes := [weighed.modes[k] for k in order]:
+        mass, centres = np.array([mode.mass for mode in modes]), np.stack([mode.metric.centre for mode in modes])
+        like = aligned[:: -(-len(aligned) // _LABELLING_DRAWS)]
+        estimate.mode_values = constrain(target, labels.align_like(target, symmetry, centres, like))
+        log_density = np.array([mode.log_density for mode in modes])
+        estimate.mode_stats = {"mass": mass, "share_of_draws": weighed.shares[order], "log_density": log_density}
+    if not weighed.trusted:
+        masses = sorted((mode.mass for mode in weighed.modes), reverse=True)
+        rivals = [f"{mass:.0%}" for k, mass in enumerate(masses) if k < 2 or mass >= APPRECIABLE_MASS]
+        estimate.problems.append(
+            f"The posterior has {len(rivals)} rival modes, holding roughly {' and '.join(rivals)} of its mass, and the "
+            "draws may weigh them wrongly. They explain the data in different ways: compare them in fit.modes, then "
+            "try NUTS with more draws, another number of states, or priors that rule one out."
+        )
+    return estimate
+
+
+def _labels_switch(target: Target, states: int, points: np.ndarray) -> bool:
+    orders = labels.common_orders(Symmetry(states, (), True), labels.profiles_of(target, states, points))
+    return np.unique(orders, axis=0, return_counts=True)[1].max() < 0.99 * len(points)
 
 
 def as_chains(values: Values, chains: int) -> Values:
@@ -99,19 +100,21 @@ def sample(
     sizes = {"chains": chains, "warmup": warmup, "draws": draws, "target_accept": target_accept}
     saved = None if checkpoint is None else _open_checkpoint(checkpoint, task, sizes)
     nuts.start_compiling(task.target)
-    target, symmetry, modes = locate_modes(task, task.target)
-    metrics = [mode.metric for mode in _share_out(modes, chains)]
+    landscape = locate_modes(task, task.target)
+
+    def run(effort: nuts.Effort, mode: int, in_full: bool) -> Run:
+        settling, kept = (warmup, draws) if in_full else (min(warmup, _PILOT), min(draws, _PILOT))
+        description = "sampling" if effort.thinning == 1 else "again, with smaller steps"
+        name = f"mode{mode}{'' if in_full else '-pilot'}-" if mode else ""
+        metrics, steps = [landscape.modes[mode].metric] * chains, chains * (settling + kept * effort.thinning)
+        with task.bar("a rival mode" if mode else description, steps, leave=not mode) as bar:
+            return Run(*nuts.run_chains(landscape.target, metrics, task.rng, settling, kept, effort, bar, saved, name))
+
     # With much data the posterior is close to Gaussian, and longer steps are safe.
     efforts = (nuts.Effort(0.8, 1), *_EFFORTS[1:]) if task.data.values.size >= _MUCH_DATA else _EFFORTS
     for effort in efforts if target_accept is None else [nuts.Effort(target_accept, 1)]:
-        description = "sampling" if effort.thinning == 1 else "again, with smaller steps"
-        with task.bar(description, chains * (warmup + draws * effort.thinning), leave=True) as bar:
-            points, stats = nuts.run_chains(target, metrics, task.rng, warmup, draws, effort, bar, saved)
-        aligned = labels.align_draws(target, task.model, symmetry, points.reshape(-1, target.size))
-        estimate = Estimate(as_chains(constrain(target, aligned), chains), stats, numbers=effort._asdict())
-        estimate.mode_stats, estimate.mode_values, estimate.problems = describe_modes(
-            task, target, symmetry, modes, points, np.median(aligned, 0)
-        )
+        estimate = estimate_from(task, landscape, weigh(landscape, partial(run, effort), task.rng))
+        estimate.numbers, stats = effort._asdict(), estimate.sample_stats
         # Work is counted, not timed, so that a seed gives the same draws on any machine.
         steps = stats["n_steps"].mean() * effort.thinning
         affordable = steps < _MOST_STEPS and steps * chains * draws * task.data.values.size < _MOST_WORK

@@ -1,186 +1,147 @@
-"""The search for modes: starting points, climbs from them, and the curvature at the top."""
+"""The search for the highest optima: many starts, and then moves that split, merge and swap hidden states."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 
-from seqppl.arguments import require_known
-from seqppl.data import Sequences
-from seqppl.distributions.validation import require_probabilities
-from seqppl.infer.compiling import random_keys
-from seqppl.infer.preparation import Outline, explain_failure, require_valid
-from seqppl.infer.target import Objective, Target, evaluate, evaluator, from_prior, locate, stack
-from seqppl.zoo.base import Model, Values
+from seqppl.infer.estimate import Task
+from seqppl.infer.lbfgs import FIRST_ROUND, MOST_ITERATIONS, OptimisationResult, maximise
+from seqppl.infer.starts import Starts, scores_at
+from seqppl.infer.symmetry import candidate_axes, find_symmetry, generic_near, swap
+from seqppl.infer.target import POSTERIOR, Objective, Symmetry, Target, constrain, locate, pick, stack
+from seqppl.zoo.base import Values
 
-# Beyond this many coordinates, curvature and mass matrices are diagonal.
-MOST_DENSE = 300
-_CANDIDATES = 192
-MOST_ITERATIONS = 1000
-
-
-class Starts(NamedTuple):
-    points: np.ndarray
-    # The size of a large step in each coordinate. Working in these units makes the data's own irrelevant.
-    unit: np.ndarray
+# With more coordinates than this, only the leading third of the starts go on after a first round.
+_MANY_COORDINATES = 40
+# In each round of moves: how many states are tried as the one to give up, and how many moves are followed to the top.
+_SPARE_STATES = 3
+_FINALISTS = 3
+_MOST_SPLITS = 24
+_LEAST_GAIN = 0.05
 
 
-def given_values(model: Model, data: Sequences, outline: Outline, init: Mapping[str, Any]) -> Values:
-    """The user's starting values, as values of the sampled sites."""
-    require_known("init", init, outline.order)
-    values = {}
-    for name, value in init.items():
-        try:
-            values[name] = np.array(np.broadcast_to(np.asarray(value, float), outline.shapes[name].shape))
-        except ValueError:
-            raise ValueError(
-                f"{name} has shape {outline.shapes[name].shape}, but init gives it {np.shape(value)}."
-            ) from None
-    # A site may be built from several parameters, of which the user gave only some.
-    guess = (model.guess(data, np.random.default_rng(0)) or {}) if values else {}
-    plain, sites = model.as_sites(guess), model.as_sites(guess | values)
-    given, derived = {}, []
-    for name in sorted(values.keys() - model.fixed.keys()):
-        nudged = model.as_sites(guess | {name: 0.9 * values[name] + 0.01})
-        moved = [
-            slot
-            for slot in outline.slots
-            if slot.name in nudged and not np.array_equal(nudged[slot.name], plain.get(slot.name, np.nan))
-        ]
-        derived += [] if moved else [name]
-        for slot in moved:
-            given[slot.name] = sites[slot.name]
-            if slot.is_simplex:
-                require_probabilities(slot.name, given[slot.name])
-    # Beside estimated parameters, as in `fit.params`, derived ones follow from those.
-    if derived and not given:
-        raise ValueError(f"init names {derived[0]!r}, which is not estimated but follows from the rest. Leave it out.")
-    return given
+def ranked(results: list[OptimisationResult]) -> list[OptimisationResult]:
+    return sorted(results, key=lambda result: -result.value)
 
 
-def _blind_candidates(target: Target, data: Sequences, rng: np.random.Generator) -> np.ndarray:
-    """For a model that offers no guesses: draws from the prior, points near zero, and points on the data's scale."""
-    near_zero = rng.uniform(-2, 2, (_CANDIDATES, target.size))
-    drawn = from_prior(target, random_keys(rng, _CANDIDATES), near_zero)
-    observed = data.values[~np.isnan(data.values)]
-    has_units = target.per_coordinate([slot.has_units for slot in target.slots])
-    is_ratio = target.per_coordinate([slot.is_simplex for slot in target.slots])
-    log_spread = np.log(observed.std() or 1) + near_zero / 2 - 1
-    like_data = np.where(has_units, rng.choice(observed, drawn.shape), np.where(is_ratio, near_zero, log_spread))
-    # Whole sites are mixed and matched, since a prior that suits one may be hopelessly vague for another.
-    source = np.array([target.per_coordinate(list(rng.choice(3, len(target.slots)))) for _ in drawn])
-    source[: _CANDIDATES // 3] = 0
-    return np.choose(source, [drawn, near_zero, like_data])
+class Search:
+    """Optima of one objective. `sound` says which may be built on: an unbounded density rises highest where useless."""
 
+    def __init__(
+        self,
+        task: Task,
+        target: Target,
+        objective: Objective,
+        unit: np.ndarray,
+        sound: Callable[[OptimisationResult], bool] = lambda result: result.stationary,
+        iterations: int = MOST_ITERATIONS,
+    ) -> None:
+        self.task, self.target, self.objective, self.unit = task, target, objective, unit
+        self.sound, self.iterations = sound, iterations
 
-def find_starts(
-    target: Target, model: Model, data: Sequences, rng: np.random.Generator, count: int, given: Values
-) -> Starts:
-    """`count` points at which the posterior is finite. Sites in `given` take those values in all of them."""
-    guesses = [model.guess(data, rng) for _ in range(max(count, 8))]
-    if guesses[0] is None:
-        points = _blind_candidates(target, data, rng)
-    else:
-        values = stack([model.as_sites(guess) for guess in guesses if guess is not None])
-        points = rng.normal(0, 0.3, (len(guesses), target.size))
-        if any(slot.name not in values for slot in target.slots) or model.priors:
-            # A tenth of the way from the prior's middle to a draw from it, for the sites without a guess.
-            drawn = from_prior(target, random_keys(rng, _CANDIDATES), np.zeros((_CANDIDATES, target.size)))
-            points = 0.9 * np.median(drawn, 0) + 0.1 * drawn[rng.integers(_CANDIDATES, size=len(guesses))]
-        guessed = locate(target, values, points)
-        points = np.where(np.isfinite(guessed), guessed, points)
+    def maximise(self, start: Any, iterations: int | None = None) -> OptimisationResult:
+        return maximise(self.target, self.objective, start, self.unit, 1e-3, min(iterations or np.inf, self.iterations))
 
-    scores = _scores(target, points)
-    best = np.argsort(-scores, kind="stable")[: max(count, 8)]
-    has_units = target.per_coordinate([slot.has_units for slot in target.slots])
-    spread = np.subtract(*np.nanpercentile(points[best], [90, 10], axis=0)) / 2
-    unit = np.where(has_units & (spread > 0), spread, 1.0)
+    def _first_round(self, z: np.ndarray, shielded: bool) -> OptimisationResult:
+        if shielded and self.objective != POSTERIOR:
+            # The Jacobian keeps a run off the boundaries, where it would stall, until it has found a hill.
+            z = maximise(self.target, POSTERIOR, z, self.unit, 0.1, min(2 * FIRST_ROUND, self.iterations)).z
+        return self.maximise(z, FIRST_ROUND)
 
-    points, scores = points[best], scores[best]
-    if given:
-        points = locate(target, stack([given] * len(points)), points)
-        for name, part in target.split(points[0]).items():
-            if name in given and not np.isfinite(part).all():
-                raise ValueError(
-                    f"The starting value of {name.lstrip('_')} is outside the range that its prior allows."
-                )
-        scores = _scores(target, points)
-    require_valid(target, np.nan_to_num(points[0]), data)
-    if np.isneginf(scores).all():
-        raise explain_failure(target, np.nan_to_num(points[0]), data)
-    return Starts(points[np.isfinite(scores)][:count], unit)
+    def _finish(self, begun: list[OptimisationResult], count: int) -> list[OptimisationResult]:
+        """Go on with the most promising until `count` of them have ended soundly, or twice as many have been tried."""
+        finished, found = [], 0
+        for result in ranked(begun)[: 2 * count]:
+            finished.append(result if result.converged else self.maximise(result))
+            found += count < len(begun) and self.sound(finished[-1])
+            if found == count:
+                break
+        return ranked(finished)
 
+    def from_starts(self, starts: Starts, report: Callable[[], object]) -> list[OptimisationResult]:
+        begun = []
+        for number, z in enumerate(starts.points):
+            begun.append(self._first_round(z, number % 2 == 1))
+            report()
+        many = self.target.size > _MANY_COORDINATES
+        return self._finish(begun, max(len(begun) // 3, _FINALISTS) if many else len(begun))
 
-def _scores(target: Target, points: np.ndarray) -> np.ndarray:
-    return np.array([found.value if (found := evaluate(target, z)).finite else -np.inf for z in points])
+    def symmetry_at(self, result: OptimisationResult) -> Symmetry | None:
+        generic = generic_near(result.z, self.unit, self.task.rng)
+        return find_symmetry(self.target, self.task.model, self.task.outline, generic)
 
+    def best(self, results: list[OptimisationResult]) -> OptimisationResult | None:
+        return next((result for result in ranked(results) if self.sound(result)), None)
 
-class Summit(NamedTuple):
-    z: np.ndarray
-    value: float
-    converged: bool
+    def with_moves(self, results: list[OptimisationResult]) -> list[OptimisationResult]:
+        """These optima, and those that moves reach from the best, for as long as that improves it."""
+        task, states, best = self.task, self.task.outline.states, self.best(results)
+        if best is None or not task.searches_widely or not states or states < 2:
+            return results
+        symmetry = self.symmetry_at(best)
+        free = symmetry is not None and symmetry.only is None and symmetry.classes is None
+        layout = symmetry or Symmetry(states, next(candidate_axes(task.model, task.outline), ()), True)
+        for _ in range(2 * states if layout.axes else 0):
+            points = self._splits(layout, best) + ([] if free else self._swaps(layout, best))
+            found = self._finish([self._first_round(z, True) for z in points], _FINALISTS)
+            results, better = results + found, self.best(found)
+            if better is None or better.value < best.value + _LEAST_GAIN:
+                break
+            best = better
+        return ranked(results)
 
+    def _points(self, candidates: list[Values]) -> tuple[np.ndarray, np.ndarray]:
+        points = locate(self.target, stack(candidates))
+        return points, scores_at(self.target, points)
 
-def maximise(
-    function: Any, start: np.ndarray, unit: np.ndarray, tolerance: float, iterations: int = MOST_ITERATIONS
-) -> Summit:
-    """L-BFGS on `function(z) -> (value, gradient)`, until no slope per `unit` exceeds `tolerance`."""
-    base, slope = function(start)
-    if not np.isfinite(base):
-        return Summit(start, -np.inf, False)
+    def _swaps(self, layout: Symmetry, result: OptimisationResult) -> list[np.ndarray]:
+        """Where priors, known labels or forbidden moves tell states apart, the right states may have wrong labels."""
+        values, pairs = self._values(result.z), itertools.combinations(range(layout.states), 2)
+        points, scores = self._points([self._moved(layout, values, swap(layout.states, *pair)) for pair in pairs])
+        return [points[k] for k in np.argsort(-scores)[: 2 * _FINALISTS] if np.isfinite(scores[k])]
 
-    def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = function(start + unit * step)
-        if np.isfinite(value) and np.isfinite(gradient).all():
-            return base - value, -gradient * unit
-        # A finite wall, from which the line search steps back by a sensible amount.
-        return 1 + float(np.abs(slope * unit * step).sum()), np.zeros_like(step)
+    def _values(self, z: np.ndarray) -> Values:
+        return pick(constrain(self.target, z[None]), 0)
 
-    options = {
-        "maxiter": iterations,
-        "maxfun": 3 * iterations + 20,
-        "maxcor": 20,
-        "gtol": tolerance,
-        "ftol": 1e-14,
-        "maxls": 40,
-    }
-    result = minimize(loss, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options)
-    return Summit(start + unit * result.x, base - result.fun, result.status != 1)
+    def _moved(self, layout: Symmetry, values: Values, order: np.ndarray) -> Values:
+        """The states in this order, which may name one twice. No probability is left so small as to stay so."""
+        moved, twins = layout.permute(values, order), (order[:, None] == order) & (1 - np.eye(len(order)) > 0)
+        for slot in self.target.slots:
+            axes = dict(layout.axes).get(slot.name)
+            if slot.is_simplex and axes:
+                value = moved[slot.name]
+                # Halves of a state that seldom trade places are the easier to pull apart.
+                value = value * np.where(twins, 0.1, 1) if axes == (value.ndim - 2, value.ndim - 1) else value
+                moved[slot.name] = value + 0.02 / value.shape[-1]
+        return moved
 
+    def _splits(self, layout: Symmetry, result: OptimisationResult) -> list[np.ndarray]:
+        """Points at which a state that is little missed has given up its place to half of another."""
+        states, values, rng = layout.states, self._values(result.z), self.task.rng
 
-def climb(
-    target: Target,
-    objective: Objective,
-    start: np.ndarray,
-    unit: np.ndarray,
-    tolerance: float = 1e-3,
-    iterations: int = MOST_ITERATIONS,
-) -> Summit:
-    at = evaluator(target, objective)
+        def copied(spare: int, split: int) -> Values:
+            return self._moved(layout, values, np.where(np.arange(states) == spare, split, np.arange(states)))
 
-    def function(z: np.ndarray) -> tuple[float, np.ndarray]:
-        found = at(z)
-        return found.value, found.gradient
+        others = (np.arange(states) + rng.integers(1, states, states)) % states
+        spares = np.argsort(-self._points([copied(*pair) for pair in enumerate(others)])[1])[:_SPARE_STATES]
+        pairs = [(spare, split) for spare in spares for split in range(states) if split != spare]
+        # About what one observation says, which is how far apart the halves of a state may lie.
+        reach = np.minimum(result.widths * np.sqrt(len(self.task.data.values) / states), self.unit)
+        own = [name for name, axes in layout.axes if len(axes) == 1]
+        candidates = []
+        for spare, split in (pairs * 2 if states == 2 else pairs)[: max(_MOST_SPLITS, states - 1)]:
+            step, candidate = 0.6 * reach * rng.choice([-1, 1], len(reach)), copied(spare, split)
+            halves = constrain(self.target, np.stack([result.z + step, result.z - step]))
+            for name in own:
+                axis = dict(layout.axes)[name][0]
+                both = halves[name].take(split, axis + 1)
+                np.moveaxis(candidate[name], axis, 0)[[spare, split]] = both + 0.01 * (name in self._simplices)
+            candidates.append(candidate)
+        points, scores = self._points(candidates)
+        return list(points[np.isfinite(scores)])
 
-    return maximise(function, start, unit, tolerance, iterations)
-
-
-def curvature(target: Target, objective: Objective, z: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    """Minus the Hessian, per `unit`, from differences of the exact gradient. That needs no new compilation."""
-    at = evaluator(target, objective)
-
-    def column(k: int, step: float) -> np.ndarray:
-        ahead, behind = z.copy(), z.copy()
-        ahead[k] += step * unit[k]
-        behind[k] -= step * unit[k]
-        change = at(behind).gradient - at(ahead).gradient
-        return change * unit * unit[k] / (ahead[k] - behind[k])
-
-    columns = []
-    with np.errstate(invalid="ignore", divide="ignore"):
-        for k in range(len(z)):
-            rough = column(k, 1e-3)
-            # Where the peak is narrower than the step can resolve, measure again at its own width.
-            columns.append(column(k, 0.03 / np.sqrt(rough[k])) if 1e4 < rough[k] < np.inf else rough)
-    return (np.array(columns) + np.array(columns).T) / 2
+    @property
+    def _simplices(self) -> set[str]:
+        return {slot.name for slot in self.target.slots if slot.is_simplex}

@@ -9,15 +9,15 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_feasible
 
-from seqppl.infer import labels
 from seqppl.infer.compiling import as_key, compiled, for_all, over_draws, random_keys
 from seqppl.infer.estimate import Estimate, Task
+from seqppl.infer.lbfgs import MOST_DENSE
 from seqppl.infer.minibatch import minibatches
 from seqppl.infer.modes import Metric
 from seqppl.infer.program import Program
-from seqppl.infer.sampling import as_chains, describe_modes, locate_modes
-from seqppl.infer.search import MOST_DENSE
-from seqppl.infer.target import Target, constrain
+from seqppl.infer.sampling import APPRECIABLE_MASS, estimate_from, locate_modes
+from seqppl.infer.target import Target
+from seqppl.infer.weighing import Regions, Run, Weighed
 
 GUIDES = {
     "full": autoguide.AutoMultivariateNormal,
@@ -100,10 +100,8 @@ def variational(
         )
     batches = None if batch_size is None else jax.device_put(minibatches(task, batch_size))
     # With minibatches the search for modes sees one of them, standing in for all.
-    searched, symmetry, modes = locate_modes(
-        task, task.target if batches is None else _on_batch(task.target, batches, 0)
-    )
-    target, metric = replace(searched, batch=None), modes[0].metric
+    landscape = locate_modes(task, task.target if batches is None else _on_batch(task.target, batches, 0))
+    target, metric = replace(landscape.target, batch=None), landscape.modes[0].metric
     count = 1 if batches is None else len(batches.y)
     # A round visits every batch equally often, so that rounds can be compared step by step.
     picks = np.tile(np.arange(count), -(-_ROUND // count))
@@ -124,11 +122,12 @@ def variational(
 
     keys = random_keys(task.rng, max(draws, _WEIGHED_DRAWS))
     points, log_weights = for_all(_draw, (target, metric, state), keys, 50, guide=family)
-    aligned = labels.align_draws(target, task.model, symmetry, points[:draws])
-    estimate = Estimate(as_chains(constrain(target, aligned), 1), trace=np.nanmean(elbo, 1), log_weights=log_weights)
-    estimate.mode_stats, estimate.mode_values, estimate.problems = describe_modes(
-        task, target, symmetry, modes, points[None], np.median(aligned, 0)
-    )
+    landscape, run = landscape._replace(target=target), Run(points[None, :draws], {})
+    shares = np.bincount(Regions(landscape, landscape.modes).nearest(run.points[0]), minlength=len(landscape.modes))
+    # One Gaussian cannot cover two modes.
+    alone = sum(mode.mass >= APPRECIABLE_MASS for mode in landscape.modes) < 2
+    estimate = estimate_from(task, landscape, Weighed(run, landscape.modes, shares / draws, alone))
+    estimate.trace, estimate.log_weights = np.nanmean(elbo, 1), log_weights
     if rates:
         estimate.problems.append(
             "The ELBO was still rising at the last step. Raise max_iterations, or use method='nuts'."

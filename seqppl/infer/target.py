@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import logsumexp
 from numpyro.distributions import biject_to, constraints
+from scipy.optimize import linear_sum_assignment
 
 from seqppl.distributions.validation import base_support
 from seqppl.infer.compiling import as_key, compiled, for_all, over_draws
@@ -31,6 +32,8 @@ from seqppl.zoo.supports import SparseSimplex
 
 _CHUNK = 64
 
+Axes = tuple[tuple[str, tuple[int, ...]], ...]
+
 
 class Slot(NamedTuple):
     """Where a latent site lives in z."""
@@ -49,9 +52,20 @@ class Symmetry(NamedTuple):
     """The axes along which the states can be relabelled without changing the likelihood."""
 
     states: int
-    axes: tuple[tuple[str, tuple[int, ...]], ...]
+    axes: Axes
     prior_too: bool
     only: tuple[tuple[int, ...], ...] | None = None  # the orders for which this holds, if not all
+    classes: tuple[int, ...] | None = None  # or the class of each state, if labels are traded only within classes
+
+    def best_orders(self, likeness: np.ndarray) -> np.ndarray:
+        """For each table likeness[label, state], the allowed order of the states with the greatest total."""
+        labels = np.arange(self.states)
+        if self.only is not None or (self.classes is None and self.states <= 4):
+            orders = np.array(self.only or list(itertools.permutations(labels)))
+            return orders[likeness[:, labels, orders].sum(-1).argmax(1)]
+        if self.classes is not None:
+            likeness = np.where(np.equal.outer(self.classes, self.classes), likeness, -np.inf)
+        return np.array([linear_sum_assignment(table, maximize=True)[1] for table in likeness])
 
     def permute(self, values: dict[str, Any], order: Any) -> dict[str, Any]:
         values = dict(values)
@@ -98,8 +112,8 @@ class Target:
 
     @property
     def unsharded(self) -> "Target":
-        """For work that needs no likelihood, and so no other device."""
-        return replace(self, shards=None)
+        """For work that needs no density, and so no other device. One program then serves every such target."""
+        return replace(self, shards=None, symmetry=None, batch=None)
 
     def split(self, z: Any) -> dict[str, Any]:
         ends = itertools.accumulate(slot.size for slot in self.slots)

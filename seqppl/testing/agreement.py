@@ -11,7 +11,7 @@ from seqppl.arguments import require_whole
 from seqppl.data import Sequences
 from seqppl.fitting import as_model, read
 from seqppl.infer.preparation import build_target
-from seqppl.infer.search import find_starts, given_values
+from seqppl.infer.starts import find_starts, given_values
 from seqppl.infer.target import evaluate
 from seqppl.testing import density_checks, state_checks
 from seqppl.testing.probe import Disagreement, NotApplicable, Probe

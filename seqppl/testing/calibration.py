@@ -16,6 +16,7 @@ from seqppl.arguments import require_whole
 from seqppl.data import Sequences
 from seqppl.fitting import as_model, fit_prepared, read
 from seqppl.infer import labels
+from seqppl.infer.symmetry import find_symmetry
 from seqppl.infer.target import Target, constrain, evaluate, locate, pick
 from seqppl.results import Fit
 from seqppl.testing import ledger
@@ -55,7 +56,7 @@ class _Study:
         self.model, self.data, self.seed, self.ranked, self.options = model, data, seed, ranked, options
         self.block = lru_cache(1)(self._block)
         prior, truths, _ = self.block(0)
-        self.symmetry = labels.find_symmetry(_target(prior), model, prior.replay.outline, truths[0])
+        self.symmetry = find_symmetry(_target(prior), model, prior.replay.outline, truths[0])
         self.names = _distinct(_quantities(prior, truths))
 
     def _block(self, number: int) -> _Block:

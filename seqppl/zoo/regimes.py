@@ -6,7 +6,6 @@ from typing import Any, ClassVar, cast
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from scipy.ndimage import uniform_filter1d
 from scipy.sparse.csgraph import connected_components
 from scipy.special import xlogy
 
@@ -14,8 +13,10 @@ from seqppl.arguments import require_choice, require_whole
 from seqppl.data import Sequences
 from seqppl.data.labels import positions
 from seqppl.distributions import TimeVarying, stationary
+from seqppl.zoo import clusters
 from seqppl.zoo.base import Dims, Model, Values
 from seqppl.zoo.effects import link_for
+from seqppl.zoo.scaling import filled
 from seqppl.zoo.supports import SparseDirichlet, flat_probabilities
 
 MOST_STATES = 100
@@ -113,33 +114,23 @@ class RegimeModel(Model):
         return {"transition": ("state", "next_state"), "initial": ("state",)}
 
     def guess_path(self, features: np.ndarray, data: Sequences, rng: np.random.Generator) -> np.ndarray:
-        """A random division of the time steps among the states: by level, by volatility, or by era."""
+        """A random division of the time steps among the states, by era or by clusters. An outlier may get -1."""
         if rng.random() < (0.1 if self._recurrent else 0.8):
             progress = positions(data.lengths) / np.repeat(data.lengths, data.lengths)
             return np.searchsorted(rng.dirichlet(np.full(self.states, 2.0)).cumsum()[:-1], progress)
-        features = (features - features.mean(0)) / np.maximum(features.std(0), np.finfo(float).tiny)
-        if rng.random() < 0.25:
-            features = uniform_filter1d(np.abs(features), 9, axis=0)
-        features = uniform_filter1d(features, rng.choice([1, 1, 3, 9]), axis=0)
-        # k-means++ seeding: each new centre is likelier far from those before it.
-        distances = np.full((1, len(features)), np.inf)
-        weights = np.ones(len(features))
-        for _ in range(self.states):
-            centre = features[rng.choice(len(features), p=weights / weights.sum())]
-            distances = np.vstack([distances, ((features - centre) ** 2).sum(1)])
-            weights = np.sqrt(distances.min(0)) + np.finfo(float).tiny
-        path = distances[1:].argmin(0)
+        path = clusters.random_division(features, self.states, rng)
         if self.moves == "banded":
-            level = np.bincount(path, features[:, 0], self.states) / np.maximum(np.bincount(path, None, self.states), 1)
-            return level.argsort().argsort()[path]
+            kept = path >= 0
+            total, count = (np.bincount(path[kept], weights, self.states) for weights in (features[kept, 0], None))
+            return np.where(kept, (total / np.maximum(count, 1)).argsort().argsort()[path], -1)
         return path
 
     def guess_chain(self, path: np.ndarray, data: Sequences) -> tuple[Values, np.ndarray]:
         """The chain that a path suggests, and soft weights of each state at each time."""
         counts = np.zeros((self.states, self.states))
-        np.add.at(counts, (path[:-1], path[1:]), ~data.starts[1:])
-        weights = np.eye(self.states)[path] + 0.5 / len(path)
-        transition = normalised((counts + 1 + 0.02 * counts.sum(1, keepdims=True)) * self.allowed)
+        np.add.at(counts, (path[:-1], path[1:]), ~data.starts[1:] & (path[:-1] >= 0) & (path[1:] >= 0))
+        weights = clusters.soft_weights(filled(data), path, self.states)
+        transition = normalised((counts + 1 + 0.05 * counts.sum(1, keepdims=True) / self.states) * self.allowed)
         return {"transition": transition, "initial": normalised(weights[data.starts].sum(0) + 1)}, weights
 
     def maximise_chain(self, first: np.ndarray, moves: np.ndarray, values: Values) -> Values:

@@ -1,0 +1,143 @@
+"""Local optimisation: L-BFGS, preconditioned by the curvature that it meets."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from seqppl.infer.target import Objective, Target, evaluator
+
+# Beyond this many coordinates, curvature and mass matrices are diagonal.
+MOST_DENSE = 300
+MOST_ITERATIONS = 1000
+FIRST_ROUND = 30
+# In units. A coordinate that runs off to a boundary has no width of its own.
+_WIDEST = 3.0
+# A slope this steep, per width, is no peak.
+_STEEP = 0.1
+
+
+class OptimisationResult(NamedTuple):
+    z: np.ndarray
+    value: float
+    converged: bool  # whether it stopped before its iterations ran out
+    widths: np.ndarray  # of each coordinate, with the others held
+    stationary: bool  # whether the slope vanishes there, as it does not where a density is unbounded
+    start: np.ndarray
+
+
+def lbfgs(
+    function: Callable[[np.ndarray], Any], start: np.ndarray, factor: np.ndarray, tolerance: float, iterations: int
+) -> tuple[np.ndarray, float, int]:
+    """Maximise `function(z) -> (value, gradient)` over z = start + factor u, until no slope in u exceeds `tolerance`.
+
+    `factor` is a matrix or its diagonal. Returns the point, the value there and the iterations used.
+    """
+    apply = np.matmul if factor.ndim == 2 else np.multiply
+    base, slope = function(start)
+    if not np.isfinite(base):
+        return start, -np.inf, 0
+
+    def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = function(start + apply(factor, step))
+        if np.isfinite(value) and np.isfinite(gradient).all():
+            return base - value, -apply(gradient, factor)
+        # A finite wall, from which the line search steps back by a sensible amount.
+        return 1 + float(np.abs(apply(slope, factor) * step).sum()), np.zeros_like(step)
+
+    options = {"maxiter": iterations, "maxfun": 3 * iterations + 20, "gtol": tolerance, "ftol": 1e-14}
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = minimize(
+            loss, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options | {"maxcor": 20, "maxls": 40}
+        )
+    if not result.fun <= 0:
+        return start, base, result.nit
+    return start + apply(factor, result.x), base - result.fun, result.nit
+
+
+def _function(target: Target, objective: Objective) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+    at = evaluator(target, objective)
+
+    def function(z: np.ndarray) -> tuple[float, np.ndarray]:
+        found = at(z)
+        return found.value, found.gradient
+
+    return function
+
+
+def _equilibrated(target: Target, function: Any, z: np.ndarray, widths: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """Better widths, from the size of each row of the Hessian within its site. Two gradients a site show that."""
+    slope, strength, first = function(z)[1], np.ones(len(z)), 0
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (2, len(z)))
+    with np.errstate(all="ignore"):
+        for slot in (slot for slot in target.slots if slot.size):
+            own, changes = slice(first, first := first + slot.size), []
+            for sign in signs[: slot.size]:
+                probe = z.copy()
+                probe[own] += 1e-3 * (sign * widths)[own]
+                changes.append((function(probe)[1] - slope)[own] * widths[own] / 1e-3)
+            strength[own] = np.sqrt(np.mean(np.square(changes), 0))
+        return np.minimum(widths / np.sqrt(np.where(np.isfinite(strength), strength, 1)), _WIDEST * unit)
+
+
+def curvature(target: Target, objective: Objective, z: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """Minus the Hessian, per `unit`, from differences of the exact gradient. That needs no new compilation."""
+    at = evaluator(target, objective)
+
+    def column(k: int, step: float) -> np.ndarray:
+        ahead, behind = z.copy(), z.copy()
+        ahead[k] += step * unit[k]
+        behind[k] -= step * unit[k]
+        change = at(behind).gradient - at(ahead).gradient
+        return change * unit * unit[k] / (ahead[k] - behind[k])
+
+    columns = []
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        for k in range(len(z)):
+            rough = column(k, 1e-3)
+            # Where the peak is narrower than the step can resolve, measure again at its own width.
+            columns.append(column(k, 0.03 / np.sqrt(rough[k])) if 1e4 < rough[k] < np.inf else rough)
+        return (np.array(columns) + np.array(columns).T) / 2
+
+
+def _whitening(target: Target, objective: Objective, z: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """A factor under which L-BFGS takes Newton's steps, and goes uphill at a saddle too."""
+    hessian = curvature(target, objective, z, widths)
+    if not np.isfinite(hessian).all():
+        return widths
+    np.fill_diagonal(hessian, np.maximum(np.abs(np.diag(hessian)), 0.1))
+    strengths, directions = np.linalg.eigh(hessian)
+    return widths[:, None] * directions / np.sqrt(np.abs(strengths) + 1e-10)
+
+
+def maximise(
+    target: Target,
+    objective: Objective,
+    start: np.ndarray | OptimisationResult,
+    unit: np.ndarray,
+    tolerance: float = 1e-3,
+    iterations: int = MOST_ITERATIONS,
+    *,
+    newton: bool = False,
+) -> OptimisationResult:
+    """Rounds of L-BFGS from a point or an earlier result, each scaled afresh, until one gains nothing.
+
+    Scaling is by the whole Hessian if `newton`, or once that costs no more than the iterations so far.
+    """
+    resumed = isinstance(start, OptimisationResult)
+    z, widths, origin = (start.z, start.widths, start.start) if resumed else (start, unit, start)  # type: ignore[union-attr]
+    function = _function(target, objective)
+    value, used, settled = function(z)[0], 0, False
+    if not np.isfinite(value):
+        return OptimisationResult(z, -np.inf, False, widths, False, origin)
+    while used < iterations and not settled:
+        widths = _equilibrated(target, function, z, widths, unit)
+        dense = len(z) <= MOST_DENSE and (newton or used >= max(len(z), 2 * FIRST_ROUND))
+        allowed, before = min(max(used, FIRST_ROUND), iterations - used), value
+        factor = _whitening(target, objective, z, widths) if dense else widths
+        z, value, taken = lbfgs(function, z, factor, tolerance, allowed)
+        used += max(taken, 1)
+        settled = taken < allowed and value - before < max(tolerance, 1e-12 * abs(value))
+    stationary = bool(np.abs(function(z)[1] * widths).max() < _STEEP)
+    return OptimisationResult(z, value, settled, widths, stationary, origin)
