@@ -7,14 +7,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from seqppl.arguments import options_for, require_choice, require_sizes, require_whole
 from seqppl.data import Sequences
 from seqppl.data.wide import columns_as_sequences
 from seqppl.infer import adam, em, optimise, pmmh, point, sampling, svi
-from seqppl.infer.devices import across
+from seqppl.infer.devices import across, pinned
 from seqppl.infer.estimate import Estimate, Task
+from seqppl.infer.isolation import one_blas_thread
+from seqppl.infer.placement import on_host
 from seqppl.infer.preparation import build_target
 from seqppl.infer.starts import given_values
 from seqppl.language import LANGUAGE_MODELS, fit_language, refuse_language
@@ -118,7 +119,8 @@ def fit(
         init: starting values by parameter name. The search then has this one start, unless `starts` is given.
         fixed: parameters to hold at these values. NaN marks an entry to estimate.
         starts: how many starting points to search from.
-        devices: "all", or a list of JAX devices, among which the sequences of a panel are shared out.
+        devices: "all", or a list of JAX devices, among which the sequences of a panel are shared out. One device
+            takes the whole fit and its queries. By default that is the CPU, unless a GPU is known to be faster.
         options: `target_accept` and `checkpoint` for NUTS; `particles` and `thinning` for PMMH; `guide` and
             `batch_size` for SVI; `tolerance` for EM; `max_iterations` for SVI and the point estimates.
     """
@@ -129,7 +131,7 @@ def fit(
         return fit_language(model, data, sizes, optional, method=method, seed=seed, progress=progress, **options)
     unprepared = as_model(model, covariates)
     sequences = read(unprepared, data, column, id, time, wide)
-    with jax.enable_x64(True):
+    with on_host():
         prepared = unprepared.prepared(sequences, fixed)
     options |= {"chains": chains, "warmup": warmup, "draws": draws, "init": init, "starts": starts, "devices": devices}
     result = fit_prepared(prepared, sequences, method=method, seed=seed, progress=progress, **options)
@@ -155,7 +157,7 @@ def fit_prepared(
 ) -> Fit:
     """`fit`, for a model whose priors are already frozen. It gives no warning."""
     method = model.method_for(method)
-    with jax.enable_x64(True):
+    with on_host():
         target, outline = build_target(model, data)
     method = ("nuts" if outline.exact else "pmmh") if method is None else method
     require_choice("method", method, METHODS)
@@ -165,8 +167,7 @@ def fit_prepared(
         require_whole("starts", starts, minimum=1)
     options = options_for(METHODS[method], sizes, options, f"method={method!r}")
 
-    # The host's matrices are small: BLAS threads only slow them, and would tie the result to the number of cores.
-    with jax.enable_x64(True), threadpool_limits(1, "blas"):
+    with on_host(), one_blas_thread:
         worked, worked_target, worked_outline = model, target, outline
         if not outline.exact and method not in ("pmmh", "prior"):
             worked = _with_gradients(model, method)
@@ -185,4 +186,4 @@ def fit_prepared(
         estimate = across(devices, task, method, METHODS[method], options) if target.size else point.known(task)
     estimate.draws = {name: estimate.draws[name] for name in outline.order}
     estimate.problems += model.problems(estimate.draws, data) if method != "prior" and target.size else []
-    return Fit(model, data, method, estimate, target.program, outline)
+    return Fit(model, data, method, estimate, pinned(target.program, devices), outline)

@@ -187,7 +187,7 @@ def run_chains(
 
     `prefix` sets the names of these chains apart from others in the checkpoint.
     """
-    executable = _advance.for_threads(*_like_arguments(target))
+    executable = _advance.given(*_like_arguments(target))
 
     def advance(*arguments: Any) -> Any:
         return executable(*arguments, float(effort.target_accept))

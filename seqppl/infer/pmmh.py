@@ -58,7 +58,7 @@ def _with_particles(target: Target, particles: int) -> Target:
 
 
 def _density(target: Target) -> _Density:
-    executable = _log_posterior.for_threads(target, np.zeros(target.size), np.zeros(2, np.uint32))
+    executable = _log_posterior.given(target, np.zeros(target.size), np.zeros(2, np.uint32))
 
     def density(z: np.ndarray, rng: np.random.Generator) -> float:
         value = float(executable(z, random_keys(rng, 1)[0]))

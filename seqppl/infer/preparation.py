@@ -1,6 +1,5 @@
 """From a model and data to a `Target`, refusing whatever is wrong before any sampling starts."""
 
-import copy
 import math
 from dataclasses import replace
 from itertools import zip_longest
@@ -17,7 +16,6 @@ from seqppl.distributions import Columns, DiscreteLatent, MarkovChain, SequenceD
 from seqppl.distributions.state_space_base import ParticleLatent
 from seqppl.distributions.validation import OrMissing
 from seqppl.infer.compiling import compiled
-from seqppl.infer.fingerprint import fingerprint
 from seqppl.infer.program import Program, Site, Trace, is_latent, is_observed, named_values, sequence_sites
 from seqppl.infer.target import Slot, Target, slot_of
 from seqppl.zoo.base import Model
@@ -129,16 +127,14 @@ def _require_fittable(trace: Trace) -> None:
 
 def identified(program: Program) -> tuple[Program, Outline]:
     """The program, such that a compiled function is reused for it only if it computes the same."""
-    model = copy.copy(program.model)
-    if not isinstance(model, Custom):
-        return program, outline_of(program)
     try:
         outline = outline_of(program)
     except _NEEDS_CONSTANT_DATA:
+        if not isinstance(program.model, Custom):
+            raise
         program = program.with_constant_data()
         outline = outline_of(program)
-    model.fingerprint = fingerprint(program, outline.shapes)
-    return replace(program, model=model), outline
+    return program.identified().placed(), outline
 
 
 def build_target(model: Model, data: Sequences) -> tuple[Target, Outline]:

@@ -45,13 +45,11 @@ class Custom(Model):
         function: the NumPyro model.
         columns: the covariates, which are passed to it by name.
         whole: whether it gets integers where the data is complete.
-        fingerprint: identifies what the function computes, since that may depend on variables outside it.
     """
 
     function: Callable[..., Any]
     columns: Sequence[str] = ()
     whole: bool = False
-    fingerprint: str = ""
     search_width: ClassVar[int] = 20
 
     def generate(self, y: Any) -> Any:
@@ -89,20 +87,21 @@ class Custom(Model):
         return getattr(self.function, "__name__", type(self.function).__name__)
 
     def _flatten(self) -> tuple[Any, Any]:
-        return (self.scales, self.fixed, self.partly_fixed), (_Identity(self.function, self.fingerprint), self._free)
+        return (self.scales, self.fixed, self.partly_fixed), (_Identity(self.function), self._free)
 
     @classmethod
     def _unflatten(cls, static: Any, arrays: Any) -> Self:
         identity, free = static
-        model = cls(identity.function, fingerprint=identity.fingerprint)
+        model = cls(identity.function)
         (model.scales, model.fixed, model.partly_fixed), model._free = arrays, free
         return model
 
 
 @dataclass(frozen=True)
 class _Identity:
+    """Functions are told apart by what they compute, which is their `Program`'s fingerprint."""
+
     function: Callable[..., Any] = field(compare=False)
-    fingerprint: str
 
 
 def _holds_integers(data: Any, sequences: Sequences) -> bool:

@@ -56,13 +56,15 @@ def test_a_second_fit_of_the_same_shape_compiles_nothing_and_leaves_jax_alone(mo
     assert (result.viterbi() == truth).mean() > 0.95
 
 
-def test_a_rival_mode_is_reported_once():
+def test_rival_modes_get_their_weights_or_else_one_warning():
     # Three evenly spaced clusters, mirrored exactly: two states can split them in two equally good ways.
     noise = np.random.default_rng(0).normal(0, 0.3, 50)
     y = np.concatenate([noise - 5, noise[:25], [0], -noise[:25][::-1], 5 - noise[::-1]])
     with pytest.warns(seqppl.FitWarning, match="2 rival modes") as caught:
-        result = fit(zoo.HMM(2), y)
+        fit(zoo.HMM(2), y, method="svi")
     assert len(caught) == 1
+    result = fit(zoo.HMM(2), y)
+    assert "several modes" in result.notes[-1]
     np.testing.assert_allclose(result.modes.loc["mass"].iloc[:2], 0.5, atol=0.02)
     np.testing.assert_allclose(np.sort(result.modes.loc["mean[0]"].iloc[:2]), [-5, -2.5], atol=0.3)
 
