@@ -41,7 +41,9 @@ def parser() -> argparse.ArgumentParser:
     data = fit.add_argument_group("data")
     data.add_argument("--column", action="append", help="the column to model; repeat it for several")
     data.add_argument("--id", help="the column that says which sequence a row belongs to")
-    data.add_argument("--time", help="the column that orders the rows")
+    data.add_argument(
+        "--time", action="append", help="the column that orders the rows; repeat it for a date and a time"
+    )
     data.add_argument("--wide", action="store_true", help="each column is a sequence of its own")
 
     model = fit.add_argument_group("model")

@@ -12,8 +12,10 @@ _MOST_ROWS_PRINTED = 200
 
 
 def say(text: str) -> None:
+    # A label that the console cannot show is escaped, as it is on standard error.
+    encoding = sys.stdout.encoding or "utf-8"
     try:
-        print(text, flush=True)
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough, but there may still be files to write.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

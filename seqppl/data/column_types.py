@@ -86,7 +86,7 @@ def _from_objects(column: pd.Series) -> pd.Series:
     if all_are(Real, Decimal):
         return _from_numbers(column)
     if all_are(datetime.time):
-        return pd.to_timedelta(column.map(lambda time: time.strftime("%H:%M:%S.%f"), na_action="ignore"))
+        return column.map(str, na_action="ignore")  # as a file has them
     if all_are(datetime.date, np.datetime64):
         try:
             return pd.to_datetime(column)

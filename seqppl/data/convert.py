@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from seqppl.data import time_codes
+from seqppl.data.jitter import on_grid
 from seqppl.data.labels import describe, labelled
-from seqppl.data.rows import Rows, as_rows
+from seqppl.data.rows import Rows, as_rows, refuse_ambiguous_lists
 from seqppl.data.sequences import Sequences
 from seqppl.data.spacing import fill_skipped, find_spacing, has_frequency
-from seqppl.data.times import parse_times
+from seqppl.data.times import CYCLES, parse_times, plain_name
 from seqppl.data.values import encode, encode_by_column
 from seqppl.data.wide import rows_as_sequences
 
@@ -36,7 +38,8 @@ def as_sequences(
             DataFrame. `Sequences` are returned as they are.
         column: the name or names of the columns to model; by default all but the id and the time.
         id: the column that says which sequence a row belongs to.
-        time: the column that orders the rows; by default, the index or column that plainly does.
+        time: the column that orders the rows; or a list of those that spell the time together; by default,
+            the index or columns that plainly do.
         symbols: False for numbers, True for labels, the alphabet itself, or None to tell from the values.
             A dict says so for some columns by name, and the others are numbers.
         covariates: the names of columns that explain the values and are not themselves modelled.
@@ -53,11 +56,15 @@ def as_sequences(
         )
     if symbols is None and any(isinstance(part, str) for part in _parts(data)):
         symbols = True
+    if symbols is None or symbols is False or isinstance(symbols, Mapping):
+        refuse_ambiguous_lists(data)
     rows = as_rows(data, column, id, time, covariates)
     if rows.cells.size == 0:
         raise ValueError("The data is empty. Pass at least one observation.")
     if rows.timed:
-        rows = rows._replace(times=parse_times(rows.times))
+        sequence = np.zeros(len(rows.times), int) if rows.sequence is None else rows.sequence
+        rows = rows._replace(times=time_codes.past_midnight(parse_times(rows.times), sequence))
+        time_codes.refuse_restart(rows.times, sequence, time is None and plain_name(rows.times.name) in CYCLES)
     if symbols is True and rows.categories is not None:
         symbols = rows.categories
 
@@ -117,6 +124,10 @@ def _arrange(rows: Rows) -> tuple[np.ndarray, pd.Index, tuple[int, ...]]:
         fix = "Keep one row for each time or, if the rows belong to several sequences, pass id=."
         _refuse_pairs(rows, order, repeated, "Duplicate times", fix)
         spacing = find_spacing(times, starts)
+        time_codes.refuse_carries(times, starts, spacing.steps, spacing.step)
+        time_codes.refuse_split_night(times, starts, spacing.step)
+        if not spacing.steps.all() and (grid := on_grid(times, starts)) is not None:
+            times, spacing = grid, find_spacing(grid, starts)
         fix = "Times must be a whole number of steps apart: round or resample them, with to_period say."
         _refuse_pairs(rows, order, spacing.steps == 0, "Irregular times", fix)
         times, places = fill_skipped(times, spacing)

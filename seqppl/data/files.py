@@ -5,7 +5,8 @@ import io
 import re
 import zipfile
 from collections import Counter
-from itertools import islice
+from contextlib import closing
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,6 @@ def read_table(path: str | Path) -> pd.DataFrame:
         if suffix in _UNSUPPORTED:
             raise ValueError(f"{suffix} files are not supported. Save it as CSV, TSV, .xlsx or Parquet.")
         return (_read_excel if suffix in _EXCEL else _read_parquet if suffix in _PARQUET else _read_text)(path)
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ValueError(f'Cannot read {path}: line {line} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     except (OSError, ValueError, csv.Error) as error:
         raise ValueError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
@@ -82,6 +80,7 @@ def _read_excel(path: Path) -> pd.DataFrame:
     try:
         with zipfile.ZipFile(path) as archive:
             require_within_file_limit(sum(member.file_size for member in archive.infolist()))
+            parts = [archive.read(name) for name in archive.namelist() if name.endswith(".xml")]
         sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise ValueError("it is not an Excel workbook, or is damaged. Save it again as .xlsx.") from error
@@ -89,15 +88,50 @@ def _read_excel(path: Path) -> pd.DataFrame:
     tables = [name for name in used if len(sheets[name]) > _NOTES_ROWS] or used
     if len(tables) > 1:
         raise ValueError(f"the sheets {listing(tables)} could each hold the data. Save one on its own.")
+    if any(re.search(rb"<(\w+:)?f[ >]", part) for part in parts):
+        to_calculate = any(re.search(rb'fullCalcOnLoad="(1|true)"', part) for part in parts)
+        for name in tables or sheets:
+            _require_stored_values(path, name, to_calculate)
     if not tables:
         raise ValueError("it is empty.")
     return table_from_cells(sheets[tables[0]].fillna("").map(str))
 
 
+def _require_stored_values(path: Path, sheet: str, to_calculate: bool) -> None:
+    """Programs that write formulas leave their values empty, or 0, until a spreadsheet has calculated them."""
+    from openpyxl import load_workbook
+
+    with (
+        closing(load_workbook(path, read_only=True)) as written,
+        closing(load_workbook(path, read_only=True, data_only=True)) as stored,
+    ):
+        for book in (written, stored):
+            book[sheet].reset_dimensions()  # Some writers state a wrong size.
+        pairs = zip(chain.from_iterable(written[sheet].rows), chain.from_iterable(stored[sheet].rows), strict=True)
+        results = [result for cell, result in pairs if cell.data_type == "f"]
+    # A formula that gave empty text has the type of text.
+    unknown = [result for result in results if result.value is None and result.data_type != "str"]
+    if to_calculate and all(result.value == 0 for result in results):
+        unknown = results
+    if unknown:
+        raise ValueError(
+            f"cell {unknown[0].coordinate} of the sheet {sheet!r} holds a formula but not its value. "
+            "Open the workbook in a spreadsheet, and save it again."
+        )
+
+
+def decode(content: bytes) -> str:
+    """Text from UTF-8, from the encoding that a byte-order mark names, or else from Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
+        raise ValueError('it is not UTF-8 text, nor UTF-16 with a byte-order mark. Save it as "CSV UTF-8".')
+    return io.StringIO(text, newline=None).read()
+
+
 def _read_text(path: Path) -> pd.DataFrame:
-    text = path.read_text(encoding="utf-8-sig")
-    if "\0" in text:
-        raise ValueError('it is not UTF-8 text. Save it as "CSV UTF-8".')
+    text = decode(path.read_bytes())
     if not text.strip():
         raise ValueError("it is empty.")
     limits.require_within_row_limit(text.count("\n") - PREAMBLE_ROWS, "it has over")
@@ -119,7 +153,11 @@ def _read_text(path: Path) -> pd.DataFrame:
         raise ValueError(f"{cause}. Check the separators and quotes there.") from None
     # Among several columns an empty line is only spacing, but ",," may be a row of missing values.
     only_spacing = not re.search(rf'(?m)^ *[{separator}"][{separator}" ]*$', text)
-    return table_from_cells(cells.fillna(""), separator, only_spacing)
+
+    def count_fields() -> list[int]:
+        return [len(row) for row in csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)]
+
+    return table_from_cells(cells.fillna(""), separator, only_spacing, count_fields)
 
 
 def _find_separator(text: str) -> tuple[str, int]:

@@ -36,6 +36,10 @@ def _describe_level(name: Any, label: Any) -> str:
     return f"{name or 'row'} {label}"
 
 
+def time_subject(times: pd.Index) -> str:
+    return "The time" if times.name is None else f"The time {times.name!r}"
+
+
 def listing(items: Iterable[Any], limit: int = 20) -> str:
     shown = [repr(item) for item in islice(items, limit + 1)]
     return ", ".join(shown[:limit]) + (", ..." if len(shown) > limit else "")

@@ -1,6 +1,7 @@
 """Finding the table in a grid of text cells: titles above it, notes below, blank rows within."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,16 @@ PREAMBLE_ROWS = 50
 _SUMMARY = r"(grand |sub-?)?(totals?|sum|mean|average)\b.*"
 
 
-def table_from_cells(cells: pd.DataFrame, separator: str = "", only_spacing: bool = False) -> pd.DataFrame:
-    """The table with named, typed columns. `only_spacing` says that no blank row can be a time step."""
+def table_from_cells(
+    cells: pd.DataFrame,
+    separator: str = "",
+    only_spacing: bool = False,
+    count_fields: Callable[[], list[int]] | None = None,
+) -> pd.DataFrame:
+    """The table with named, typed columns.
+
+    `only_spacing` says that no blank row can be a time step. `count_fields` counts the cells that each line has.
+    """
     cells = cells.set_axis(pd.RangeIndex(1, len(cells) + 1))  # line numbers, for messages
     cells = cells.apply(_tidy)
     filled = cells != ""
@@ -27,6 +36,8 @@ def table_from_cells(cells: pd.DataFrame, separator: str = "", only_spacing: boo
     if body.empty:
         raise ValueError("it has a header but no rows.")
     _refuse_misshapen(names, body)
+    if count_fields is not None and (body.iloc[:, -1] == "").any():
+        _refuse_short_rows(np.array(count_fields())[body.index - 1], body)
 
     frame = typed_columns(body.set_axis(names.tolist(), axis=1), separator)
     # pandas and R save the row labels as a first column without a name.
@@ -108,6 +119,15 @@ def _without_notes(body: pd.DataFrame) -> pd.DataFrame:
     while (body.iloc[end - 1, 1:] == "").all() and not _is_datum(cell := body.iloc[end - 1, 0]) and len(cell) > 4:
         end -= 1
     return body.iloc[:end]
+
+
+def _refuse_short_rows(fields: np.ndarray, body: pd.DataFrame) -> None:
+    needed = body.columns[-1] + 1
+    if (short := fields < needed).any():
+        raise ValueError(
+            f"line {body.index[short.argmax()]} has {fields[short][0]} of {needed} cells, and it is not clear which "
+            "are missing. Add a separator for each missing value."
+        )
 
 
 def _refuse_misshapen(names: pd.Series, body: pd.DataFrame) -> None:

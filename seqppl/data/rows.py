@@ -9,15 +9,8 @@ import pandas as pd
 from seqppl.data.column_types import plain_table, without_accidental_order
 from seqppl.data.labels import listing, positions
 from seqppl.data.limits import require_within_row_limit
-from seqppl.data.times import (
-    TIME_NAMES,
-    holds_dates,
-    is_plainly_time,
-    join_calendar_columns,
-    plain_name,
-    refuse_restart,
-    repeats,
-)
+from seqppl.data.time_columns import complete_time, detect_time, join_all, require_joined
+from seqppl.data.times import TIME_NAMES, holds_dates, is_plainly_time, plain_name
 
 
 class Rows(NamedTuple):
@@ -43,7 +36,9 @@ def as_rows(data: Any, column: Any, id: Hashable, time: Hashable, covariates: Se
         return _from_parts(list(data.values()), ids, column, id, time, covariates)
     if isinstance(data, Sequence) and not isinstance(data, str):
         require_within_row_limit(len(data))
-        if len(data) and _is_nested(data[0]):
+        if len(data) > 1 and all(_is_row(item, 1) for item in data):
+            data = [item[0] for item in data]  # Sequences of one step each would have no dynamics to learn.
+        elif len(data) and _is_nested(data[0]):
             return _from_parts(list(data), pd.RangeIndex(len(data)), column, id, time, covariates)
     _refuse_column_names(column, id, time)
     cells = _as_array(data)
@@ -56,6 +51,23 @@ def _is_table(data: Any) -> bool:
 
 def _is_nested(item: Any) -> bool:
     return isinstance(item, list | tuple | range) or len(getattr(item, "shape", ())) > 0
+
+
+def _is_row(item: Any, width: int) -> bool:
+    if isinstance(item, list | tuple):
+        return len(item) == width and not _is_nested(item[0])
+    return getattr(item, "shape", None) == (width,) and not _is_table(item)
+
+
+def refuse_ambiguous_lists(data: Any) -> None:
+    """Many short lists of one length are as likely the rows of one table as they are sequences."""
+    if isinstance(data, list | tuple) and data and isinstance(data[0], list | tuple):
+        width = len(data[0])
+        if width > 1 and len(data) > width * min(width, 4) and all(_is_row(item, width) for item in data):
+            raise ValueError(
+                f"The data is {len(data):,} lists of {width} values, which is ambiguous. For one sequence with "
+                f"{width} columns, pass numpy.array(data); for {len(data):,} sequences, list(numpy.array(data))."
+            )
 
 
 def _refuse_column_names(*names: Any) -> None:
@@ -167,8 +179,10 @@ def _from_table(
         raise ValueError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one.")
     if id is time is None and frame.index.nlevels > 1 and TIME_NAMES.issuperset(map(plain_name, frame.index.names)):
         # An index of (year, month) spells one time, not an id and a time.
-        joined = join_calendar_columns(frame.index.to_frame(index=False, allow_duplicates=True))
-        frame = frame if joined is None else frame.set_axis(joined[0])
+        joined = (
+            join_all(frame.index.to_frame(index=False)) if len(set(frame.index.names)) == frame.index.nlevels else None
+        )
+        frame = frame if joined is None else frame.set_axis(joined)
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
 
     def take(name: Hashable) -> pd.Index:
@@ -182,7 +196,9 @@ def _from_table(
         return labels
 
     id_labels = None if id is None else take(id)
-    times = None if time is None else take(time)
+    times = (
+        None if time is None else require_joined([take(name) for name in (time if isinstance(time, list) else [time])])
+    )
     if id is None and frame.index.nlevels > 1 and len(levels) == (2 if time is None else 1):
         time_first = time is None and is_plainly_time(levels[0]) and not holds_dates(levels[1])
         id_labels = levels.pop(1 if time_first and not is_plainly_time(levels[1]) else 0)
@@ -206,10 +222,11 @@ def _from_table(
     if times is None:
         # A lone column is the values, whatever its name.
         others = frame.drop(columns=chosen) if frame.shape[1] > 1 else frame[[]]
-        times, spent = _detect_time(others, levels, sequence)
-        frame = frame.drop(columns=spent)
-    elif column is None:
-        frame = frame.loc[:, [not holds_dates(pd.Index(frame[name])) for name in frame]]
+        times, spent = detect_time(others, levels, sequence)
+    else:
+        times, spent = complete_time(times, frame.drop(columns=chosen), sequence)
+        spent += [name for name in frame if column is None and holds_dates(pd.Index(frame[name]))]
+    frame = frame.drop(columns=spent)
     if times is not None:
         # As the index, the time is known at skipped periods and in the future too.
         explaining = {name: found for name, found in explaining.items() if not times.equals(pd.Index(extras[name]))}
@@ -258,22 +275,3 @@ def match_columns(names: list[Hashable], wanted: Sequence[str]) -> dict[str, Has
         for name in wanted
         if name in names or plain_name(name) in loose
     }
-
-
-def _detect_time(
-    frame: pd.DataFrame, levels: list[pd.Index], sequence: np.ndarray | None
-) -> tuple[pd.Index | None, list[Hashable]]:
-    """The times, if the index or a column plainly holds them, and the columns that are times."""
-    columns = [labels for name in frame if is_plainly_time(labels := pd.Index(frame[name]), sequence)]
-    spent = [labels.name for labels in columns]
-    candidates = [level for level in levels if level.dtype.kind == "m" or is_plainly_time(level, sequence)]
-    candidates += columns
-    if joined := join_calendar_columns(frame):
-        candidates.append(joined[0])
-        spent = list(dict.fromkeys(spent + joined[1]))
-    if len(candidates) > 1:
-        candidates.sort(key=lambda labels: (repeats(labels, sequence), not holds_dates(labels)))
-    if not candidates:
-        return None, spent
-    refuse_restart(candidates[0])
-    return candidates[0], spent

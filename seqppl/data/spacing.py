@@ -15,6 +15,8 @@ from seqppl.data.limits import require_within_row_limit
 
 # Fractional times are often rounded (1969.083, 1969.167), so they may miss by this share of a step.
 _ROUNDING = 0.02
+# Monday to Friday; and that week as another time zone shows it, which takes some weeks of data to tell from chance.
+_WORKING_WEEKS = {"1111100": 0, "1111001": 21, "0111110": 21}
 
 
 class Spacing(NamedTuple):
@@ -113,11 +115,12 @@ def _calendars(times: pd.DatetimeIndex, starts: np.ndarray) -> Iterator[Spacing]
             expected = move(np.roll(days, 1), (months - np.roll(months, 1)).astype(int))
             fits = (expected == days) & np.roll(move(days, np.array(0)) == days, 1)
             yield on_calendar(months, move, fits)
-    if np.is_busday(days).all():
-        ticks = np.busday_count(days[0], days)
-        business = on_calendar(ticks, np.busday_offset)
-        if business.step == 1 and (_gaps(ticks, starts) != _gaps(days.astype(int), starts)).any():
-            yield business
+    for week, least_days in _WORKING_WEEKS.items():
+        if np.is_busday(days, week).all() and np.ptp(days).astype(int) >= least_days:
+            ticks = np.busday_count(days[0], days, week)
+            business = on_calendar(ticks, partial(np.busday_offset, weekmask=week))
+            if business.step == 1 and (_gaps(ticks, starts) != _gaps(days.astype(int), starts)).any():
+                yield business
     yield on_calendar(days, lambda days, count: days + count.astype("m8[D]"))
     yield _spacing(times.asi8, starts, _shift_ticks)
     if times.tz is not None:
@@ -157,14 +160,14 @@ def _shift_ticks(times: pd.Index, ticks: np.ndarray) -> pd.Index:
 
 
 def _shift_local_ticks(times: pd.Index, ticks: np.ndarray) -> pd.Index:
-    return _in_zone(_shift_ticks(times.tz_localize(None), ticks), times)
+    return in_zone(_shift_ticks(times.tz_localize(None), ticks), times)
 
 
 def _shift_days(move: Callable, times: pd.Index, amounts: np.ndarray) -> pd.Index:
     local = times.tz_localize(None).to_numpy()
     days = local.astype("M8[D]")
-    return _in_zone(pd.DatetimeIndex(move(days, amounts) + (local - days)), times)
+    return in_zone(pd.DatetimeIndex(move(days, amounts) + (local - days)), times)
 
 
-def _in_zone(local: pd.Index, like: pd.Index) -> pd.Index:
+def in_zone(local: pd.Index, like: pd.Index) -> pd.Index:
     return local.tz_localize(like.tz, ambiguous=np.ones(len(local), dtype=bool), nonexistent="shift_forward")

@@ -7,7 +7,6 @@ list of node types and names, and that same tree is then interpreted here. No te
 import ast
 import operator
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
@@ -184,8 +183,7 @@ def parse(code: str) -> ast.expr:
         return f" {name} "
 
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(_QUOTED.sub(stand_in, code).strip(), mode="eval").body
+        tree = ast.parse(_QUOTED.sub(stand_in, code).strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise ValueError(f"cannot be read at {code[:80]!r}. Write a name with spaces or signs in backticks.") from None
     level: list[ast.AST] = [tree]

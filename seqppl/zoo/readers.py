@@ -39,8 +39,10 @@ class Reader:
         if isinstance(self.origin, pd.Timedelta):
             if column.dtype.kind in "iuf":
                 raise ValueError("Give durations, since a number has no unit.")
-            return (pd.to_timedelta(column.astype(object)) / pd.Timedelta(days=1)).to_numpy(float)
-        times = parse_times(pd.Index(column, name=self.name))
+            labels = pd.Index(column, name=self.name)
+            durations = parse_times(labels) if holds_dates(labels) else pd.to_timedelta(labels.astype(object))
+            return (durations / pd.Timedelta(days=1)).to_numpy(float)
+        times = parse_times(pd.Index(column, name=self.name), pd.Index([self.origin]))
         if isinstance(self.origin, pd.Period):
             return pd.PeriodIndex(times, freq=self.origin.freq).asi8 - self.origin.ordinal
         return ((times - self.origin) / pd.Timedelta(days=1)).to_numpy(float)

@@ -1,8 +1,10 @@
 """Files as people save them give the clean result or a message, and never another result."""
 
 import csv
+import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -63,6 +65,38 @@ def test_files_of_one_column(read, content):
     assert_array_equal(as_sequences(read(content)).values, FLOW)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_encodings_that_spreadsheets_write(read, encoding, newline):
+    frame = read("temp °C\tplace\n1.5\tSão Paulo\n2\t€É\n".replace("\n", newline).encode(encoding))
+    assert frame.to_dict("list") == {"temp °C": [1.5, 2], "place": ["São Paulo", "€É"]}
+
+
+def workbook_with_formulas(path, cells):
+    """Column y holds two formulas, stored as the XML in `cells`, if given."""
+    book = openpyxl.Workbook()
+    for row in [("t", "y"), (1, 5), (2, "=B2+1"), (3, "=B2+2")]:
+        book.active.append(row)
+    book.save(path)
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    for place, cell in zip(("B3", "B4"), cells, strict=False):
+        before, rest = parts["xl/worksheets/sheet1.xml"].split(f'<c r="{place}">')
+        parts["xl/worksheets/sheet1.xml"] = f'{before}<c r="{place}"{cell}</c>{rest.partition("</c>")[2]}'
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, text in parts.items():
+            archive.writestr(name, text)
+    return path
+
+
+def test_excel_formulas_need_their_stored_values(tmp_path):
+    for cells in [[], ["><f>B2+1</f><v>0</v>"] * 2]:
+        with pytest.raises(ValueError, match=r"cell B3 .* formula but not its value"):
+            read_table(workbook_with_formulas(tmp_path / "a.xlsx", cells))
+    stored = ["><f>B2+1</f><v>6</v>", ' t="str"><f>""</f><v></v>']
+    assert_array_equal(read_table(workbook_with_formulas(tmp_path / "a.xlsx", stored)).y, [5, 6, nan])
+
+
 def test_labels_are_read_as_written(read):
     frame = read("id,word\n007,None\n7,-\n7,caf\u00e9\n7,cafe\u0301\n")
     assert frame.to_dict("list") == {"id": ["007", "7", "7", "7"], "word": ["None", "-", "café", "café"]}
@@ -89,7 +123,8 @@ def test_labels_are_read_as_written(read):
         ("t\ty\n1\t1.120\n2\t963\n", "'1.120' on line 2.* ambiguous"),
         ("t;y\n1;1,5\n2;2.5\n", "mixes decimal points and commas"),
         ("t;y\n1;1,5\n2;oops\n3;2,5\n", "text 'oops' .* t 2"),
-        ("y\ncafé\n".encode("latin-1"), "line 2 is not UTF-8"),
+        ("year,a,b\n2000,1,10\n2001,20\n2002,3,30\n", "line 3 has 2 of 3 cells"),
+        ('Title\n\nyear;a;b\n2000;1;"x\ny"\n2001;2;\n2002;3', "line 6 has 2 of 3 cells"),
         (CLEAN.encode("utf-16-le"), "not UTF-8"),
     ],
 )

@@ -149,6 +149,7 @@ def random_code(rng, depth):
     return first + "".join(random_code(rng, depth - 1) + part for part in rest)
 
 
+@pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
 def test_random_formulas_are_refused_or_computed_without_running_code(monkeypatch):
     matrix("~ C(g) + cr(x, df=3)")  # Imports may use eval.
     ran = []

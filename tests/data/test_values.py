@@ -49,7 +49,7 @@ def test_arrays_keep_their_shape_and_are_copied(shape):
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.lists(st.lists(st.sampled_from("abc"), min_size=1, max_size=5), min_size=1, max_size=5))
 def test_symbol_sequences_survive_a_trip_through_pandas(parts):
-    found = as_sequences(parts, symbols=True)
+    found = as_sequences(dict(enumerate(parts)), symbols=True)
     assert found.to_pandas().tolist() == [symbol for part in parts for symbol in part]
     assert found.starts.tolist() == [i == 0 for part in parts for i in range(len(part))]
     assert found.head(2).to_pandas().tolist() == [symbol for part in parts for symbol in part[:2]]
@@ -76,6 +76,21 @@ def test_alphabets(data, symbols, alphabet, codes):
     found = as_sequences(data, symbols=symbols)
     assert repr(found.symbols) == repr(alphabet)
     assert_array_equal(found.values, codes)
+
+
+@pytest.mark.parametrize("row", [lambda y: [y], lambda y: (y,), lambda y: np.array([y])])
+def test_rows_of_one_value_are_one_sequence(row):
+    found = as_sequences([row(y) for y in (1.5, nan, 3)])
+    assert_array_equal(found.values, [1.5, nan, 3])
+    assert found.lengths == (3,)
+
+
+def test_many_short_lists_could_be_rows_or_sequences():
+    table = np.arange(60).reshape(20, 3)
+    with pytest.raises(ValueError, match="20 lists of 3 values, which is ambiguous"):
+        as_sequences(table.tolist())
+    assert as_sequences(table.T.tolist()).lengths == (20,) * 3
+    assert as_sequences(list(table)).lengths == as_sequences(table.tolist(), symbols=True).lengths == (3,) * 20
 
 
 def test_named_sequences_keep_their_order_and_labels():
