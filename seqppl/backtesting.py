@@ -17,7 +17,7 @@ from seqppl.data import Sequences
 from seqppl.data.labels import positions
 from seqppl.distributions import NeuralAutoregressive
 from seqppl.fitting import as_model, fit_prepared, read
-from seqppl.results import Fit, FitWarning, forecasts
+from seqppl.results import Fit, FitWarning, forecasts, history
 from seqppl.results.parameters import unwrap
 from seqppl.results.scenes import Scene
 from seqppl.results.tables import tails
@@ -100,13 +100,13 @@ def _log_scores(fit: Fit, blank: Scene, truth: Scene, rows: np.ndarray, step: np
         values[rows[step == horizon]] = truth.data.values[rows[step == horizon]]
         scene = replace(blank, data=replace(blank.data, values=values))
         own = step == horizon
-        scores[own] = forecasts.log_scores(fit.replay, scene, rows)[own]
+        scores[own] = forecasts.log_scores(fit.replay, scene, rows, given=blank)[own]
         if isinstance(fit.replay.law, NeuralAutoregressive):
             if np.isnan(scores[own]).any():
                 simulated = forecasts.continued(fit.replay, scene, rows[own], seed, "log_score", _PATHS)
                 scores[own] = logsumexp(simulated, 0) - np.log(len(simulated))
         elif np.isnan(scores[own]).all():
-            simulated = fit.replay.collect(_after_filling, scene, draws=_PATHS, seed=seed, rows=rows)
+            simulated = fit.replay.collect(_after_filling, scene, draws=_PATHS, seed=seed, rows=rows, given=blank)
             scores[own] = logsumexp(simulated[:, own], 0) - np.log(_PATHS)
     return scores
 
@@ -114,13 +114,18 @@ def _log_scores(fit: Fit, blank: Scene, truth: Scene, rows: np.ndarray, step: np
 def _score(fit: Fit, blank: Scene, truth: Scene, origin: int, horizon: int, level: float, seed: int) -> pd.DataFrame:
     step = positions(truth.data.lengths) - origin + 1
     rows = np.flatnonzero((step >= 1) & (step <= horizon))
-    observed = truth.data.table[rows]
+    observed = truth.data.table[rows].copy()
+    # A sequence that began too late has no forecast from this origin.
+    observed[history.too_short(fit.replay, blank, rows)] = np.nan
     table = pd.DataFrame({"origin": origin, "horizon": step[rows]}, truth.data.index[rows])
     table["log_score"] = _log_scores(fit, blank, truth, rows, step[rows], seed)
     table["crps"] = table["coverage"] = np.nan
-    if truth.data.symbols is None:
-        paths = forecasts.simulate_marginals(fit.replay, blank, rows, seed, _PATHS)
-        angles = np.isin(truth.data.columns, fit.model.angle_columns(fit.data))
+    present = ~np.isnan(observed).all(1)
+    numeric = np.array([truth.data.alphabet(name) is None for name in truth.data.columns])
+    if numeric.any():
+        paths = forecasts.simulate_marginals(fit.replay, blank, rows, seed, _PATHS)[..., numeric]
+        observed = observed[:, numeric]
+        angles = np.isin(truth.data.columns, fit.model.angle_columns(fit.data))[numeric]
         together = np.concatenate([paths, np.nan_to_num(observed)[None]])
         together[..., angles] = unwrap(together[..., angles], 0)
         paths, observed = together[:-1], np.where(np.isnan(observed), np.nan, together[-1])
@@ -132,7 +137,7 @@ def _score(fit: Fit, blank: Scene, truth: Scene, origin: int, horizon: int, leve
             table = table.assign(
                 observed=observed[:, 0], mean=paths.mean(0)[:, 0], lower=lower[:, 0], upper=upper[:, 0]
             )
-    return table[~np.isnan(observed).all(1)]
+    return table[present]
 
 
 def _origins(origins: int | Sequence[int], length: int, horizon: int) -> list[int]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from seqppl.data.convert import as_sequences
-from seqppl.data.covariates import NEW_SUBJECT
+from seqppl.data.covariates import as_type_of
 from seqppl.data.labels import listing
 from seqppl.data.sequences import Sequences
 from seqppl.data.times import plain_name
@@ -50,12 +50,16 @@ def read_like(data: Any, training: Sequences, covariates: Sequence[str], groups:
     present = _column_names(data)
     *ids, time = (name if plain_name(name) in present else None for name in training.index.names)
     named = all(plain_name(name) in present for name in training.columns)
+    # Columns without names are known by their places.
+    names = training.columns if named else [f"y{k}" for k in range(len(training.columns))]
+    pairs = zip(names, training.columns, strict=True)
+    alphabets = {name: training.alphabets[own] for name, own in pairs if own in training.alphabets}
     new = as_sequences(
         data,
         column=list(training.columns) if named else None,
         id=ids[0] if ids and not isinstance(data, Mapping | list | tuple) else None,
         time=time,
-        symbols=training.symbols or False,
+        symbols=training.symbols or alphabets or False,
         covariates=covariates,
     )
     if training.index.names[0] == COLUMN_IDS and present and len(new.lengths) == 1 and not named:
@@ -63,6 +67,10 @@ def read_like(data: Any, training: Sequences, covariates: Sequence[str], groups:
     elif present and not named and len(new.columns) > 1 and training.columns[0] != "y0":
         raise ValueError(f"The model was fitted to the columns {listing(training.columns)}, which the new data lacks.")
     _require_same_step(new, training)
+    if new.covariates is not None and training.covariates is not None:
+        trained = training.covariates
+        typed = {name: as_type_of(column, trained[name]) for name, column in new.covariates.items() if name in trained}
+        new = replace(new, covariates=new.covariates.assign(**typed))
 
     # A place in a list names no subject, so such a sequence is a new one.
     if isinstance(data, list | tuple) or new.index.nlevels == 1:
@@ -73,5 +81,6 @@ def read_like(data: Any, training: Sequences, covariates: Sequence[str], groups:
             if name not in own and (training.covariates is None or name not in training.covariates)
         ]
         if by_id:
-            new = replace(new, covariates=own.assign(**dict.fromkeys(by_id, NEW_SUBJECT)))
+            names = np.repeat([f"(new subject {k})" for k in range(len(new.lengths))], new.lengths)
+            new = replace(new, covariates=own.assign(**dict.fromkeys(by_id, names)))
     return new

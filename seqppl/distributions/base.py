@@ -203,6 +203,10 @@ class SequenceDistribution(Distribution):
         """log p(y[t] | y[:t]); NaN where y[t] is missing, or is a value that the model takes as given."""
         raise NotImplementedError
 
+    def joint_increments(self, one_step: Array, y: Any) -> Array:
+        """Each step's term of `log_prob`, given the result of `one_step`."""
+        return jnp.where(jnp.isnan(one_step), 0, one_step)
+
     def leave_one_out(self, y: Any) -> Array:
         """log p(y[t] | every other y); NaN where y[t] is missing, or the model cannot predict it."""
         raise NotImplementedError

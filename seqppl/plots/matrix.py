@@ -17,7 +17,7 @@ _CELL_WIDTH, _CELL_HEIGHT = 5.5 * CHARACTER_WIDTH, 0.14
 def transition(fit: Fit, ax: Axes | None = None) -> Axes:
     """The mean probability of each move, written in its cell where there is room.
 
-    A transition that depends on covariates is taken at its typical value.
+    A transition that depends on covariates is averaged over the data.
     """
     require_fit(fit)
     require_discrete(fit)
@@ -40,8 +40,8 @@ def draw_transition(ax: Axes, fit: Fit, table: pd.DataFrame) -> Axes:
         bar.ax.tick_params(labelsize="small")
     name_x_ticks(ax, table.columns)
     name_y_ticks(ax, table.index)
-    typical = "transition" in fit.replay.law.varying
-    annotate(ax, "Typical transitions" if typical else "Transition probabilities", "to", "from")
+    averaged = fit.replay.law.transition.ndim > 2
+    annotate(ax, "Transitions, averaged over the data" if averaged else "Transition probabilities", "to", "from")
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
     return ax

@@ -87,7 +87,7 @@ def mixture_of(fit: Fit, shown: Selection) -> Mixture:
     histogram = np.histogram(binned, edges)[0] / np.diff(edges) / len(values)
 
     varies = "emission" in replay.law.varying
-    draws = replay.thinned(max(_VARYING_STEPS // len(shown.pooled), 2)) if varies else None
+    draws = replay.answers(replay.scene(), max(_VARYING_STEPS // len(shown.pooled), 2)) if varies else None
     question = _WeightedDensities((*grid.tolist(), 0.0), shown.column)
     parts = replay.average(question, replay.scene(), draws=draws).sum(0) / len(values)
     zeros = (float(np.mean(values == 0)), float(parts[-1].sum())) if hurdle else None

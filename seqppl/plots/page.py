@@ -156,9 +156,8 @@ def _plan_summaries(plan: _Plan, fit: Fit, columns: list[Selection], *, only_sho
         for covariate in transition_covariates(fit.replay)[:1]:
             with plan.unless_refused("long-run probabilities"):
                 plan.summaries.append(partial(curves.draw_stationary, table=fit.stationary_curves(covariate)))
-    # The id and the time continue by themselves.
-    supplied = () if fit.data.covariates is None else fit.data.covariates.columns
-    if fit.replay.law.varying and (needed := [name for name in fit.model.needed_ahead if name in supplied]):
+    # The id, the time and whatever is constant within a subject continue by themselves.
+    if fit.replay.law.varying and (needed := [name for name in fit.model.needed_ahead if name in fit.replay.changing]):
         plan.notes.append(f"No forecast. It needs future values of {', '.join(needed)}.")
         return
     # A model that holds arrays as long as the data fails on more steps, and JAX calls that a TypeError.

@@ -97,6 +97,10 @@ class Selection:
     def name(self) -> str:
         return self.data.columns[self.column]
 
+    @property
+    def symbols(self) -> tuple[Any, ...] | None:
+        return self.data.alphabet(self.name)
+
     def titled(self, title: str) -> str:
         """The title, and which sequence it is about if there are several."""
         if len(self.data.lengths) == 1:

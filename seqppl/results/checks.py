@@ -11,8 +11,10 @@ from scipy.special import ndtr, ndtri
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences
+from seqppl.results.asking import stacked
+from seqppl.results.history import require_scored
 from seqppl.results.parameters import LOWER, UPPER
-from seqppl.results.replay import Replay, stacked
+from seqppl.results.replay import Replay
 from seqppl.results.scenes import Scene
 
 
@@ -27,7 +29,13 @@ def _replica(law: Any, y: Any, key: Any) -> Any:
 def residuals(replay: Replay, scene: Scene, seed: int) -> np.ndarray:
     """[time, column]. Where a value has a probability of its own, its score is drawn from the range that covers."""
     replay.require_possible(scene)
-    low, high = (bound.reshape(len(bound), -1) for bound in replay.average(_bounds, scene))
+    if groups := replay.new_groups(scene):
+        bounds = sum(np.array(part.normal_scores()).sum(1) for part in groups.in_turn(_bounds)) / len(groups.chosen)
+    else:
+        bounds = replay.average(_bounds, scene)
+    low, high = (bound.reshape(len(bound), -1) for bound in bounds)
+    if np.isnan(low).all():
+        require_scored(replay, scene, "for residuals")
     share = np.random.default_rng(seed).random(low.shape)
     return np.where(low == high, low, ndtri(ndtr(low) + share * (ndtr(high) - ndtr(low))).clip(low, high))
 
@@ -90,13 +98,13 @@ def replicate(replay: Replay, scene: Scene, draws: int, seed: int) -> np.ndarray
     return stacked(replicas(replay, scene, draws, seed), draws)
 
 
-def _features(values: np.ndarray, data: Sequences) -> dict[str, np.ndarray]:
+def _features(values: np.ndarray, data: Sequences, symbols: tuple[Any, ...] | None) -> dict[str, np.ndarray]:
     """Statistics of values[draw, time] that a sequence model may get wrong."""
-    if data.symbols is not None:
+    if symbols is not None:
         changes = np.diff(values)[:, ~data.starts[1:]]
         shares = {
             f"share of {symbol}": (values == code).sum(1) / (~np.isnan(values)).sum(1)
-            for code, symbol in enumerate(data.symbols[:20])
+            for code, symbol in enumerate(symbols[:20])
         }
         return shares | {"rate of change": np.nanmean(np.abs(np.sign(changes)), 1)}
     centred = values - np.nanmean(values, 1, keepdims=True)
@@ -115,9 +123,10 @@ def _features(values: np.ndarray, data: Sequences) -> dict[str, np.ndarray]:
 def predictive_check(chunks: Iterable[np.ndarray], data: Sequences) -> pd.DataFrame:
     by_column: list[list[pd.DataFrame]] = [[] for _ in data.columns]
     for chunk in itertools.chain([data.table[None]], chunks):
-        for parts, observed, sets in zip(by_column, data.table.T, np.moveaxis(chunk, -1, 0), strict=True):
+        for k, (parts, name) in enumerate(zip(by_column, data.columns, strict=True)):
+            sets = np.where(np.isnan(data.table[:, k]), np.nan, chunk[..., k])
             with np.errstate(over="ignore", invalid="ignore"):
-                parts.append(pd.DataFrame(_features(np.where(np.isnan(observed), np.nan, sets), data)))
+                parts.append(pd.DataFrame(_features(sets, data, data.alphabet(name))))
     tables = {}
     for name, parts in zip(data.columns, by_column, strict=True):
         features = pd.concat(parts, ignore_index=True)

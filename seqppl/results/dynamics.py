@@ -1,5 +1,10 @@
-"""What the transition matrix implies: long-run shares, moves over several steps, and dwell times."""
+"""What the transition matrix implies: long-run shares, moves over several steps, and dwell times.
 
+Where it differs between rows, by covariates or by subject, the answers are for the population in the data: the long
+run is that of each sequence going through its own matrices again and again, and every row counts alike.
+"""
+
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,26 +13,31 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from seqppl.arguments import require_whole
+from seqppl.arguments import require_known, require_whole
 from seqppl.data import Sequences, covariate_table
-from seqppl.infer.compiling import for_all, over_draws
+from seqppl.data.labels import positions
+from seqppl.infer.compiling import for_all, in_chunks, over_draws, random_keys
 from seqppl.infer.laplace import INTERVAL
-from seqppl.infer.program import Program, sequence_sites
+from seqppl.infer.program import Program
 from seqppl.infer.target import pick
 from seqppl.kernels import discrete
 from seqppl.results import states
+from seqppl.results.asking import on_host_chunks, site_at
+from seqppl.results.new_groups import group_levels
 from seqppl.results.parameters import LOWER, UPPER
 from seqppl.results.replay import Replay
 
-# Matrix work is held to about so many operations, by thinning the draws of a large chain.
-_OPERATIONS = 2e9
+# Matrix work is held to about so many operations, and so many matrices, by thinning the draws.
+_OPERATIONS, _MATRICES = 2e9, 2e6
+_CELLS_AT_ONCE, _MOST_CELLS = 2_000_000, 200_000_000
 _CURVE_POINTS = 60
 MOST_HISTORIES = 1024
 
 
 @over_draws
-def _transition(program: Program, values: Any) -> Any:
-    return jnp.asarray(sequence_sites(program.replay(values))[0]["fn"].transition)
+def _transition(program: Program, draw: Any) -> Any:
+    law = site_at(program, *draw, {})["fn"]
+    return jnp.asarray(law.transition).reshape(-1, *law.transition.shape[-2:])
 
 
 @over_draws
@@ -35,19 +45,58 @@ def _stationary(_: None, transition: Any) -> Any:
     return discrete.stationary(transition)
 
 
-def _matrices(replay: Replay, program: Program | None = None) -> np.ndarray:
-    """[draw, ..., from, to]. Without a program, a transition that varies is taken at its typical value."""
+@over_draws
+def _products(starts: Any, matrices: Any) -> Any:
+    """At each row, the product of its sequence's matrices so far."""
+
+    def step(product: Any, now: Any) -> Any:
+        return (jnp.where(now[0], now[1], product @ now[1]),) * 2
+
+    return jax.lax.scan(step, matrices[0], (starts, matrices))[1]
+
+
+def _require_discrete(replay: Replay) -> None:
     if not states.is_discrete(replay):
         raise ValueError(f"This is for models with discrete states, and those of {replay.model} are continuous.")
-    law = replay.law
-    count = int(np.clip(_OPERATIONS / law.transition.shape[-2] ** 3, min(20, replay.count), replay.count))
-    draws = pick(replay.draws, np.arange(count) * replay.count // count)
-    if program is None and "transition" in law.varying and "transition" in draws:
-        return draws["transition"]
-    if program is None and ("transition" in law.varying or law.transition.ndim > 2):
-        raise ValueError("The model has several transition matrices, and no site named 'transition' for a typical one.")
-    with jax.enable_x64(True):
-        return for_all(_transition, program or replay.program, draws, min(count, 50))
+
+
+def _chunk_size(rows: int, histories: int) -> int:
+    return int(np.clip(_CELLS_AT_ONCE // (rows * histories**2), 1, 50))
+
+
+def _matrices(replay: Replay, program: Program, rows: int) -> Iterator[np.ndarray]:
+    """[draw, row, from, to], some draws at a time."""
+    histories = replay.law.transition.shape[-2]
+    if rows > 1 and rows * histories**2 > _MOST_CELLS:
+        raise ValueError(f"A chain on {histories:,} histories at each of {rows:,} rows is too large for this.")
+    count = int(np.clip(min(_OPERATIONS / histories**3, _MATRICES) / rows, min(20, replay.count), replay.count))
+    chosen = np.arange(count) * replay.count // count
+    draws = pick(replay.draws, chosen), random_keys(np.random.default_rng(0), count)
+    return on_host_chunks(in_chunks(_transition, program, draws, min(count, _chunk_size(rows, histories))))
+
+
+def _population(replay: Replay, at: Mapping[str, Any] | None) -> tuple[Iterator[np.ndarray], np.ndarray]:
+    """The matrices of the training data, with the covariates in `at` set; and how many belong to each sequence."""
+    _require_discrete(replay)
+    law, scene = replay.law, replay.scene()
+    if at:
+        require_known("at", at, replay.model.covariates)
+        own = (
+            pd.DataFrame(index=range(len(replay.data.values)))
+            if replay.data.covariates is None
+            else replay.data.covariates
+        )
+        scene = replay.scene(replace(replay.data, covariates=own.assign(**at)))
+        for group, levels in group_levels(scene.program).items():
+            if levels[0] < 0:
+                raise ValueError(
+                    f"The training data has no {group} {at[group]!r}. Leave it out of at= for all of them."
+                )
+    rows = law.transition.size // np.prod(law.transition.shape[-2:])
+    if "transition" not in law.varying:
+        return _matrices(replay, scene.program, rows), np.ones(rows, int)
+    lengths = scene.data.lengths if rows == len(scene.data.values) else [law.length] * (rows // law.length)
+    return _matrices(replay, scene.program, rows), np.array(lengths)
 
 
 def _square(matrices: np.ndarray) -> np.ndarray:
@@ -65,11 +114,43 @@ def _by_last_symbol(probs: np.ndarray, symbols: int) -> np.ndarray:
     return probs.reshape(*probs.shape[:-1], -1, symbols).sum(-2)
 
 
-def _long_run(matrices: np.ndarray, damping: float = 1.0) -> np.ndarray:
-    symbols = matrices.shape[-1]
+def _long_run(square: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """[draw, row, history]: the chain's law just before each row's move, once its sequence has long been repeating."""
+    starts, size = positions(lengths) == 0, _chunk_size(square.shape[1], square.shape[-1])
     with jax.enable_x64(True):
-        square = _square(damping * matrices + (1 - damping) / symbols)
-        return _by_last_symbol(for_all(_stationary, None, square, min(len(square), 50)), symbols)
+        if starts.all():
+            return for_all(_stationary, None, square, size)
+        products = for_all(_products, starts, square, size)
+        first = for_all(_stationary, None, products[:, lengths.cumsum() - 1], size).repeat(lengths, 1)
+    return np.where(starts[:, None], first, (first[..., None, :] @ np.roll(products, 1, 1))[..., 0, :])
+
+
+def _moves(matrices: np.ndarray, lengths: np.ndarray, steps: int) -> np.ndarray:
+    """[draw, from, to]: where the chain is `steps` moves later, over all the times that it is in each state."""
+    rows, symbols = matrices.shape[1], matrices.shape[-1]
+    if rows == 1 and steps == 1:
+        return matrices[:, 0]
+    square = power = _square(matrices)
+    total = np.broadcast_to(np.eye(square.shape[-1]), square.shape)
+    # By repeated squaring, in which `power` spans the rows from each to its `following`, and `total` those to `reached`.
+    reached, following = np.arange(rows), np.arange(rows) + 1
+    following[lengths.cumsum() - 1] -= lengths
+    while steps:
+        if steps % 2:
+            total, reached = total @ power[:, reached], following[reached]
+        if steps := steps // 2:
+            power, following = power @ power[:, following], following[following]
+    weights = np.nan_to_num(_long_run(square, lengths)) if rows > 1 else np.ones(square.shape[:-1])
+    # A state that is left for good has no long run, so there every row counts alike.
+    weights = np.where(weights.sum(1, keepdims=True) > 0, weights, 1)
+    return _by_last_symbol((weights[..., None] * total).sum(1) / weights.sum(1)[..., None], symbols)
+
+
+def _setting(replay: Replay, at: Mapping[str, Any] | None) -> str | None:
+    """For the corner of a table: whom it describes, where that could be in doubt."""
+    if replay.law.transition.ndim == 2 and not at:
+        return None
+    return "at " + ", ".join(f"{name}={value}" for name, value in at.items()) if at else "averaged over the data"
 
 
 def _summary(draws: np.ndarray, index: pd.Index) -> pd.DataFrame:
@@ -78,45 +159,60 @@ def _summary(draws: np.ndarray, index: pd.Index) -> pd.DataFrame:
     return pd.DataFrame({"mean": draws.mean(0), LOWER: lower, UPPER: upper}, index)
 
 
-def stationary(replay: Replay, damping: float) -> pd.DataFrame:
+def stationary(replay: Replay, damping: float, at: Mapping[str, Any] | None) -> pd.DataFrame:
     if not 0 <= damping <= 1:
         raise ValueError(f"damping must lie between 0 and 1, such as PageRank's 0.85; got {damping!r}.")
-    probs = _long_run(_matrices(replay), damping)
+    chunks, lengths = _population(replay, at)
+    symbols = replay.law.states
+    damped = (_square(damping * matrices + (1 - damping) / symbols) for matrices in chunks)
+    probs = _by_last_symbol(np.concatenate([_long_run(square, lengths).mean(1) for square in damped]), symbols)
     if np.isnan(probs).any():
         raise ValueError(
             "The chain has two groups of states that are never left, so no unique long run. Try damping=0.85."
         )
-    return _summary(probs, replay.state_labels(probs.shape[-1]))
+    return _summary(probs, replay.state_labels(symbols)).rename_axis(columns=_setting(replay, at))
 
 
-def n_step(replay: Replay, steps: int) -> pd.DataFrame:
+def n_step(replay: Replay, steps: int, at: Mapping[str, Any] | None) -> pd.DataFrame:
     require_whole("steps", steps, minimum=0)
-    matrices = _matrices(replay)
-    histories, symbols = matrices.shape[-2:]
-    powers = matrices if steps == 1 else np.linalg.matrix_power(_square(matrices), steps)
-    probs = _by_last_symbol(powers.mean(0), symbols)
+    chunks, lengths = _population(replay, at)
+    totals, counts = zip(*((_moves(chunk, lengths, steps).sum(0), len(chunk)) for chunk in chunks), strict=True)
+    histories, symbols = totals[0].shape
     rows = replay.state_labels(symbols) if histories == symbols else replay.model.coords(replay.data).get("history")
-    return pd.DataFrame(probs, rows, replay.state_labels(symbols)).rename_axis(index="from", columns="to")
+    table = pd.DataFrame(sum(totals) / sum(counts), rows, replay.state_labels(symbols))
+    setting = _setting(replay, at)
+    return table.rename_axis(index="from", columns="to" if setting is None else f"to ({setting})")
 
 
-def dwell_times(replay: Replay, draws: int, seed: int) -> pd.DataFrame:
-    matrices = _matrices(replay)
-    histories, count = matrices.shape[-2:]
-    scene = replay.scene()
-    starts, visits, steps = scene.data.starts, np.zeros(count), np.zeros(count)
+def _visits(replay: Replay, draws: int, seed: int) -> pd.DataFrame:
+    """A visit that the end of its sequence cuts short adds to the time at risk of leaving, but is no departure."""
+    scene, count = replay.scene(), replay.law.states
+    last, (visits, steps, censored) = np.roll(scene.data.starts, -1), np.zeros((3, count))
     for paths in states.sample_paths(replay, scene, draws, seed):
-        visits += np.bincount(paths[(np.diff(paths, prepend=-1) != 0) | starts], minlength=count)
+        visits += np.bincount(paths[(np.diff(paths, prepend=-1) != 0) | scene.data.starts], minlength=count)
         steps += np.bincount(paths.ravel(), minlength=count)
+        censored += np.bincount(paths[:, last].ravel(), minlength=count)
     with np.errstate(divide="ignore", invalid="ignore"):
-        table = pd.DataFrame({"visits": visits / draws, "observed": steps / visits})
-        if histories == count:
-            # The median, since the mean of 1 / (1 - p) is ruled by the few draws with p nearest 1.
-            implied = 1 / (matrices * (1 - np.eye(count))).sum(-1)
-            table[LOWER], table["expected"], table[UPPER] = np.quantile(
-                implied, (INTERVAL[0], 0.5, INTERVAL[1]), axis=0, method="inverted_cdf"
+        observed = (steps - censored) / (visits - censored)
+    return pd.DataFrame({"visits": visits / draws, "censored": censored / draws, "observed": observed})
+
+
+def dwell_times(replay: Replay, draws: int, seed: int, at: Mapping[str, Any] | None) -> pd.DataFrame:
+    require_whole("draws", draws, minimum=1)
+    chunks, lengths = _population(replay, at)
+    histories, count = replay.law.transition.shape[-2:]
+    # Nothing was observed at covariates of the user's choosing.
+    table = pd.DataFrame(index=range(count)) if at else _visits(replay, draws, seed)
+    if histories == count:
+        leaving = np.concatenate([(_moves(chunk, lengths, 1) * (1 - np.eye(count))).sum(-1) for chunk in chunks])
+        # The median, since the mean of 1 / (1 - p) is ruled by the few draws with p nearest 1.
+        with np.errstate(divide="ignore"):
+            table["expected"], table[LOWER], table[UPPER] = np.quantile(
+                1 / leaving, (0.5, *INTERVAL), axis=0, method="inverted_cdf"
             )
-            table = table[["visits", "observed", "expected", LOWER, UPPER]]
-    return table.set_axis(replay.state_labels(count))
+    elif at:
+        raise ValueError("In a chain of higher order, a visit's length depends on what came before. Leave at= out.")
+    return table.set_axis(replay.state_labels(count)).rename_axis(columns=_setting(replay, at))
 
 
 def transition_covariates(replay: Replay) -> list[str]:
@@ -160,13 +256,19 @@ def _sweep(replay: Replay, covariate: str, values: Any) -> tuple[Sequences, pd.I
 
 
 def curves(replay: Replay, covariate: str, values: Any, *, long_run: bool) -> pd.DataFrame:
+    _require_discrete(replay)
     data, grid = _sweep(replay, covariate, values)
     program = replay.program.on(data)
     for rows in program.inputs.get("designs", {}).values():
         rows["levels"] = {name: np.full_like(level, -1) for name, level in rows["levels"].items()}
-    matrices = _matrices(replay, program)
+    matrices = np.concatenate(list(_matrices(replay, program, len(grid))))
     labels = replay.state_labels(matrices.shape[-1])
     if long_run:
-        return _summary(_long_run(matrices), pd.MultiIndex.from_product([grid, labels]))
-    rows = labels if matrices.shape[-2] == len(labels) else replay.model.coords(replay.data)["history"]
-    return _summary(matrices, pd.MultiIndex.from_product([grid, rows, labels], names=[covariate, "from", "to"]))
+        probs = _by_last_symbol(_long_run(_square(matrices), np.ones(len(grid), int)), len(labels))
+        table = _summary(probs, pd.MultiIndex.from_product([grid, labels]))
+    else:
+        rows = labels if matrices.shape[-2] == len(labels) else replay.model.coords(replay.data)["history"]
+        table = _summary(matrices, pd.MultiIndex.from_product([grid, rows, labels], names=[covariate, "from", "to"]))
+    design = replay.model.designs.get("transition")
+    others = [name for name in (design.formula.variables if design else replay.model.covariates) if name != covariate]
+    return table.rename_axis(columns=f"at a typical {', '.join(others)}" if others else None)

@@ -1,5 +1,6 @@
 """The result of fitting a model."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from seqppl.distributions import Autoregressive, MarkovChain, NeuralAutoregressi
 from seqppl.infer.estimate import Estimate
 from seqppl.infer.preparation import Outline
 from seqppl.infer.program import Program
-from seqppl.results import arviz_adapter, checks, diagnostics, dynamics, forecasts, pointwise, states
+from seqppl.results import arviz_adapter, checks, diagnostics, dynamics, forecasts, history, pointwise, states
 from seqppl.results.estimated import Estimated
 from seqppl.results.online import OnlineFilter
 from seqppl.results.parameters import Naming
@@ -27,7 +28,8 @@ class Fit(Estimated):
     """A fitted model. Every answer about the states or the future averages over the parameters' draws.
 
     Methods that take `data` answer for that data, at the fitted parameters, and for the training data
-    without it. `draws` thins the posterior evenly, for speed.
+    without it. The random intercepts of a new subject are inferred from its data and integrated over.
+    `draws` thins the posterior evenly, for speed.
 
     Attributes:
         model: the model, with its priors frozen to the training data.
@@ -153,17 +155,24 @@ class Fit(Estimated):
 
     # The chain.
 
-    def stationary(self, damping: float = 1.0) -> pd.DataFrame:
-        """The long-run share of each state. With `damping=0.85`, it is PageRank."""
-        return dynamics.stationary(self.replay, damping)
+    def stationary(self, damping: float = 1.0, *, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """The long-run share of each state. With `damping=0.85`, it is PageRank.
 
-    def n_step(self, steps: int) -> pd.DataFrame:
-        """The probability of each state `steps` moves after each state."""
-        return dynamics.n_step(self.replay, steps)
+        With covariates or random intercepts on the moves, it is that of the subjects and covariates in the data.
+        `at` sets some of them for every row, as in {"treated": True} or {"id": "ada"}.
+        """
+        return dynamics.stationary(self.replay, damping, at)
 
-    def dwell_times(self, draws: int = 200, *, seed: int = 0) -> pd.DataFrame:
-        """Visits to each state and their mean length, beside the length that the transition matrix implies."""
-        return dynamics.dwell_times(self.replay, draws, seed)
+    def n_step(self, steps: int, *, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """The probability of each state `steps` moves after each state. `at` is as in `stationary`."""
+        return dynamics.n_step(self.replay, steps, at)
+
+    def dwell_times(self, draws: int = 200, *, seed: int = 0, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """Visits to each state and their mean length, beside the length that the transition matrix implies.
+
+        The observed length allows for the visits that the end of a sequence cut short. `at` is as in `stationary`.
+        """
+        return dynamics.dwell_times(self.replay, draws, seed, at)
 
     def transition_curves(self, covariate: str, values: Any = None) -> pd.DataFrame:
         """Transition probabilities along one covariate, with the others at typical values."""
@@ -180,7 +189,7 @@ class Fit(Estimated):
     ) -> pd.DataFrame:
         """The next `steps` values of each sequence: mean, sd, lower and upper, and under "state" their probabilities.
 
-        `future` is a table of the covariates at those steps, for a model that has any.
+        `future` is a table or an array of the covariates at those steps, for a model that has any that change.
         """
         return forecasts.forecast(self.replay, *self.replay.ahead(steps, data, future), level, seed)
 
@@ -191,6 +200,7 @@ class Fit(Estimated):
         require_whole("draws", draws, minimum=1)
         scene, rows = self.replay.ahead(steps, data, future)
         self.replay.require_possible(scene)
+        history.require_history(self.replay, scene, rows, "to forecast from")
         return values_over_time(
             forecasts.simulate_future(self.replay, scene, rows, seed, draws),
             scene.data,
@@ -200,7 +210,10 @@ class Fit(Estimated):
     def log_score(self, data: Any = None) -> pd.Series:
         """log p(y[t] | y[:t]) at each time; NaN where a value is missing or taken as given."""
         scene = self.replay.scene(data)
-        return pd.Series(forecasts.log_scores(self.replay, scene), scene.data.index, name="log_score")
+        scores = forecasts.log_scores(self.replay, scene)
+        if np.isnan(scores).all():
+            history.require_scored(self.replay, scene, "to score")
+        return pd.Series(scores, scene.data.index, name="log_score")
 
     # Checks.
 
@@ -218,6 +231,8 @@ class Fit(Estimated):
     def simulate(self, draws: int = 1, data: Any = None, *, seed: int = 0) -> xr.DataArray:
         """New data at the same times, each set under its own draw of the parameters."""
         scene = self.replay.scene(data)
+        if data is not None:
+            history.require_scored(self.replay, scene, "to simulate from")
         return values_over_time(checks.replicate(self.replay, scene, draws, seed), scene.data, scene.data.index)
 
     def predictive_check(self, draws: int = 500, *, seed: int = 0) -> pd.DataFrame:

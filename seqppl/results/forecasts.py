@@ -1,5 +1,6 @@
 """What comes next: forecasts, and the score of data under the fitted model."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ from scipy.special import logsumexp
 
 from seqppl.distributions import GaussianLatent, HiddenMarkov, MarkovChain, NeuralAutoregressive
 from seqppl.results import states
+from seqppl.results.asking import Continuations, one_step
+from seqppl.results.history import require_history
 from seqppl.results.parameters import unwrap
-from seqppl.results.replay import Continuations, Replay, one_step
+from seqppl.results.replay import Replay
 from seqppl.results.scenes import Scene
 from seqppl.results.tables import mixture_statistics, statistics_table, tails
 
@@ -65,7 +68,7 @@ def simulate_marginals(replay: Replay, scene: Scene, rows: np.ndarray, seed: int
     """`simulate_future`, where each value need only be right on its own. A Gaussian model then needs no paths."""
     if not isinstance(replay.law, GaussianLatent):
         return simulate_future(replay, scene, rows, seed, draws)
-    passes = min(draws, replay.count)
+    passes = min(draws, replay.answers(scene))
     mean, variance = (
         moment.reshape(passes, len(rows), -1)[np.arange(draws) % passes]
         for moment in replay.collect(_moments, scene, draws=passes, rows=rows)
@@ -78,7 +81,7 @@ def predictive_statistics(
 ) -> dict[str, np.ndarray]:
     """Mean, sd and interval of the missing values at these rows: exact where that is known, else simulated."""
     if isinstance(replay.law, GaussianLatent):
-        return mixture_statistics(replay.ask(_moments, scene, rows=rows), replay.count, level)
+        return mixture_statistics(replay.ask(_moments, scene, rows=rows), replay.answers(scene), level)
     paths = simulate_future(replay, scene, rows, seed)
     angles = np.isin(scene.data.columns, replay.model.angle_columns(replay.data))
     paths[..., angles] = unwrap(paths[..., angles], 0)
@@ -90,7 +93,7 @@ def predictive_statistics(
     statistics = dict(zip(("mean", "sd", "lower", "upper"), np.concatenate(blocks, 1), strict=True))
     if isinstance(replay.law, HiddenMarkov):
         try:
-            exact = mixture_statistics(replay.ask(_moments, scene, rows=rows), replay.count, None)
+            exact = mixture_statistics(replay.ask(_moments, scene, rows=rows), replay.answers(scene), None)
         except NotImplementedError:
             return statistics
         for name, value in exact.items():
@@ -99,49 +102,69 @@ def predictive_statistics(
     return statistics
 
 
-def _symbol_table(replay: Replay, scene: Scene, rows: np.ndarray, seed: int) -> pd.DataFrame:
-    data, index = scene.data, scene.data.index[rows]
-    symbols = pd.Index(data.symbols or (), tupleize_cols=False)
+def _symbol_probabilities(replay: Replay, scene: Scene, rows: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+    """[row, symbol] for each column of symbols: exact where that is known, else simulated."""
+    data = scene.data
     if isinstance(replay.law, MarkovChain):
-        probs = replay.average(states.filtered, scene, rows=rows)[:, None, : len(symbols)]
+        probs = replay.average(states.filtered, scene, rows=rows)
     elif isinstance(replay.law, NeuralAutoregressive):
-        probs = continued(replay, scene, rows, seed, "probs").mean(0)[:, None, : len(symbols)]
+        probs = continued(replay, scene, rows, seed, "probs").mean(0)
     elif len(data.columns) == 1 and hasattr(replay.law.emission, "probs"):
-        probs = replay.average(_symbol_probs, scene, rows=rows)[:, None, : len(symbols)]
+        probs = replay.average(_symbol_probs, scene, rows=rows)
     else:
-        paths = simulate_future(replay, scene, rows, seed)
-        probs = np.stack([(paths == code).mean(0) for code in range(len(symbols))], -1)
-    table = {}
-    for column, own in zip(data.columns, np.moveaxis(probs, 1, 0), strict=True):
-        single = len(data.columns) == 1
+        paths = np.moveaxis(simulate_future(replay, scene, rows, seed), -1, 0)
+        return {
+            column: np.stack([(own == code).mean(0) for code in range(len(symbols))], -1)
+            for column, own in zip(data.columns, paths, strict=True)
+            if (symbols := data.alphabet(column)) is not None
+        }
+    return {data.columns[0]: probs[:, : len(data.symbols or ())]}
+
+
+def _symbol_table(replay: Replay, scene: Scene, rows: np.ndarray, seed: int) -> pd.DataFrame:
+    data, single, table = scene.data, len(scene.data.columns) == 1, {}
+    for column, own in _symbol_probabilities(replay, scene, rows, seed).items():
+        symbols = pd.Index(data.alphabet(column) or (), tupleize_cols=False)
         table["most_likely", "" if single else column] = symbols[own.argmax(1)]
         table |= {
             ("probability", symbol if single else f"{column}: {symbol}"): p
             for symbol, p in zip(symbols, own.T, strict=True)
         }
-    return pd.DataFrame(table, index)
+    return pd.DataFrame(table, data.index[rows])
 
 
 def forecast(replay: Replay, scene: Scene, rows: np.ndarray, level: float, seed: int) -> pd.DataFrame:
     tails(level)
     replay.require_possible(scene)
+    require_history(replay, scene, rows, "to forecast from")
     index = scene.data.index[rows]
     if scene.data.symbols is None:
         table = statistics_table(predictive_statistics(replay, scene, rows, level, seed), index, scene.data.columns)
+        if scene.data.alphabets:
+            numbers = table.drop(columns=list(scene.data.alphabets), level=1)
+            table = pd.concat([numbers, _symbol_table(replay, scene, rows, seed)], axis=1)
     else:
         table = _symbol_table(replay, scene, rows, seed)
     if not states.is_discrete(replay) or (isinstance(replay.law, MarkovChain) and scene.data.symbols is not None):
         return table
     if table.columns.nlevels == 1:
         table.columns = pd.MultiIndex.from_product([table.columns, [""]])
-    probs = states.tabulate(replay, replay.ask(states.filtered, scene, rows=rows), replay.count, index, level)
+    probs = states.tabulate(replay, replay.ask(states.filtered, scene, rows=rows), replay.answers(scene), index, level)
     return pd.concat([table, pd.concat({"state": probs}, axis=1)], axis=1).rename_axis(columns=[None, None])
 
 
-def log_scores(replay: Replay, scene: Scene, rows: np.ndarray | None = None) -> np.ndarray:
-    """log p(y[t] | y[:t]), with the parameters averaged over the draws."""
-    total = np.array(-np.inf)
+def log_scores(replay: Replay, scene: Scene, rows: np.ndarray | None = None, given: Scene | None = None) -> np.ndarray:
+    """log p(y[t] | y[:t]), with the parameters averaged over the draws.
+
+    New groups' intercepts are integrated over, given the values before each row, or else those of `given`.
+    """
+    chunks: Iterator[np.ndarray]
+    if given is None and (groups := replay.new_groups(scene)):
+        chunks = (part.log_scores()[:, slice(None) if rows is None else rows] for part in groups.in_turn(one_step))
+    else:
+        chunks = replay.ask(one_step, scene, rows=rows, given=given)
+    total, count = np.array(-np.inf), 0
     with np.errstate(invalid="ignore"):
-        for chunk in replay.ask(one_step, scene, rows=rows):
-            total = np.logaddexp(total, logsumexp(chunk, 0))
-    return total - np.log(replay.count)
+        for chunk in chunks:
+            total, count = np.logaddexp(total, logsumexp(chunk, 0)), count + len(chunk)
+    return total - np.log(count)

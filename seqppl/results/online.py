@@ -1,44 +1,57 @@
 """Filtering one observation at a time."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from seqppl.data import Sequences, as_sequences, with_future
+from seqppl.data import Sequences, as_sequences, covariate_table, with_future
+from seqppl.data.covariates import changing_covariates
+from seqppl.data.identity import find_labels
 from seqppl.infer.compiling import for_all, over_draws, random_keys
-from seqppl.infer.program import sequence_sites
+from seqppl.infer.target import pick
 from seqppl.results import states
+from seqppl.results.asking import Unseen, evenly, site_at
+from seqppl.results.history import require_history
+from seqppl.results.importance import effective_size
+from seqppl.results.new_groups import Weighted, group_levels
 from seqppl.results.replay import Replay
 
-_CHUNK = 50
-
-
-def _law(program: Any, values: Any, key: Any, y: Any) -> Any:
-    return sequence_sites(replace(program, noise=key).replay(values))[0]["fn"].laid_out(len(y))
+_CHUNK, _CHUNK_WITH_POINTS = 50, 512
+# New groups' intercepts are inferred afresh when the effective share of points falls so low, on average or at worst.
+_MEAN_SHARE, _LEAST_SHARE = 0.6, 0.1
 
 
 @over_draws
 def _last_state(shared: Any, draw: Any) -> Any:
-    (program, y), (values, key) = shared, draw
-    return _law(program, values, key, y).last_state(y)
+    program, y = shared
+    return site_at(program, *draw)["fn"].laid_out(len(y)).last_state(y)
 
 
 @over_draws
 def _advance(shared: Any, draw: Any) -> Any:
-    (program, y), (values, key, state) = shared, draw
-    state, result = _law(program, values, key, y).advance(state, y)
+    (program, y), (*unknowns, state) = shared, draw
+    state, result = site_at(program, *unknowns)["fn"].laid_out(len(y)).advance(state, y)
     return state, states.marginals(result), result.log_likelihood
+
+
+class _Points(NamedTuple):
+    """Weighted values of the new groups' intercepts, as many under each of some draws."""
+
+    log_weights: np.ndarray  # [draw, point]
+    unseen: Unseen
+    labels: dict[str, pd.Series]  # by grouping, the new groups in the order of `unseen`
 
 
 class OnlineFilter:
     """Follows one sequence as it grows. The parameters' posterior stays as it was fitted.
 
     Each `update` costs the same, however many came before, and gives the last row of `Fit.filter` on all
-    the data so far.
+    the data so far. A new subject's random intercepts are learned along the way, for which the filter goes over
+    the history again now and then, ever more rarely.
 
     Attributes:
         log_score: log p(latest observation | those before it).
@@ -55,16 +68,53 @@ class OnlineFilter:
         if replay.law.varying and not replay.model.covariates:
             raise ValueError("An online filter needs what varies over time to come from covariates=.")
         self._replay, self._level, self._shape = replay, level, scene.data.values.shape[1:]
-        # The last few rows are enough to continue the labels.
-        self._recent = _tail(history)
-        self._chunk = min(_CHUNK, replay.count)
+        self._changing = {*replay.changing, *changing_covariates(history)}
+        self._require_started(history)
+        # The last few rows are enough to continue the labels. Only random intercepts may need them all.
+        self._recent, self._past = _tail(history), [history] if replay.model.hierarchical else []
         self._rng = np.random.default_rng(0)
         self.log_score = np.nan
-        with jax.enable_x64(True):
-            self._state = for_all(_last_state, (scene.program, scene.y), (replay.draws, self._keys()), self._chunk)
+        self._start(history)
 
-    def _keys(self) -> np.ndarray:
-        return random_keys(self._rng, self._replay.count)
+    def _require_started(self, history: Sequences) -> None:
+        if np.isnan(self._replay.first_terms(self._replay.scene(history))).all():
+            known = () if history.covariates is None else history.covariates.ffill().iloc[-1].dropna().items()
+            future = {name: [value] for name, value in known} or None
+            require_history(self._replay, *self._replay.ahead(1, history, future), "for an online filter")
+
+    def _start(self, history: Sequences) -> Any:
+        """Filter the whole history. With new groups in it, return the scores and the marginals at its last row."""
+        replay, scene = self._replay, self._replay.scene(history)
+        chosen, last = evenly(replay.answers(scene), replay.count), None
+        self._points: _Points | None = None
+        if groups := replay.new_groups(scene, all_informed=True):
+            each = 2 * groups.stage_size
+            scores, marginals, unseen = groups.at_end(states.filtered, each)
+            labels = {
+                group: covariate_table(history, [group])[group][level < 0][~pd.Index(level[level < 0]).duplicated()]
+                for group, level in group_levels(scene.program).items()
+            }
+            self._points = _Points(np.zeros((len(groups.chosen), each)), unseen, labels)
+            chosen, last = groups.chosen.repeat(each), (scores, marginals)
+        self._draws, self._count = pick(replay.draws, chosen), len(chosen)
+        self._state = self._run(_last_state, (scene.program, scene.y), self._points.unseen if self._points else {})
+        return last
+
+    def _run(self, function: Any, shared: Any, *rest: Any) -> Any:
+        chunk = min(_CHUNK_WITH_POINTS if self._points else _CHUNK, self._count)
+        with jax.enable_x64(True):
+            return for_all(function, shared, (self._draws, random_keys(self._rng, self._count), *rest), chunk)
+
+    def _unseen_at(self, step: Sequences, levels: dict[str, np.ndarray]) -> Unseen | None:
+        """The intercepts of the step's new groups, or None if one of those has only now appeared."""
+        places = {}
+        for group in (group for group, level in levels.items() if level[0] < 0):
+            known = self._points.labels[group] if self._points else ()
+            places[group] = find_labels(covariate_table(step, [group])[group], known)
+            if places[group][0] < 0:
+                return None
+        held = self._points.unseen if self._points else {}
+        return {name: {g: own[g][:, places[g]] for g in own if g in places} for name, own in held.items()}
 
     def _encode(self, value: Any) -> np.ndarray:
         training = self._replay.data
@@ -75,9 +125,9 @@ class OnlineFilter:
             return np.full((1, *training.values.shape[1:]), np.nan)
         if len(cells) != len(training.columns):
             raise ValueError(f"An observation has {len(training.columns)} values here, but {len(cells)} were given.")
-        seen = ~pd.isna(cells)
         row = np.full(len(cells), np.nan)
-        row[seen] = as_sequences(cells[seen], symbols=training.symbols or False).values
+        for k in np.flatnonzero(~pd.isna(cells)):
+            row[k] = as_sequences(cells[[k]], symbols=training.alphabet(training.columns[k]) or False).values[0]
         return row.reshape(1, *training.values.shape[1:])
 
     def update(self, value: Any, **covariates: Any) -> pd.Series:
@@ -86,20 +136,54 @@ class OnlineFilter:
         future = {name: [value] for name, value in covariates.items()}
         if unknown := sorted(covariates.keys() - set(replay.model.covariates)):
             raise TypeError(f"The model has no covariate {unknown[0]!r}.")
-        recent, is_new = with_future(self._recent, 1, future, list({*replay.model.needed_ahead, *covariates}))
+        needed = list({*replay.model.needed_ahead, *covariates})
+        recent, is_new = with_future(self._recent, 1, future or None, needed, self._changing)
         recent.values[is_new] = self._encode(value)
         step = replay.read(recent.select(is_new))
-        program = replay.program.on(step) if replay.law.varying else replay.program
-        with jax.enable_x64(True):
-            shared = (program, step.values.reshape(1, *self._shape))
-            state, marginals, terms = for_all(_advance, shared, (replay.draws, self._keys(), self._state), self._chunk)
-        if np.isneginf(terms).any():
+        scores, marginals = self._take(step)
+        self._recent = _tail(recent)
+        if self._past:
+            self._past.append(step)
+        self.log_score = np.nan if np.isnan(step.values).all() else float(logsumexp(scores) - np.log(len(scores)))
+        return states.tabulate(replay, [marginals], self._count, step.index, self._level).iloc[0]
+
+    def _take(self, step: Sequences) -> tuple[np.ndarray, Any]:
+        """Move the state on. The result is the step's score under each draw, and equally likely marginals."""
+        program = self._replay.program.on(step) if self._replay.law.varying else self._replay.program
+        unseen = self._unseen_at(step, group_levels(program))
+        shared = (program, step.values.reshape(1, *self._shape))
+        state, marginals, terms = self._run(_advance, shared, unseen or {}, self._state)
+        impossible = np.isneginf(terms)
+        if impossible.all() if self._points else impossible.any():
             raise ValueError(
                 f"The observation at {step.label(0)} is impossible under the fitted model, and was not taken."
             )
-        self._state, self._recent = state, _tail(recent)
-        self.log_score = float(logsumexp(terms) - np.log(replay.count))
-        return states.tabulate(replay, [marginals], replay.count, step.index, self._level).iloc[0]
+        if unseen is not None and self._points is None:
+            self._state = state
+            return terms, marginals
+        if unseen is not None and self._points is not None:
+            draws, each = self._points.log_weights.shape
+            log_weights = self._points.log_weights + terms.reshape(draws, each)
+            shares = effective_size(log_weights) / each
+            if shares.mean() > _MEAN_SHARE and shares.min() > _LEAST_SHARE:
+                self._state, self._points = state, self._points._replace(log_weights=log_weights)
+                by_draw = jax.tree.map(lambda part: part.reshape(draws, 1, each, *part.shape[2:]), (terms, marginals))
+                weighted = Weighted(log_weights[:, None], *by_draw, np.arange(draws))
+                return weighted.log_scores(), weighted.equally_weighted(each)
+        return self._start(_joined([*self._past, step]))
+
+
+def _joined(parts: list[Sequences]) -> Sequences:
+    """Successive parts of one sequence as a whole."""
+    values, index = np.concatenate([part.values for part in parts]), parts[0].index
+    tables = [part.covariates for part in parts if part.covariates is not None]
+    return replace(
+        parts[0],
+        values=values,
+        index=index.append([part.index for part in parts[1:]]).set_names(index.names),
+        lengths=(len(values),),
+        covariates=pd.concat(tables, ignore_index=True) if tables else None,
+    )
 
 
 def _tail(data: Sequences, rows: int = 32) -> Sequences:

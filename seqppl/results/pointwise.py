@@ -10,8 +10,9 @@ from scipy.special import logsumexp
 
 from seqppl.distributions import NeuralAutoregressive
 from seqppl.results import arviz_adapter, deferred
+from seqppl.results.asking import stacked
 from seqppl.results.parameters import plain_labels
-from seqppl.results.replay import Replay, stacked
+from seqppl.results.replay import Replay
 
 # With more values than this, the pointwise log-likelihood is computed when it is read, and LOO goes by blocks.
 MOST_HELD = 20_000_000

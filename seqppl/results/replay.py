@@ -3,75 +3,35 @@
 Nothing here knows which model it holds, so a model that a user wrote gets every answer too.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
 from seqppl.arguments import require_whole
-from seqppl.data import Sequences, with_future
+from seqppl.data import Sequences, covariate_table, with_future
+from seqppl.data.covariates import changing_covariates
 from seqppl.data.new_data import read_like
 from seqppl.distributions import MarkovChain
-from seqppl.infer.compiling import as_key, in_chunks, over_draws, random_keys
+from seqppl.infer.compiling import random_keys
 from seqppl.infer.preparation import Outline
-from seqppl.infer.program import Program, sequence_sites
+from seqppl.infer.program import Program
 from seqppl.infer.target import pick
+from seqppl.results.asking import Asker, Continuations, Question, evenly, one_step, stacked
 from seqppl.results.drift import Watch
+from seqppl.results.new_groups import NewGroups, has_new_groups, intercept_widths
 from seqppl.results.scenes import Scene, Sighting, alike, label_site, response_to_last_row, sight
 from seqppl.zoo.base import Model, Values
 from seqppl.zoo.custom import Custom
 
-# `question(law, y, key)` returns arrays with time on the axis after the batch.
-Question = Callable[[Any, Any, Any], Any]
-
-
-class Continuations(NamedTuple):
-    """In place of a question: so many draws of the future rows, or another answer that a law derives from them."""
-
-    paths: int
-    answer: str = "sample"
-
-
-_MOST_DRAWS_IN_CHUNK = 50
-_CELLS_IN_CHUNK = 200_000
 # A particle filter is run for this many of the draws.
 _MOST_FILTER_RUNS = 200
-
-
-@over_draws
-def _ask(
-    shared: Any, draw: tuple[Values, Any], question: Question | Continuations, complete: bool, own_values: bool
-) -> Any:
-    program, y, starts, rows = shared
-    site = sequence_sites(replace(program, noise=draw[1]).replay(draw[0]))[0]
-    y = site["value"] if own_values else y
-    batch = y.ndim - site["fn"].event_dim
-    law = site["fn"].laid_out(y.shape[batch], starts, complete=complete)
-    if isinstance(question, Continuations):
-        return getattr(law.continuation(y, rows), question.answer)(as_key(draw[1]), (question.paths,))
-    answer = question(law, y, as_key(draw[1]))
-    answer = jax.tree.map(lambda part: part.reshape(-1, *part.shape[batch + 1 :]), answer)
-    return answer if rows is None else jax.tree.map(lambda part: part[rows], answer)
-
-
-def one_step(law: Any, y: Any, key: Any) -> Any:
-    return law.one_step(y)
-
-
-def stacked(chunks: Iterable[Any], count: int) -> Any:
-    """Chunks joined into `count` rows as they come, so that nothing is held twice."""
-    whole, done = None, 0
-    for chunk in chunks:
-        if whole is None:
-            whole = jax.tree.map(lambda part: np.empty((count, *part.shape[1:]), part.dtype), chunk)
-        for stack, part in zip(jax.tree.leaves(whole), jax.tree.leaves(chunk), strict=True):
-            stack[done : done + len(part)] = part
-        done += len(part)
-    return whole
+# An answer that also averages over new groups' intercepts comes from at least this many draws.
+_LEAST_WITH_NEW_GROUPS = 2000
 
 
 class Replay:
@@ -163,11 +123,18 @@ class Replay:
     def _training(self) -> Scene:
         return self._scene_of(self.data)
 
+    @cached_property
+    def changing(self) -> list[str]:
+        """The covariates that changed within some training sequence."""
+        return changing_covariates(self.data)
+
     def read(self, data: Any) -> Sequences:
         """New data, read as the training data was and held to the model's rules."""
         if not isinstance(data, Sequences):
             groups = [name for design in self.model.designs.values() for name in design.groups]
             data = read_like(data, self.data, self.model.covariates, groups)
+            # What changed within the training subjects is no trait of a new one, even if it has not changed yet.
+            covariate_table(data, [name for name in self.model.needed_ahead if name in self.changing], carry=False)
         if not isinstance(self.model, Custom) and len(data.columns) != len(self.data.columns):
             raise ValueError(
                 f"The model was fitted to {len(self.data.columns)} columns, but the new data has {len(data.columns)}."
@@ -190,14 +157,15 @@ class Replay:
         """The scene with each sequence continued by missing values, and the numbers of those rows."""
         require_whole("steps", steps, minimum=1)
         self.require_generative("A forecast")
+        if future is not None and not self.model.covariates:
+            raise ValueError(f"future= is for covariates, and {self.model} has none. Leave it out.")
         source = self.data if data is None else self.read(data)
         scene = self.scene(None if data is None else source)
         longer, is_new = scene.data.extended(steps)
         ahead = replace(scene, data=longer)
         if self.law.varying:
-            ahead = replace(
-                ahead, program=self.program.on(with_future(source, steps, future, self.model.needed_ahead)[0])
-            )
+            continued = with_future(source, steps, future, self.model.needed_ahead, self.changing)[0]
+            ahead = replace(ahead, program=self.program.on(continued))
             self.require_same_past(scene, ahead, ~is_new)
         return ahead, np.flatnonzero(is_new)
 
@@ -217,6 +185,24 @@ class Replay:
         if self.outline.exact and not np.allclose(terms, self.first_terms(short), rtol=1e-6, atol=1e-6, equal_nan=True):
             raise error
 
+    def new_groups(self, scene: Scene, *, all_informed: bool = False) -> NewGroups | None:
+        """The groups in the scene that have random intercepts and were not in the training data, if there are any."""
+        if not has_new_groups(scene.program):
+            return None
+        widths = intercept_widths(self.model, self.outline)
+        return NewGroups(self.asker(scene), self.count, widths, all_informed=all_informed)
+
+    def asker(self, scene: Scene) -> Asker:
+        return Asker(scene, self.law, self.draws, self.values_move)
+
+    def answers(self, scene: Scene, draws: int | None = None) -> int:
+        """How many answers make an average over all that is unknown, if the posterior is thinned to `draws`."""
+        count = self.count if draws is None else min(require_whole("draws", draws, minimum=1), self.count)
+        if self.outline.exact:
+            return max(count, _LEAST_WITH_NEW_GROUPS) if has_new_groups(scene.program) else count
+        # Known parameters are a single draw, but one run of a particle filter is no answer.
+        return _MOST_FILTER_RUNS if self.count == 1 or has_new_groups(scene.program) else count
+
     def ask(
         self,
         question: Question | Continuations,
@@ -226,43 +212,25 @@ class Replay:
         seed: int = 0,
         rows: np.ndarray | None = None,
         chosen: np.ndarray | None = None,
+        given: Scene | None = None,
     ) -> Iterator[Any]:
-        """Answers for the `chosen` draws or evenly spaced ones, a chunk at a time. Too many `draws` repeats them."""
+        """Answers for the `chosen` draws or evenly spaced ones, a chunk at a time. Too many `draws` repeats them.
+
+        Each answer has its own draw of any new group's intercepts, given all of the scene's values, or those of `given`.
+        """
         if draws is not None:
             require_whole("draws", draws, minimum=1)
-        count = (draws or self.count) if chosen is None else len(chosen)
-        if chosen is None:
-            chosen = ((np.arange(count) + 0.5) * self.count / count).astype(int)
-        width = max(
-            scene.data.values[0].size,
-            getattr(self.law, "states", 1) ** 2,
-            getattr(self.law, "particles", 1) // 20,
-        )
-        size = (
-            1
-            if count == 1
-            else int(np.clip(_CELLS_IN_CHUNK // (len(scene.data.values) * width), 1, _MOST_DRAWS_IN_CHUNK))
-        )
-        chunks = in_chunks(
-            _ask,
-            (scene.program, scene.y, scene.starts, rows),
-            (pick(self.draws, chosen), random_keys(np.random.default_rng(seed), count)),
-            size,
-            question=question,
-            complete=scene.data.complete,
-            own_values=self.values_move,
-        )
-        while True:
-            # Only around each step: the caller's own code runs between them.
-            with jax.enable_x64(True):
-                chunk = next(chunks, None)
-            if chunk is None:
-                return
-            yield chunk
+        count = (draws or self.answers(scene)) if chosen is None else len(chosen)
+        rng, unseen = np.random.default_rng(seed), {}
+        if groups := self.new_groups(given or scene):
+            chosen, unseen = groups.draw(count, rng)
+        elif chosen is None:
+            chosen = evenly(count, self.count)
+        return self.asker(scene)(question, chosen, random_keys(rng, count), unseen, rows=rows)
 
     def collect(self, question: Question | Continuations, scene: Scene, **options: Any) -> Any:
         """The answers, stacked over draws."""
-        return stacked(self.ask(question, scene, **options), options.get("draws") or self.count)
+        return stacked(self.ask(question, scene, **options), options.get("draws") or self.answers(scene))
 
     def average(self, question: Question | Continuations, scene: Scene, **options: Any) -> Any:
         total, count = None, 0
@@ -274,7 +242,8 @@ class Replay:
 
     def first_terms(self, scene: Scene) -> np.ndarray:
         """log p(y[t] | y[:t]) at one draw, which shows what is scored and what is impossible."""
-        return self.collect(one_step, scene, draws=1)[0]
+        keys = random_keys(np.random.default_rng(0), 1)
+        return next(self.asker(scene)(one_step, evenly(1, self.count), keys, {}))[0]
 
     def require_possible(self, scene: Scene) -> None:
         # The training data was possible at every draw, or it would not have been drawn.
@@ -284,9 +253,6 @@ class Replay:
                 f"The observation at {scene.data.label(row)} (time step {row}) is impossible under the fitted model, "
                 "given those before it. Check that value, or set it to NaN."
             )
-
-    def thinned(self, draws: int | None) -> int | None:
-        return None if draws is None else min(draws, self.count)
 
     def state_labels(self, count: int) -> pd.Index:
         labels = self.model.coords(self.data).get("state")

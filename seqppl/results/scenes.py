@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +23,8 @@ class Scene:
     program: Program
     data: Sequences
     batch: tuple[int, ...] = ()  # the site's batch shape, if the model keeps its sequences on their own axis
+    # What has been inferred from these very values, so that one query's several questions do it once.
+    memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def y(self) -> np.ndarray:

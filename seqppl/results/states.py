@@ -11,7 +11,9 @@ import xarray as xr
 from seqppl.distributions import DiscreteLatent, StateProbabilities
 from seqppl.infer.compiling import compiled
 from seqppl.kernels.matrices import diagonal
-from seqppl.results.replay import Question, Replay, stacked
+from seqppl.results.asking import Question, stacked
+from seqppl.results.history import require_scored
+from seqppl.results.replay import Replay
 from seqppl.results.scenes import Scene
 from seqppl.results.tables import mixture_statistics, over_time, statistics_table, tails
 
@@ -53,8 +55,16 @@ def tabulate(replay: Replay, chunks: Any, count: int, index: pd.Index, level: fl
 
 def state_table(replay: Replay, question: Question, scene: Scene, draws: int | None, level: float) -> pd.DataFrame:
     replay.require_possible(scene)
-    draws = replay.thinned(draws)
-    return tabulate(replay, replay.ask(question, scene, draws=draws), draws or replay.count, scene.data.index, level)
+    count = replay.answers(scene, draws)
+    if question is filtered and (groups := replay.new_groups(scene)):
+        each = -(-count // len(groups.chosen))
+        chunks = (part.equally_weighted(each) for part in groups.in_turn(question))
+        table = tabulate(replay, chunks, each * len(groups.chosen), scene.data.index, level)
+    else:
+        table = tabulate(replay, replay.ask(question, scene, draws=count), count, scene.data.index, level)
+    if table.isna().any(axis=None):
+        require_scored(replay, scene, "to fill in the gaps")
+    return table
 
 
 @compiled
@@ -66,7 +76,7 @@ def best_path(replay: Replay, scene: Scene, draws: int | None) -> pd.Series | pd
     if not is_discrete(replay):
         return state_table(replay, smoothed, scene, draws, 0.5)["mean"]
     replay.require_possible(scene)
-    probs, pairs = replay.average(path_posterior, scene, draws=replay.thinned(draws))
+    probs, pairs = replay.average(path_posterior, scene, draws=replay.answers(scene, draws))
     with jax.enable_x64(True):
         path = np.asarray(_decode(replay.law, probs, pairs, scene.data.starts))
     return pd.Series(replay.state_labels(replay.law.states)[path], scene.data.index, name="state")
@@ -78,9 +88,11 @@ def sample_paths(replay: Replay, scene: Scene, draws: int, seed: int) -> Iterato
 
 
 def labelled_paths(replay: Replay, scene: Scene, draws: int, seed: int) -> xr.DataArray:
-    chunks, count = sample_paths(replay, scene, draws, seed), draws or replay.count
+    chunks, count = sample_paths(replay, scene, draws, seed), draws or replay.answers(scene)
     if is_discrete(replay):
         labels = replay.state_labels(replay.law.states).to_numpy()
         return over_time(stacked((labels[chunk] for chunk in chunks), count), scene.data.index, "state")
     paths = stacked(chunks, count)
+    if np.isnan(paths[0]).any():
+        require_scored(replay, scene, "to fill in the gaps")
     return over_time(paths, scene.data.index, "states", replay.state_labels(paths.shape[-1]))

@@ -46,8 +46,7 @@ def over_time(draws: np.ndarray, index: pd.Index, name: str, last: pd.Index | No
 
 def values_over_time(draws: np.ndarray, data: Sequences, index: pd.Index) -> xr.DataArray:
     """Draws of the observations, with symbols decoded."""
-    if data.symbols is not None:
-        draws = np.array([*data.symbols, np.nan], dtype=object)[np.nan_to_num(draws, nan=-1).astype(int)]
+    draws = data.decoded(draws)
     if len(data.columns) == 1:
         return over_time(draws, index, data.columns[0])
     return over_time(draws, index, "y", pd.Index(data.columns, name="column"))
@@ -78,9 +77,13 @@ def mixture_statistics(
     }
     if level is not None:
         blocks = np.array_split(kept.reshape(2, -1, origin.size), -(-kept[0].size // _MIXTURE_CELLS), axis=2)
+        # The components that were kept give the shape; all of them give the centre and the width.
+        centre, width = kept[0].mean(0), np.sqrt(kept[0].var(0) + np.maximum(kept[1], 0).mean(0))
+        stretch = np.divide(statistics["sd"], width, out=np.ones(origin.shape), where=width > 0)
         for name, share in zip(("lower", "upper"), tails(level), strict=True):
             bounds = [_mixture_quantile(means, np.sqrt(np.maximum(variances, 0)), share) for means, variances in blocks]
-            statistics[name] = np.concatenate(bounds).reshape(origin.shape)
+            bound = np.concatenate(bounds).reshape(origin.shape)
+            statistics[name] = bound if stride == 1 else statistics["mean"] + (bound - centre) * stretch
     return statistics
 
 

@@ -5,6 +5,7 @@
 So the parameter itself is the value at average covariates, baseline levels and no random intercept.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -70,11 +71,25 @@ def apply(
         # Scores are standardised where a group says little (sd^2 I << 1) and unscaled where it says much,
         # so that the sampler meets a funnel in neither case.
         score_sd = jnp.sqrt(1 + link.information * counts * (sd / unit[..., None]) ** 2)
-        scores = numpyro.sample(f"_{name}_by_{group}", on_free(dist.Normal(0, score_sd)).to_event())
+        scores = numpyro.sample(scores_site(name, group), on_free(dist.Normal(0, score_sd)).to_event())
         intercepts = numpyro.deterministic(f"{name}_by_{group}", scores * sd / score_sd)
-        # Level -1, that of a group not seen in training, finds the zeros at the end.
-        total += jnp.concatenate([jnp.moveaxis(intercepts, -1, 0), jnp.zeros((1, *shape))])[rows["levels"][group]]
+        unseen = sd[..., 0] * _unseen_scores(rows.get("unseen", {}).get(group), shape, link.free)
+        # The groups that were not in the training data, -1, -2, ..., count from the end.
+        table = jnp.concatenate([jnp.moveaxis(intercepts, -1, 0), unseen[::-1]])
+        total += table[jnp.maximum(rows["levels"][group], -len(unseen))]
     return TimeVarying(link.shift(value, total))
+
+
+def scores_site(name: str, group: str) -> str:
+    return f"_{name}_by_{group}"
+
+
+def _unseen_scores(scores: Array | None, shape: tuple[int, ...], free: np.ndarray | None) -> Array:
+    """The standardised intercepts of new groups, from [group, free entry]. If none are given, the median group's."""
+    if scores is None:
+        return jnp.zeros((1, *shape))
+    entries = np.flatnonzero(np.ones(shape) if free is None else free)
+    return jnp.zeros((len(scores), math.prod(shape))).at[:, entries].set(scores).reshape(len(scores), *shape)
 
 
 def _group_dim(group: str) -> str:
@@ -88,7 +103,7 @@ def dims(name: str, own: tuple[str, ...], design: Design) -> dict[str, tuple[str
         named |= {
             f"{name}_{group}_sd": own,
             f"{name}_by_{group}": (*own, _group_dim(group)),
-            f"_{name}_by_{group}": (*own, _group_dim(group)),
+            scores_site(name, group): (*own, _group_dim(group)),
         }
     return named
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from seqppl.data.labels import level_text
+from seqppl.data.identity import find_labels
 
 
 def levels_of(column: pd.Series) -> pd.Index:
@@ -11,6 +11,5 @@ def levels_of(column: pd.Series) -> pd.Index:
 
 
 def places(column: pd.Series, levels: pd.Index) -> np.ndarray:
-    place = {level_text(level): k for k, level in enumerate(levels)}
-    codes, found = column.factorize()
-    return np.array([place.get(level_text(level), -1) for level in found])[codes]
+    """Each row's level. The groups that are none of `levels` are -1, -2, ..."""
+    return find_labels(column, levels)
