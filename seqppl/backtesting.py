@@ -6,7 +6,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
@@ -17,6 +16,7 @@ from seqppl.data import Sequences
 from seqppl.data.labels import positions
 from seqppl.distributions import NeuralAutoregressive
 from seqppl.fitting import as_model, fit_prepared, read
+from seqppl.infer.placement import on_host
 from seqppl.results import Fit, FitWarning, forecasts, history
 from seqppl.results.parameters import unwrap
 from seqppl.results.scenes import Scene
@@ -68,7 +68,7 @@ def _fit_at(
 ) -> tuple[Fit, Scene, Scene]:
     """The fit to the first `origin` steps; the scene with all later values missing; and the scene with them."""
     past = data.head(origin)
-    with jax.enable_x64(True):
+    with on_host():
         prepared = model.prepared(past, fixed)
     # Blanking, where the model is known to allow it, keeps the shapes and so spares compiling at every origin.
     needs_no_gaps = options.get("method") in ("least_squares", "yule_walker")

@@ -34,7 +34,7 @@ def emissions(fit: Fit, ax: Axes | None = None, *, column: Hashable = None, draw
 
 
 def draw_emissions(ax: Axes, mixture: Mixture) -> Axes:
-    symbols, total = mixture.shown.data.symbols, mixture.parts.sum(1)
+    symbols, total = mixture.shown.symbols, mixture.parts.sum(1)
     histogram = ax.stairs(mixture.histogram, mixture.edges, fill=True, color=PALE, linewidth=0)
     entries: list[tuple[Any, str]] = [(histogram, "observed")]
     stacked = symbols is not None or (mixture.discrete and len(mixture.grid) <= _MOST_BARS)

@@ -70,7 +70,7 @@ def look_ahead(
     rows = slice(shown.sequence * steps, (shown.sequence + 1) * steps)
     tables = {
         level: fit.forecast(steps, future=future, level=level, seed=seed).iloc[rows]
-        for level in (widest_first if shown.data.symbols is None else widest_first[:1])
+        for level in (widest_first if shown.symbols is None else widest_first[:1])
     }
     return Outlook(shown, tables)
 
@@ -78,10 +78,11 @@ def look_ahead(
 def draw_forecast(ax: Axes, outlook: Outlook, history: int | None = None) -> Axes:
     shown, widest = outlook.shown, next(iter(outlook.tables.values()))
     ahead = widest.index.get_level_values(-1)
-    if shown.data.symbols is not None:
-        timeline, count = Timeline(ahead), len(shown.data.symbols)
-        probs = widest["probability"].to_numpy(float)[:, shown.column * count : (shown.column + 1) * count]
-        ylabel = draw_stack(ax, timeline.edges, probs, [str(symbol) for symbol in shown.data.symbols])
+    if shown.symbols is not None:
+        before = sum(len(shown.data.alphabet(name) or ()) for name in shown.data.columns[: shown.column])
+        timeline = Timeline(ahead)
+        probs = widest["probability"].to_numpy(float)[:, before : before + len(shown.symbols)]
+        ylabel = draw_stack(ax, timeline.edges, probs, [str(symbol) for symbol in shown.symbols])
         timeline.mark(ax)
         annotate(ax, shown.titled(f"Forecast of {shown.name}"), timeline.name, ylabel)
         return ax
@@ -89,17 +90,18 @@ def draw_forecast(ax: Axes, outlook: Outlook, history: int | None = None) -> Axe
     past = min(max(3 * len(ahead), _LEAST_HISTORY) if history is None else history, len(shown.values))
     recent = slice(len(shown.values) - past, None)
     timeline = Timeline(shown.times[recent].append(ahead).rename(shown.times.name))
-    x = timeline.x[past:]
+    # Columns of symbols have no statistics in the table.
+    x, entry = timeline.x[past:], sum(shown.data.alphabet(name) is None for name in shown.data.columns[: shown.column])
     entries: list[tuple[Any, str]] = []
     if past:
         entries.append((draw_values(ax, timeline.x[:past], shown.values[recent], None), "observed"))
         ax.axvline(timeline.edges[past], color=GREY, linewidth=0.6, linestyle=":")
-    mean = statistic(widest, "mean", shown.column)
+    mean = statistic(widest, "mean", entry)
     entries.append((ax.plot(x, mean, color=MODEL, linewidth=1.5, marker="o" if len(x) == 1 else "")[0], "mean"))
     # A single step has no width of its own.
     span = x if len(x) > 1 else timeline.edges[-2:]
     for rank, (level, table) in enumerate(outlook.tables.items(), 1):
-        lower, upper = (statistic(table, bound, shown.column) for bound in ("lower", "upper"))
+        lower, upper = (statistic(table, bound, entry) for bound in ("lower", "upper"))
         shade = tint(MODEL, 0.45 * rank / len(outlook.tables))
         entries.append((ax.fill_between(span, lower, upper, color=shade, linewidth=0), f"{100 * level:g}%"))
     timeline.mark(ax)

@@ -83,7 +83,7 @@ def mixture_of(fit: Fit, shown: Selection) -> Mixture:
     discrete = bool(family.support.is_discrete)
     hurdle = not discrete and isinstance(family, dist.HurdleProbs | dist.HurdleLogits) and bool(values.any())
     binned = values[values != 0] if hurdle else values
-    edges, grid = _bins(binned, discrete, shown.data.symbols)
+    edges, grid = _bins(binned, discrete, shown.symbols)
     histogram = np.histogram(binned, edges)[0] / np.diff(edges) / len(values)
 
     varies = "emission" in replay.law.varying

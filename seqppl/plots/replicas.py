@@ -92,7 +92,7 @@ def _compare(ax: Axes, x: np.ndarray, features: np.ndarray, *, joined: bool, leg
 
 
 def _distribution(ax: Axes, shown: Selection, sets: np.ndarray, *, legend: bool = True) -> None:
-    sets, symbols = sets[:, ~np.isnan(sets[0])], shown.data.symbols
+    sets, symbols = sets[:, ~np.isnan(sets[0])], shown.symbols
     if symbols is not None:
         shares = np.stack([(sets == code).mean(1) for code in range(len(symbols))], -1)
         _compare(ax, np.arange(len(symbols)), shares, joined=False, legend=legend)
@@ -112,7 +112,7 @@ def _distribution(ax: Axes, shown: Selection, sets: np.ndarray, *, legend: bool 
 
 def _autocorrelation(ax: Axes, shown: Selection, sets: np.ndarray, *, legend: bool = True) -> None:
     lags, sequence = np.arange(1, lag_count(shown) + 1), shown.data.starts.cumsum()
-    if shown.data.symbols is None:
+    if shown.symbols is None:
         # A constant simulation has no correlation to speak of.
         features, title = (
             np.nan_to_num(autocorrelations(sets, shown.data.starts, len(lags))),
@@ -127,20 +127,20 @@ def _autocorrelation(ax: Axes, shown: Selection, sets: np.ndarray, *, legend: bo
         features, title = np.stack(repeats, -1), "Repeats"
     _compare(ax, lags, features, joined=len(lags) > 1, legend=legend)
     ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
-    annotate(ax, title, "lag", "correlation" if shown.data.symbols is None else "share with the same symbol")
+    annotate(ax, title, "lag", "correlation" if shown.symbols is None else "share with the same symbol")
 
 
 def _series(ax: Axes, shown: Selection, sets: np.ndarray, *, legend: bool = True) -> None:
     x = draw_series(ax, shown, "Series").x
     observed, examples = ax.lines[-1], sets[1 : 1 + _SERIES_SHOWN, shown.rows]
     style = {"color": tint(MODEL, 0.55), "zorder": 1}
-    if shown.data.symbols is None:
+    if shown.symbols is None:
         lines = [draw_line(ax, x, example, linewidth=0.6, **style) for example in examples]
         # One explosive example must not flatten the rest.
         if not np.isnan(examples).all():
             limit_view(ax, shown.values, np.median(np.nanmin(examples, 1)), np.median(np.nanmax(examples, 1)))
     else:
-        lines = [draw_values(ax, x, examples[0], shown.data.symbols, **style)]
+        lines = [draw_values(ax, x, examples[0], shown.symbols, **style)]
         lines[0].set_ydata(np.asarray(lines[0].get_ydata()) - 0.3)
     if legend:
         add_legend(ax, [(observed, "observed"), (lines[0], "simulated")])

@@ -70,7 +70,7 @@ def draw_values(ax: Axes, x: np.ndarray, y: np.ndarray, symbols: Sequence[Any] |
 
 def draw_series(ax: Axes, shown: Selection, title: str = "Data") -> Timeline:
     timeline = Timeline(shown.times)
-    draw_values(ax, timeline.x, shown.values, shown.data.symbols)
+    draw_values(ax, timeline.x, shown.values, shown.symbols)
     timeline.mark(ax)
     annotate(ax, shown.titled(title), timeline.name, shown.name)
     return timeline

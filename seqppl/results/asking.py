@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from seqppl.infer.compiling import as_key, in_chunks, over_draws
+from seqppl.infer.placement import on_host
 from seqppl.infer.program import Program, sequence_sites
 from seqppl.infer.target import pick
 from seqppl.results.scenes import Scene
@@ -109,7 +110,7 @@ class Asker:
 def on_host_chunks(chunks: Iterator[Any]) -> Iterator[Any]:
     """Each chunk computed in float64. The caller's own code runs between them, under its own settings."""
     while True:
-        with jax.enable_x64(True):
+        with on_host():
             chunk = next(chunks, None)
         if chunk is None:
             return

@@ -13,11 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from seqppl.arguments import require_known, require_whole
+from seqppl.arguments import require_whole
 from seqppl.data import Sequences, covariate_table
-from seqppl.data.labels import positions
+from seqppl.data.labels import listing, positions
 from seqppl.infer.compiling import for_all, in_chunks, over_draws, random_keys
 from seqppl.infer.laplace import INTERVAL
+from seqppl.infer.placement import on_host
 from seqppl.infer.program import Program
 from seqppl.infer.target import pick
 from seqppl.kernels import discrete
@@ -80,7 +81,9 @@ def _population(replay: Replay, at: Mapping[str, Any] | None) -> tuple[Iterator[
     _require_discrete(replay)
     law, scene = replay.law, replay.scene()
     if at:
-        require_known("at", at, replay.model.covariates)
+        if unknown := [name for name in at if name not in replay.model.covariates]:
+            known = listing(replay.model.covariates) or "none"
+            raise ValueError(f"at= names {unknown[0]!r}, but the model's covariates are: {known}.")
         own = (
             pd.DataFrame(index=range(len(replay.data.values)))
             if replay.data.covariates is None
@@ -117,7 +120,7 @@ def _by_last_symbol(probs: np.ndarray, symbols: int) -> np.ndarray:
 def _long_run(square: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """[draw, row, history]: the chain's law just before each row's move, once its sequence has long been repeating."""
     starts, size = positions(lengths) == 0, _chunk_size(square.shape[1], square.shape[-1])
-    with jax.enable_x64(True):
+    with on_host():
         if starts.all():
             return for_all(_stationary, None, square, size)
         products = for_all(_products, starts, square, size)
@@ -132,7 +135,7 @@ def _moves(matrices: np.ndarray, lengths: np.ndarray, steps: int) -> np.ndarray:
         return matrices[:, 0]
     square = power = _square(matrices)
     total = np.broadcast_to(np.eye(square.shape[-1]), square.shape)
-    # By repeated squaring, in which `power` spans the rows from each to its `following`, and `total` those to `reached`.
+    # By repeated squaring: `power` spans the rows from each to its `following`, and `total` those to `reached`.
     reached, following = np.arange(rows), np.arange(rows) + 1
     following[lengths.cumsum() - 1] -= lengths
     while steps:

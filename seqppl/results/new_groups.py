@@ -1,4 +1,4 @@
-"""The random intercepts of groups that were not in the training data: inferred from their own data, and integrated over.
+"""The random intercepts of groups that were not in the training data, inferred and integrated over.
 
 That is done under each of some draws of the parameters, which stay as they were fitted. Only the model's
 one-step densities are used, so it holds for any model and any parameter.

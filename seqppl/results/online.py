@@ -12,6 +12,7 @@ from seqppl.data import Sequences, as_sequences, covariate_table, with_future
 from seqppl.data.covariates import changing_covariates
 from seqppl.data.identity import find_labels
 from seqppl.infer.compiling import for_all, over_draws, random_keys
+from seqppl.infer.placement import on_host
 from seqppl.infer.target import pick
 from seqppl.results import states
 from seqppl.results.asking import Unseen, evenly, site_at
@@ -102,7 +103,7 @@ class OnlineFilter:
 
     def _run(self, function: Any, shared: Any, *rest: Any) -> Any:
         chunk = min(_CHUNK_WITH_POINTS if self._points else _CHUNK, self._count)
-        with jax.enable_x64(True):
+        with on_host():
             return for_all(function, shared, (self._draws, random_keys(self._rng, self._count), *rest), chunk)
 
     def _unseen_at(self, step: Sequences, levels: dict[str, np.ndarray]) -> Unseen | None:

@@ -51,7 +51,7 @@ class Replay:
                 f"This needs a model with one observed site from seqppl.distributions, and {self.model} has "
                 f"{len(self.outline.observed)}. For several sequences, write the model for one and pass a list."
             )
-        if isinstance(self.model, Custom) and not self._watch.unchanged():
+        if not self._watch.unchanged():
             raise ValueError(
                 f"{self.model} no longer computes what it did when it was fitted: a variable that it reads from "
                 "outside has changed. Restore that variable, or bind it with functools.partial and fit again."
@@ -216,7 +216,7 @@ class Replay:
     ) -> Iterator[Any]:
         """Answers for the `chosen` draws or evenly spaced ones, a chunk at a time. Too many `draws` repeats them.
 
-        Each answer has its own draw of any new group's intercepts, given all of the scene's values, or those of `given`.
+        Each answer has its own draw of any new group's intercepts, given the scene's values, or those of `given`.
         """
         if draws is not None:
             require_whole("draws", draws, minimum=1)

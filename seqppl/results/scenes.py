@@ -12,6 +12,7 @@ import pandas as pd
 from seqppl.data import Sequences
 from seqppl.data.labels import labelled, positions
 from seqppl.infer.compiling import compiled
+from seqppl.infer.placement import on_host
 from seqppl.infer.program import Program, sequence_sites
 from seqppl.zoo.base import Values
 
@@ -57,7 +58,7 @@ def _sight(program: Program, values: Values) -> Sighting:
 
 
 def sight(program: Program, values: Values) -> Sighting:
-    with jax.enable_x64(True):
+    with on_host():
         return jax.device_get(_sight(program, values))
 
 

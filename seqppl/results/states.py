@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from seqppl.distributions import DiscreteLatent, StateProbabilities
 from seqppl.infer.compiling import compiled
+from seqppl.infer.placement import on_host
 from seqppl.kernels.matrices import diagonal
 from seqppl.results.asking import Question, stacked
 from seqppl.results.history import require_scored
@@ -77,7 +77,7 @@ def best_path(replay: Replay, scene: Scene, draws: int | None) -> pd.Series | pd
         return state_table(replay, smoothed, scene, draws, 0.5)["mean"]
     replay.require_possible(scene)
     probs, pairs = replay.average(path_posterior, scene, draws=replay.answers(scene, draws))
-    with jax.enable_x64(True):
+    with on_host():
         path = np.asarray(_decode(replay.law, probs, pairs, scene.data.starts))
     return pd.Series(replay.state_labels(replay.law.states)[path], scene.data.index, name="state")
 
