@@ -35,6 +35,18 @@ def _value(label: Any) -> Hashable:
         return text
 
 
+def find_rows(index: pd.Index, known: pd.Index) -> np.ndarray:
+    """The place of each row among the `known` ones, or -1. Both are labelled by time, or both by id and time."""
+    if index.nlevels == 1:
+        return known.get_indexer(index)
+    ids = known.get_level_values(0).unique()
+    own, others = (
+        pd.MultiIndex.from_arrays([find_labels(one.get_level_values(0), ids), one.get_level_values(1)])
+        for one in (index, known)
+    )
+    return others.get_indexer(own)
+
+
 def find_labels(labels: Any, known: Any) -> np.ndarray:
     """The place of each label among the `known` ones. Those not there are -1, -2, ..., in the order they first come.
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
@@ -11,6 +12,7 @@ from scipy.special import logsumexp
 from seqppl.data import Sequences, as_sequences, covariate_table, with_future
 from seqppl.data.covariates import changing_covariates
 from seqppl.data.identity import find_labels
+from seqppl.distributions import LabelledHiddenMarkov
 from seqppl.infer.compiling import for_all, over_draws, random_keys
 from seqppl.infer.placement import on_host
 from seqppl.infer.target import pick
@@ -35,8 +37,13 @@ def _last_state(shared: Any, draw: Any) -> Any:
 @over_draws
 def _advance(shared: Any, draw: Any) -> Any:
     (program, y), (*unknowns, state) = shared, draw
-    state, result = site_at(program, *unknowns)["fn"].laid_out(len(y)).advance(state, y)
-    return state, states.marginals(result), result.log_likelihood
+    law = site_at(program, *unknowns)["fn"].laid_out(len(y))
+    state, result = law.advance(state, y)
+    score = result.log_likelihood
+    if isinstance(law, LabelledHiddenMarkov):
+        # Given its label, which the likelihood counts and a score does not, a value owes nothing to the past.
+        score = jnp.where(law.known[0] >= 0, law.one_step(y)[0], score)
+    return state, states.marginals(result), result.log_likelihood, score
 
 
 class _Points(NamedTuple):
@@ -153,8 +160,8 @@ class OnlineFilter:
         program = self._replay.program.on(step) if self._replay.law.varying else self._replay.program
         unseen = self._unseen_at(step, group_levels(program))
         shared = (program, step.values.reshape(1, *self._shape))
-        state, marginals, terms = self._run(_advance, shared, unseen or {}, self._state)
-        impossible = np.isneginf(terms)
+        state, marginals, increments, terms = self._run(_advance, shared, unseen or {}, self._state)
+        impossible = np.isneginf(increments)
         if impossible.all() if self._points else impossible.any():
             raise ValueError(
                 f"The observation at {step.label(0)} is impossible under the fitted model, and was not taken."
@@ -164,7 +171,7 @@ class OnlineFilter:
             return terms, marginals
         if unseen is not None and self._points is not None:
             draws, each = self._points.log_weights.shape
-            log_weights = self._points.log_weights + terms.reshape(draws, each)
+            log_weights = self._points.log_weights + increments.reshape(draws, each)
             shares = effective_size(log_weights) / each
             if shares.mean() > _MEAN_SHARE and shares.min() > _LEAST_SHARE:
                 self._state, self._points = state, self._points._replace(log_weights=log_weights)

@@ -65,7 +65,7 @@ def test_only_an_id_makes_a_sequence_one_of_the_training_subjects():
     def levels(data):
         return set(model.inputs(read_like(data, model.read(panel), ["id"], ["id"]))["designs"]["mean"]["levels"]["id"])
 
-    assert (levels(panel), levels(panel[0]), levels({1: panel[1]})) == ({-1}, {-1}, {1})
+    assert (levels(panel), levels(panel[0]), levels({1: panel[1]})) == ({-1, -2}, {-1}, {1})
 
 
 @pytest.mark.parametrize("library", [pd, pl])
