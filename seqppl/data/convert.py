@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl.data import time_codes
+from seqppl.data import time_codes, time_cycles
 from seqppl.data.jitter import on_grid
 from seqppl.data.labels import describe, labelled
 from seqppl.data.rows import Rows, as_rows, refuse_ambiguous_lists
@@ -63,8 +63,9 @@ def as_sequences(
         raise ValueError("The data is empty. Pass at least one observation.")
     if rows.timed:
         sequence = np.zeros(len(rows.times), int) if rows.sequence is None else rows.sequence
-        rows = rows._replace(times=time_codes.past_midnight(parse_times(rows.times), sequence))
-        time_codes.refuse_restart(rows.times, sequence, time is None and plain_name(rows.times.name) in CYCLES)
+        rows = rows._replace(times=time_cycles.past_midnight(parse_times(rows.times), sequence))
+        if time is None and plain_name(rows.times.name) in CYCLES:
+            time_cycles.refuse_restart(rows.times, sequence)
     if symbols is True and rows.categories is not None:
         symbols = rows.categories
 
@@ -125,9 +126,10 @@ def _arrange(rows: Rows) -> tuple[np.ndarray, pd.Index, tuple[int, ...]]:
         _refuse_pairs(rows, order, repeated, "Duplicate times", fix)
         spacing = find_spacing(times, starts)
         time_codes.refuse_carries(times, starts, spacing.steps, spacing.step)
-        time_codes.refuse_split_night(times, starts, spacing.step)
+        time_cycles.refuse_split_night(times, starts, spacing.step)
         if not spacing.steps.all() and (grid := on_grid(times, starts)) is not None:
             times, spacing = grid, find_spacing(grid, starts)
+        time_cycles.refuse_scrambling(rows.times, sequence, order, spacing.steps)
         fix = "Times must be a whole number of steps apart: round or resample them, with to_period say."
         _refuse_pairs(rows, order, spacing.steps == 0, "Irregular times", fix)
         times, places = fill_skipped(times, spacing)

@@ -1,5 +1,6 @@
 """Reading and writing the table files that the command works with."""
 
+import codecs
 import csv
 import io
 import re
@@ -124,8 +125,11 @@ def decode(content: bytes) -> str:
     """Text from UTF-8, from the encoding that a byte-order mark names, or else from Windows-1252."""
     from bs4 import UnicodeDammit
 
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    if text is None or "\0" in text:
+    if not content.removeprefix(codecs.BOM_UTF8):
+        return ""  # which UnicodeDammit would log as a failure
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
+    if decoded.contains_replacement_characters or "\0" in text:
         raise ValueError('it is not UTF-8 text, nor UTF-16 with a byte-order mark. Save it as "CSV UTF-8".')
     return io.StringIO(text, newline=None).read()
 

@@ -17,6 +17,7 @@ NUMBER = "|".join(_WITH_MARK.values())
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "<NA>"]
 # Among words these are words; among numbers they can only mean that there is none.
 _MISSING_NUMBER = ["na", "n/a", "n.a.", "nan", "null", "none", "-", "--", "\u2013", "\u2014", ".", "..", "?"]
+_MISSING_NUMBER += ["#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"]
 
 
 def typed_columns(cells: pd.DataFrame, separator: str) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Times that are written as numbers but are not counts: 202401, 2024.01, 2024013109, or hours that start again.
+"""Times that are written as numbers but are not counts: 202401, 2024.01, 2024013109, 0930.
 
 The usual codes that hold a whole year are decoded. Any other shows itself by its carries, and is refused.
 """
@@ -11,8 +11,8 @@ from seqppl.data.labels import time_subject
 _YEARS = (1600, 2100)
 # Week 1 is the week, beginning on this weekday, that holds this day of January: ISO, the CDC's, strftime's %W and %U.
 _WEEK_CALENDARS = (("Mon", 4, "W-SUN"), ("Sun", 4, "W-SAT"), ("Mon", 7, "W-SUN"), ("Sun", 7, "W-SAT"))
-# How many places a field of a calendar or a clock can have.
-_RADICES = (12, 13, 24, 28, 29, 30, 31, 52, 53, 60, 365, 366)
+# Where a field of a calendar or a clock ends, or may seem to for a weekend: months, hours, days, weeks, minutes.
+_FIELD_ENDS = (12, 13, 24, 28, 29, 30, 31, 52, 53, 60)
 _DAY = np.timedelta64(1, "D")
 
 
@@ -20,6 +20,8 @@ def decoded(numbers: np.ndarray, name: str) -> pd.Index | None:
     """The dates or periods that these numbers spell, if they plainly do. `name` may tell weeks from months."""
     if name == "t" or not len(numbers):
         return None
+    if name in ("date", "datetime") and _are_serial_dates(numbers):
+        return pd.DatetimeIndex(np.datetime64("1899-12-30") + np.rint(86_400 * numbers).astype("m8[s]"))
     fractional = (numbers % 1 != 0).any()
     for digits in (1, 2) if fractional else (1, 2, 3, 4, 6, 8, 10):
         scaled = numbers * 10**digits if fractional else numbers
@@ -34,6 +36,13 @@ def decoded(numbers: np.ndarray, name: str) -> pd.Index | None:
             return None
         return of_year(year, part, digits, name)
     return None
+
+
+def _are_serial_dates(numbers: np.ndarray) -> bool:
+    """Whether these are a spreadsheet's counts of days that end between 1980 and 2050, and not YYMMDD."""
+    month, day = numbers // 100 % 100, numbers % 100
+    could_be_coded = ((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all()
+    return bool(numbers.min() > 366 and 29_221 <= numbers.max() < 55_153 and not could_be_coded)
 
 
 def _dates(codes: np.ndarray, digits: int) -> pd.Index | None:
@@ -53,7 +62,7 @@ def of_year(year: np.ndarray, part: np.ndarray, digits: int, name: str) -> pd.In
     if digits == 3:
         dates = _new_year(year) + (part - 1) * _DAY
         return pd.DatetimeIndex(dates) if first >= 1 and (dates < _new_year(year + 1)).all() else None
-    if "week" in name or (last >= 50 and len(np.unique(part)) > 4):
+    if "week" in name or (last >= 50 and np.count_nonzero(np.diff(np.unique(part)) == 1) > 2):
         return _weeks(year, part)
     if first < 1 or (first == last and len(np.unique(year)) > 2):
         return None
@@ -70,7 +79,7 @@ def _new_year(year: np.ndarray) -> np.ndarray:
 
 
 def _weeks(year: np.ndarray, week: np.ndarray) -> pd.Index | None:
-    """By the first calendar that has each of these weeks, and puts no 53rd between a 52nd and a first."""
+    """By the first calendar that has each of these weeks, and puts no week of its own at the turn of a year."""
     if week.max() > 53:
         return None
     for weekday, day, frequency in _WEEK_CALENDARS:
@@ -82,7 +91,9 @@ def _weeks(year: np.ndarray, week: np.ndarray) -> pd.Index | None:
         exists = (starts < following) & ((week > 0) | ((day == 7) & (first > _new_year(year))))
         next_week = starts[week == 52] + 7 * _DAY
         skips_53rd = ~np.isin(next_week, starts) & np.isin(next_week + 7 * _DAY, starts[week == 1])
-        if exists.all() and not skips_53rd.any():
+        zeroth = starts[week == 0]
+        skips_to_zeroth = ~np.isin(zeroth - 7 * _DAY, starts) & np.isin(zeroth - 14 * _DAY, starts)
+        if exists.all() and not skips_53rd.any() and not skips_to_zeroth.any():
             return pd.DatetimeIndex(starts).to_period(frequency)
     # Years of 52 weeks each follow no calendar, so they are labelled as R labels them.
     return pd.Index(year + (week - 1) / 52) if week.min() >= 1 and week.max() == 52 else None
@@ -114,76 +125,14 @@ def _are_carries(high: np.ndarray, low: np.ndarray, rows: np.ndarray, base: int,
     """Whether the `low` digits leave a part of their range unused, and start again at each of these rows."""
     if np.ptp(low) + step > 0.75 * base or np.median(high[rows] - high[rows - 1]) > 1:
         return False
-    from_the_start = np.median(low[rows]) <= 4 * step
     if len(np.unique(high[rows])) > 1:
-        return bool(from_the_start or np.ptp(low[rows]) == 0)
+        return bool(np.median(low[rows]) <= 4 * step or np.ptp(low[rows]) == 0)
     # One jump may be chance, unless it comes just where a field of a calendar ends, or skips most of the range.
-    places = low.max() + (step if low.min() == 0 else 0)
     if base == 10:
-        return bool(places == 4 and low.min() == 1 and high.min() > 0)
-    return bool(from_the_start and (places in _RADICES or (high.min() > 0 and 3 * low.max() < base)))
-
-
-def past_midnight(times: pd.Index, sequence: np.ndarray) -> pd.Index:
-    """Times of day with a day added after midnight, where a sequence's rows show that they run on through it."""
-    if not _is_clock(times):
-        return times
-    order = np.argsort(sequence, kind="stable")
-    clock, later = times.to_numpy(), np.zeros(len(times), bool)
-    for rows in (order, order[::-1]):
-        own = pd.Series(clock[rows]).groupby(sequence[rows])
-        gaps = own.diff()
-        falls, rises = ((gaps * sign < pd.Timedelta(0)).groupby(sequence[rows]) for sign in (1, -1))
-        onward = (gaps.isna() | (gaps % _DAY < pd.Timedelta(hours=12))).groupby(sequence[rows]).transform("all")
-        once_round = (falls.transform("sum") == 1) & (own.transform("last") < own.transform("first"))
-        # Read from the bottom, two rising times would pass for a night.
-        later[rows] |= onward & once_round & (falls.cumsum() > 0) & ((rows is order) | rises.transform("any"))
-    return times + later * _DAY
-
-
-def _is_clock(times: pd.Index) -> bool:
-    return times.dtype.kind == "m" and pd.Timedelta(0) <= times.min() <= times.max() < _DAY
-
-
-def refuse_split_night(times: pd.Index, starts: np.ndarray, step: float) -> None:
-    """Refuse sorted times of day that are unbroken at midnight, and broken for half a day elsewhere."""
-    if not _is_clock(times):
-        return
-    clock, sequence = times.to_numpy(), starts.cumsum() - 1
-    unbroken = clock[starts] + _DAY - clock[np.append(starts[1:], True)] <= np.timedelta64(int(step), times.unit)
-    broken = (np.diff(clock, prepend=clock[0]) > np.timedelta64(12, "h")) & ~starts & unbroken[sequence]
-    if broken.any():
-        raise ValueError(
-            f"{time_subject(times)} has nothing from {times[broken.argmax() - 1]} to {times[broken.argmax()]}, so it "
-            "may run past midnight, and the order is ambiguous. Add the dates, or put the rows in order."
-        )
-
-
-def refuse_restart(times: pd.Index, sequence: np.ndarray, named_as_cycle: bool) -> None:
-    """Months 11, 12, 1, 2 are more likely in order than shuffled, and sorting would scramble them.
-
-    Under any other name, the numbers must end where a calendar's field does, and sorting them must open a gap.
-    """
-    if times.dtype.kind not in "iufm" or times.is_monotonic_increasing:
-        return
-    numbers = (times / pd.Timedelta(hours=1) if times.dtype.kind == "m" else times).to_numpy(float)
-    order = np.argsort(sequence, kind="stable")
-    for rows in (order, order[::-1]):
-        values, starts = numbers[rows], np.diff(sequence[rows], prepend=-1) != 0
-        gaps, own = np.where(starts, 0, np.diff(values, prepend=0)), starts.cumsum() - 1
-        falls = np.flatnonzero(gaps < 0)
-        if not (gaps > 0).any() or len(np.unique(own[falls])) < len(falls):
-            continue
-        step = np.median(gaps[gaps > 0])
-        seam = (values[starts] - values[np.append(starts[1:], True)])[own[falls]]
-        restarts = (np.bincount(own)[own[falls]] > 3) & (seam > 0) & (values[falls] <= max(1, step))
-        if not named_as_cycle:
-            cycle = values[falls - 1] + step - values[falls]
-            ends = np.isclose(cycle[:, None], (*_RADICES, 1440, 2400, 86_400, 240_000)).any(1)
-            restarts &= ends & (seam > 1.5 * step)
-        if restarts.any():
-            row = rows[falls[restarts.argmax()]]
-            raise ValueError(
-                f"{time_subject(times)} starts again in row {row} (counting from 0), so the order is ambiguous. "
-                "Give full dates, sort the rows by it if that is their order, or drop it to keep them as they are."
-            )
+        return bool(low.max() == 4 and low.min() == 1 and high.min() > 0)
+    place = base // 100  # of the two leading digits
+    last = low[rows - 1].max()
+    ends = {last // place, last // place + 1, (last + step) // place}
+    if not ends.isdisjoint(_FIELD_ENDS) and np.median(low[rows]) < max(5 * place, 2 * step):
+        return True
+    return bool(np.median(low[rows]) <= 4 * step and high.min() > 0 and low.max() < 0.37 * base)

@@ -12,6 +12,8 @@ from seqppl.data.times import holds_dates, parse_times
 
 MAX_LEVELS = 1_000
 _FEW_LEVELS = 10
+# Such as 3.5 kg, 12%, $40 or 1,5.
+_WITH_UNIT = r"[-+(]?[$€£¥] ?[-+]?[\d.,]+\)?|[-+]?\d*[.,]\d+.{0,8}|[-+]?\d+(?: \D{1,8}|%)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,14 +77,15 @@ def _measurements_in(name: str, text: pd.Series) -> pd.Series:
     count = text.nunique()
     numbers = pd.to_numeric(text.astype(object), errors="coerce")
     numeric = numbers.notna()
-    if count > _FEW_LEVELS:
-        if numeric.all() and ((numbers % 1 != 0).any() or 2 * count > len(text)):
-            return numbers
-        if holds_dates(pd.Index(text)):
-            return pd.Series(parse_times(pd.Index(text, name=name)))
-    if count > MAX_LEVELS or (numeric.mean() > 0.5 and not numeric.all()):
+    many, mostly_distinct = count > _FEW_LEVELS, 2 * count > len(text)
+    if many and numeric.all() and (mostly_distinct or (numbers % 1 != 0).any()):
+        return numbers
+    if many and holds_dates(pd.Index(text)):
+        return pd.Series(parse_times(pd.Index(text, name=name)))
+    measured = many and (mostly_distinct or text.astype(str).str.fullmatch(_WITH_UNIT).mean() > 0.5)
+    if count > MAX_LEVELS or measured or (numeric.mean() > 0.5 and not numeric.all()):
         raise ValueError(
             f"The covariate {name!r} holds text such as {text.iloc[numeric.argmin()]!r} and has {count:,} "
-            f"levels. If it is numeric, correct that value; if it groups rows, write (1 | {name}) or C({name})."
+            f"levels. If it is numeric, write plain numbers; if it groups rows, write (1 | {name}) or C({name})."
         )
     return text

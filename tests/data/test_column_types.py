@@ -123,6 +123,13 @@ def test_a_missing_value_is_missing_in_every_storage(store):
     assert_array_equal(as_sequences(column).values, [1.5, np.nan, 3])
 
 
+@pytest.mark.parametrize("spelling", ["{:.1f} kg", "${:.2f}", "{:.0f}%", "about {}"])
+def test_measurements_with_units_do_not_become_categories(spelling):
+    frame = table(np.random.default_rng(0))
+    with pytest.raises(ValueError, match=r"covariate 'x' holds text .* plain numbers"):
+        Design(FORMULA, read(frame.assign(x=frame.x.map(spelling.format))))
+
+
 def test_long_ids_stay_apart():
     ids = [Decimal(10**17 + k // 2) for k in range(4)]
     assert as_sequences(pd.DataFrame({"id": ids, "y": range(4)}), id="id").lengths == (2, 2)

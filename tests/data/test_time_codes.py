@@ -39,6 +39,7 @@ READ = {
     "a 53rd week": ("date", stamps("2020-10-05", "7D", "%G%V")),
     "year-week": ("date", stamps("2020-10-05", "7D", "%G-%V")),
     "weeks from Sunday": ("yearweek", stamps("2017-10-01", "7D", "%Y%U")),
+    "weeks from 0 and Sunday": ("week", stamps("2018-09-29", "7D", "%Y%U")),
     "weeks from 0": ("week", stamps("2020-10-07", "7D", "%Y%W")),
     "52 weeks every year": ("year,week", [f"{2020 + k // 52},{k % 52 + 1}" for k in range(30, 100)]),
     "day of the year": ("date", stamps("2023-12-01", "D", "%Y%j")),
@@ -46,6 +47,9 @@ READ = {
     "hours to 24": ("date", [int(code) + 1 for code in stamps("2024-01-30", "h", "%Y%m%d%H")]),
     "minutes": ("timestamp", stamps("2024-01-31 20:00", "10min", "%Y%m%d%H%M")),
     "seconds": ("timestamp", stamps("2023-12-31 23:59:30", "s", "%Y%m%d%H%M%S")),
+    "spreadsheet days": ("date", [45_292 + k + 2 * (k // 5) for k in range(70)]),
+    "spreadsheet hours": ("date", [round(45_292 + k / 24, 5) for k in range(70)]),
+    "coded date and time": ("date,time", stamps("2024-01-31 22:00", "10min", "%Y%m%d,%H:%M")),
     "past midnight": ("time", stamps("2024-01-01 22:00", "10min", "%H:%M")),
     "twelve-hour clock": ("time", stamps("2024-01-01 20:00", "15min", "%I:%M %p")),
     "US months": ("date", stamps("2020", "MS", "%m/%d/%Y")),
@@ -96,6 +100,12 @@ def test_spellings_that_are_read(read, spelling):
         ("date", stamps("2024-05-01", "B", "%y%m%d", periods=30)),
         ("date", stamps("2018", "MS", "%y%m%d")),
         ("date", stamps("2024-01-05", "D", "%m.%d")),
+        ("date", stamps("2021-12-07", "B", "%y%m%d", periods=20)),
+        ("date", stamps("2022-12-12", "B", "%y%j", periods=40)),
+        ("date", stamps("2017-06-25", "D", "%d%m%Y", periods=20)),
+        ("date", stamps("2017-03", "MS", "%m%Y")),
+        ("time", stamps("2024-01-18 17:00", "10min", "%d%H%M", periods=40)),
+        ("time", stamps("2024-01-01 13:00", "5min", "%H%M%S", periods=20)),
         ("date", list(QUARTERS.strftime("%Y0%q"))),
         ("date", [f"{2000 + k // 2}.{k % 2 + 1}" for k in range(20)]),
         ("period", [202001 + k // 13 * 100 + k % 13 for k in range(20)]),
@@ -129,6 +139,12 @@ def test_real_gaps_in_counts_are_filled():
         times = rng.choice([0, 1, 1871, 45_000, 1_704_067_200]) + step * np.arange(length)
         found = as_sequences(pd.DataFrame({"time": times, "y": 1.0})[kept])
         assert_array_equal(np.isnan(found.values), ~kept)
+
+
+@pytest.mark.parametrize("unit", ["week", "month"])
+def test_the_periods_of_a_study_need_no_year(unit):
+    frame = pd.DataFrame({"year": [2020, 2020, 2021, 2021], unit: [0, 4, 8, 12], "y": range(4)})
+    assert as_sequences(frame, column="y", time=unit).index.tolist() == [0, 4, 8, 12]
 
 
 def test_each_subject_has_its_own_night():
