@@ -11,6 +11,7 @@ from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGa
 from seqppl.distributions.markov_chain import MarkovChain
 from seqppl.distributions.neural import Body, NeuralAutoregressive
 from seqppl.distributions.neural_families import NeuralCategorical, NeuralGaussian
+from seqppl.distributions.rounded import Rounded
 from seqppl.distributions.state_space import StateSpace
 from seqppl.distributions.switching import SwitchingAutoregressive
 from seqppl.distributions.vector_autoregressive import VectorAutoregressive
@@ -31,6 +32,7 @@ __all__ = [
     "NeuralCategorical",
     "NeuralGaussian",
     "Path",
+    "Rounded",
     "SequenceDistribution",
     "StateMoments",
     "StateProbabilities",

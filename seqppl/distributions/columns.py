@@ -9,7 +9,13 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution, constraints
 
-from seqppl.distributions.emission import cdf_bounds, family_log_density, log_density
+from seqppl.distributions.emission import (
+    cdf_bounds,
+    family_cdf_bounds,
+    family_log_density,
+    log_density,
+    sample,
+)
 
 
 class Columns(Distribution):
@@ -27,12 +33,8 @@ class Columns(Distribution):
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         keys = jax.random.split(key, len(self.parts))
-        return _stack(
-            [
-                part.expand(self.batch_shape).sample(key, sample_shape)
-                for part, key in zip(self.parts, keys, strict=True)
-            ]
-        )
+        batch = (*sample_shape, *self.batch_shape)
+        return _stack([sample(part, key, batch) for part, key in zip(self.parts, keys, strict=True)])
 
     def log_prob(self, value: Any) -> Array:
         return log_density(self, jnp.asarray(value), False)
@@ -56,7 +58,7 @@ def _(emission: Columns, y: Array, complete: bool) -> Array:
     return sum(terms, jnp.zeros((), y.dtype))
 
 
-@cdf_bounds.register
+@family_cdf_bounds.register
 def _(emission: Columns, y: Array) -> tuple[Array, Array]:
     below, at_most = zip(*(cdf_bounds(part, y[..., k]) for k, part in enumerate(emission.parts)), strict=True)
     return _stack(below), _stack(at_most)

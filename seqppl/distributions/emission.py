@@ -1,6 +1,7 @@
 """Densities, distribution functions and draws of any NumPyro distribution that is used as an emission.
 
 Here values already broadcast against the distribution's batch, and NaN is missing, entry by entry.
+The modules `families`, `elliptical`, `rounded` and `columns` register particular families.
 """
 
 import math
@@ -13,11 +14,11 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
-from jax.scipy.special import gammaln, i0e, ndtr, ndtri
+from jax.scipy.special import ndtri
 from numpyro.distributions import Distribution, constraints
 
-from seqppl.kernels.autodiff import finite_or_zero, log_sum_exp, safe_log
-from seqppl.kernels.matrices import SHORT_AXIS, covariance_root, diagonal, invert_lower, matmul, matvec, outer
+from seqppl.kernels.autodiff import finite_or_zero, log_sum_exp
+from seqppl.kernels.matrices import SHORT_AXIS
 
 _QUADRATURE_POINTS = 256
 
@@ -26,16 +27,33 @@ def _event_axes(emission: Distribution) -> tuple[int, ...]:
     return tuple(range(-emission.event_dim, 0))
 
 
-def _has_density_of(emission: Distribution, family: Any) -> bool:
-    """A user's subclass with a `log_prob` of its own must not be taken for its parent."""
-    return isinstance(emission, family) and type(emission).log_prob is getattr(family, "log_prob", None)
+def _implementation(generic: Any, emission: Distribution, *methods: str) -> Any:
+    """What is registered for the emission's family. A subclass with such a method of its own is another family."""
+    own = type(emission)
+    for kind in own.__mro__:
+        if kind in generic.registry and all(getattr(own, name) is getattr(kind, name, None) for name in methods):
+            return generic.registry[kind]
+    return generic.registry[object]
 
 
 def log_density(emission: Distribution, y: Array, complete: bool) -> Array:
     """The log-density of the observed entries: 0 if there are none, and -inf outside the support."""
-    registered = (kind for kind in type(emission).__mro__ if kind in family_log_density.registry)
-    family = next((kind for kind in registered if _has_density_of(emission, kind)), object)
-    return family_log_density.dispatch(family)(emission, y, complete)
+    return _implementation(family_log_density, emission, "log_prob")(emission, y, complete)
+
+
+def log_prob(emission: Distribution, value: Array) -> Array:
+    """`emission.log_prob`, for a value in the support, with all its digits."""
+    return _implementation(family_log_prob, emission, "log_prob")(emission, value)
+
+
+def cdf_bounds(emission: Distribution, y: Array) -> tuple[Array, Array]:
+    """P(Y < y) and P(Y <= y), for each entry on its own. They mean nothing where y is missing."""
+    return _implementation(family_cdf_bounds, emission, "log_prob", "cdf")(emission, y)
+
+
+def sample(emission: Distribution, key: Array, batch: tuple[int, ...]) -> Array:
+    """Independent draws in this shape, to which the emission's batch must broadcast."""
+    return _implementation(family_sample, emission, "sample")(emission, key, batch)
 
 
 @singledispatch
@@ -46,37 +64,21 @@ def family_log_density(emission: Distribution, y: Array, complete: bool) -> Arra
     # A value that is not used is replaced first: masking its density afterwards leaves a NaN gradient.
     stand_in = lax.stop_gradient(emission.support.feasible_like(jnp.zeros(jnp.shape(usable) + emission.event_shape)))
     value = jnp.where(jnp.expand_dims(usable, events), y, stand_in.astype(y.dtype))
-    density = _log_prob(emission, value.astype(int) if emission.support.is_discrete else value)
+    density = log_prob(emission, value.astype(int) if emission.support.is_discrete else value)
     # A partly missing value of a family that cannot be marginalised has no density.
     unusable = jnp.where(missing.all(events), 0, jnp.where(missing.any(events), jnp.nan, -jnp.inf))
     return jnp.where(usable, density, unusable)
 
 
-def _log_prob(emission: Distribution, value: Array) -> Array:
-    if _has_density_of(emission, dist.BernoulliProbs):
-        # NumPyro's own puts a floor under the probabilities.
-        return safe_log(jnp.where(value == 1, emission.probs, 1 - emission.probs))
-    if _has_density_of(emission, dist.Poisson):
-        # NumPyro's own has a NaN gradient at a rate of zero.
-        count = value.astype(jnp.result_type(float, emission.rate))
-        return count * jnp.where(count > 0, safe_log(emission.rate), 0) - gammaln(count + 1) - emission.rate
-    if _has_density_of(emission, dist.NegativeBinomial2):
-        # NumPyro's own goes through betaln, which on JAX 0.10 has only eight digits.
-        size, rate = emission.concentration, emission.rate
-        count = value.astype(jnp.result_type(float, size))
-        return (
-            _log_rising_factorial(size, count)
-            - gammaln(count + 1)
-            - size * jnp.log1p(1 / rate)
-            - count * jnp.log1p(rate)
-        )
+@singledispatch
+def family_log_prob(emission: Distribution, value: Array) -> Array:
     return emission.log_prob(value)
 
 
-def _log_rising_factorial(x: Array, count: Array) -> Array:
-    """log Gamma(x + count) - log Gamma(x). For large x the difference would cancel, and Stirling's series is exact."""
-    stirling = (x + count - 0.5) * jnp.log1p(count / x) + count * (jnp.log(x) - 1) - count / (12 * x * (x + count))
-    return jnp.where(x > 1000, stirling, gammaln(x + count) - gammaln(x))
+@family_log_prob.register
+def _(emission: dist.ExpandedDistribution, value: Array) -> Array:
+    density = log_prob(emission.base_dist, value)
+    return density + jnp.zeros(emission.batch_shape, density.dtype)
 
 
 @jax.custom_jvp
@@ -132,28 +134,6 @@ def _(emission: dist.MixtureSameFamily, y: Array, complete: bool) -> Array:
     return log_sum_exp(_by_component(emission, y, complete))
 
 
-@family_log_density.register
-def _(emission: dist.VonMises, y: Array, complete: bool) -> Array:
-    # Expanded, the cosine of the difference takes the slow trigonometry once a step, and not once a state.
-    angle = jnp.nan_to_num(y)
-    cos, sin = lax.optimization_barrier((jnp.cos(angle), jnp.sin(angle)))
-    towards = lax.optimization_barrier((jnp.cos(emission.loc), jnp.sin(emission.loc)))
-    density = emission.concentration * (cos * towards[0] + sin * towards[1] - 1)
-    density -= jnp.log(2 * math.pi * i0e(emission.concentration))
-    return jnp.where(jnp.isnan(y), 0, jnp.where(emission.support(angle), density, -jnp.inf))
-
-
-@family_log_density.register
-def _(emission: dist.MultivariateNormal, y: Array, complete: bool) -> Array:
-    observed = ~jnp.isnan(y)
-    root = emission.scale_tril
-    if not complete:
-        root = covariance_root(matmul(root, root.mT) * outer(observed, observed))
-    standardised = matvec(invert_lower(root), jnp.where(observed, y, 0) - emission.loc)
-    terms = -jnp.log(jnp.where(observed, diagonal(root), 1)) - (standardised**2 + math.log(2 * math.pi)) / 2
-    return jnp.where(observed, terms, 0).sum(-1)
-
-
 def normal_scores(probs: Array) -> Array:
     """Standard normal quantiles, kept finite where a probability has rounded to 0 or 1."""
     limits = jnp.finfo(probs.dtype)
@@ -161,25 +141,18 @@ def normal_scores(probs: Array) -> Array:
 
 
 @singledispatch
-def cdf_bounds(emission: Distribution, y: Array) -> tuple[Array, Array]:
-    """P(Y < y) and P(Y <= y), for each entry on its own. They mean nothing where y is missing."""
+def family_cdf_bounds(emission: Distribution, y: Array) -> tuple[Array, Array]:
     if emission.event_dim:
         raise ValueError(f"Residuals are not defined for {type(emission).__name__} emissions.")
     support = emission.support
     if support.is_discrete:
         return _summed_cdf(emission, y)
-    if isinstance(emission, dist.HurdleProbs | dist.HurdleLogits):
-        at_most = emission.gate + (1 - emission.gate) * emission.base_dist.cdf(y)
-        return jnp.where(y == 0, 0, at_most), at_most
     cdf = _integrated_cdf(emission, y) if support == constraints.circular else emission.cdf(y)
     return cdf, cdf
 
 
 def _summed_cdf(emission: Distribution, y: Array) -> tuple[Array, Array]:
     mass = jnp.exp(log_density(emission, y, False))
-    if isinstance(emission, dist.Poisson | dist.GammaPoisson):
-        at_most = emission.cdf(y)
-        return at_most - mass, at_most
 
     def add_mass(value: Array, below: Array) -> Array:
         return below + jnp.where(value < y, jnp.exp(log_density(emission, value.astype(y.dtype), True)), 0)
@@ -197,12 +170,12 @@ def _integrated_cdf(emission: Distribution, y: Array) -> Array:
     return lax.fori_loop(0, _QUADRATURE_POINTS, add_strip, jnp.zeros_like(log_density(emission, y, False)))
 
 
-@cdf_bounds.register
+@family_cdf_bounds.register
 def _(emission: dist.ExpandedDistribution | dist.Independent, y: Array) -> tuple[Array, Array]:
     return cdf_bounds(emission.base_dist, y)
 
 
-@cdf_bounds.register
+@family_cdf_bounds.register
 def _(emission: dist.MixtureSameFamily, y: Array) -> tuple[Array, Array]:
     axis = -1 - emission.event_dim
     weights = jnp.expand_dims(emission.mixing_distribution.probs, _event_axes(emission))
@@ -210,29 +183,42 @@ def _(emission: dist.MixtureSameFamily, y: Array) -> tuple[Array, Array]:
     return (weights * below).sum(axis), (weights * at_most).sum(axis)
 
 
-@cdf_bounds.register
-def _(emission: dist.MultivariateNormal, y: Array) -> tuple[Array, Array]:
-    cdf = ndtr((y - emission.loc) / jnp.sqrt(emission.variance))
-    return cdf, cdf
+@singledispatch
+def family_sample(emission: Distribution, key: Array, batch: tuple[int, ...]) -> Array:
+    return emission.expand(batch).sample(key)
 
 
+@family_sample.register
+def _(emission: dist.ExpandedDistribution | dist.Independent, key: Array, batch: tuple[int, ...]) -> Array:
+    entries = emission.event_shape[: emission.event_dim - emission.base_dist.event_dim]
+    return sample(emission.base_dist, key, batch + entries)
+
+
+@family_sample.register
+def _(emission: dist.MixtureSameFamily, key: Array, batch: tuple[int, ...]) -> Array:
+    choice_key, key = jax.random.split(key)
+    draws = sample(emission.component_distribution, key, (*batch, emission.mixture_size))
+    return select(draws, sample(emission.mixing_distribution, choice_key, batch))
+
+
+@singledispatch
 def given_observed(emission: Distribution, key: Array, y: Array) -> Array:
     """Draw the missing entries of `y`, which spans the emission's whole batch, given its other entries."""
-    if isinstance(emission, dist.ExpandedDistribution | dist.Independent):
-        return given_observed(emission.base_dist, key, y)
-    if isinstance(emission, dist.MixtureSameFamily):
-        choice_key, key = jax.random.split(key)
-        chosen = jax.random.categorical(choice_key, _by_component(emission, y, False))
-        axis = -1 - emission.event_dim
-        repeated = jnp.repeat(jnp.expand_dims(y, axis), emission.mixture_size, axis)
-        return select(given_observed(emission.component_distribution, key, repeated), chosen)
-    observed = ~jnp.isnan(y)
-    draw = emission.expand(y.shape[: y.ndim - emission.event_dim]).sample(key)
-    if isinstance(emission, dist.MultivariateNormal):
-        cov = emission.covariance_matrix
-        whitener = invert_lower(covariance_root(cov * outer(observed, observed)))
-        draw += matvec(cov, matvec(whitener.mT, matvec(whitener, jnp.where(observed, y - draw, 0))))
-    return jnp.where(observed, y, draw)
+    return jnp.where(jnp.isnan(y), sample(emission, key, y.shape[: y.ndim - emission.event_dim]), y)
+
+
+@given_observed.register
+def _(emission: dist.ExpandedDistribution | dist.Independent, key: Array, y: Array) -> Array:
+    return given_observed(emission.base_dist, key, y)
+
+
+@given_observed.register
+def _(emission: dist.MixtureSameFamily, key: Array, y: Array) -> Array:
+    choice_key, key = jax.random.split(key)
+    chosen = jax.random.categorical(choice_key, _by_component(emission, y, False))
+    axis = -1 - emission.event_dim
+    repeated = jnp.repeat(jnp.expand_dims(y, axis), emission.mixture_size, axis)
+    return select(given_observed(emission.component_distribution, key, repeated), chosen)
 
 
 def select(draws: Array, index: Array) -> Array:

@@ -92,7 +92,7 @@ class HiddenMarkov(DiscreteLatent):
         if validation.is_concrete(log_emission) and self.emission.event_dim and np.isnan(log_emission).any():
             raise ValueError(
                 f"{type(self.emission).__name__} emissions have no density for a partly missing observation. "
-                "Set the whole row to NaN, or use a MultivariateNormal or independent entries."
+                "Set the whole row to NaN, or use a multivariate normal or t, or independent entries."
             )
         return log_emission
 
@@ -103,7 +103,7 @@ class HiddenMarkov(DiscreteLatent):
         def draw(y: Array) -> Array:
             batch = np.broadcast_shapes(y.shape[: y.ndim - entries], self.emission.batch_shape)
             if given is None:
-                return self.emission.expand(batch).sample(key)
+                return emissions.sample(self.emission, key, batch)
             y = jnp.broadcast_to(y, batch + self.emission.event_shape)
             return emissions.given_observed(self.emission, key, y)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Real
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,8 +10,8 @@ import numpy as np
 import numpyro
 import pandas as pd
 
-from seqppl.arguments import require_choice, require_whole
-from seqppl.data import Sequences, covariate_table, require_counts, require_observations, require_table
+from seqppl.arguments import require_choice, require_known, require_whole
+from seqppl.data import Sequences, as_sequences, covariate_table, require_counts, require_observations, require_table
 from seqppl.distributions import Columns, HiddenMarkov, LabelledHiddenMarkov, TimeVarying
 from seqppl.distributions.base import constant
 from seqppl.zoo.base import Dims, Values
@@ -25,9 +26,11 @@ class HMM(RegimeModel):
     Args:
         emission: the name of a family, or a dict that gives one for each column. With a dict, parameters
             are named after their column, as in "step_mean".
-        covariance: "full", "diagonal" or "spherical", for Gaussian emissions of several columns.
-        components: the number of Gaussians in each state of a "gaussian_mixture".
+        covariance: "full" (the default), "diagonal" or "spherical", for "gaussian" or "student_t" on several columns.
+        components: the number of Gaussians in each state of a "gaussian_mixture"; 2 by default.
         trials: for "binomial", a number or the name of a column.
+        resolution: the step to which real values were rounded, or a dict of steps by column; 0 if they are exact.
+            By default it is found from the data, and used where a state may be about as narrow.
         known: the name of a column that holds the state where it is known, and is missing elsewhere.
 
     `RegimeModel` describes the arguments that shape the chain.
@@ -36,9 +39,10 @@ class HMM(RegimeModel):
     emission: str | Mapping[str, str] = "gaussian"
     initial: str | None = None
     _: KW_ONLY
-    covariance: str = "full"
-    components: int = 2
+    covariance: str | None = None
+    components: int | None = None
     trials: int | str | None = None
+    resolution: float | Mapping[str, float] | None = None
     known: str | None = None
 
     def __post_init__(self) -> None:
@@ -47,10 +51,32 @@ class HMM(RegimeModel):
             self.emission = dict(self.emission)
         for name in self._family_names.values():
             require_choice("emission", name, FAMILIES)
-        require_choice("covariance", self.covariance, ("full", "diagonal", "spherical"))
-        require_whole("components", self.components, minimum=2)
+        self._require_arguments_apply()
+        require_choice("covariance", self.covariance, (None, "full", "diagonal", "spherical"))
+        if self.components is not None:
+            require_whole("components", self.components, minimum=2)
+        if isinstance(self.resolution, Mapping):
+            self.resolution = {str(column): _step(step) for column, step in self.resolution.items()}
+        elif self.resolution is not None:
+            self.resolution = _step(self.resolution)
         if "binomial" in self._family_names.values() and not isinstance(self.trials, str):
             require_whole("trials, which binomial emissions need,", self.trials, minimum=1)
+
+    def _require_arguments_apply(self) -> None:
+        if self.covariance is not None and isinstance(self.emission, dict):
+            raise ValueError(
+                "covariance= does not apply where each column has its own family, since the columns are then "
+                "independent in each state. Leave it out, or name one family for all columns."
+            )
+        for argument in dict.fromkeys(argument for family in FAMILIES.values() for argument in family.arguments):
+            takers = [name for name, family in FAMILIES.items() if argument in family.arguments]
+            # Whole numbers and symbols are exact, as resolution=0 says.
+            stated = getattr(self, argument) not in (None, 0 if argument == "resolution" else None)
+            if stated and not set(takers) & set(self._family_names.values()):
+                raise ValueError(
+                    f"{argument}= does not apply to the emission {self.emission!r}; it is for {', '.join(takers)}. "
+                    "Leave it out, or choose such a family."
+                )
 
     def generate(self, y: Any) -> Any:
         initial, transition = self.chain()
@@ -84,8 +110,10 @@ class HMM(RegimeModel):
             yield family, replace(data, values=column, columns=(name,))
 
     @property
-    def symbols(self) -> bool:
-        return set(self._family_names.values()) == {"categorical"} and len(self._family_names) == 1
+    def symbols(self) -> Any:
+        if isinstance(self.emission, dict) and len(self.emission) > 1:
+            return {str(column): True for column, name in self.emission.items() if name == "categorical"} or False
+        return set(self._family_names.values()) == {"categorical"}
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -100,7 +128,19 @@ class HMM(RegimeModel):
             if column is not None and list(np.atleast_1d(column)) != list(self.emission):
                 raise ValueError("emission already names the columns to model. Leave column= out.")
             column = list(self.emission)
-        return super().read(data, column, id, time)
+        sequences = super().read(data, column, id, time)
+        if not self.held or sequences is data or not self.symbols:
+            return sequences
+        if isinstance(self.symbols, dict):
+            symbols: Any = {name: self._alphabet(f"{name}_", seen) for name, seen in sequences.alphabets.items()}
+        else:
+            symbols = self._alphabet(next(iter(self._family_names)), sequences.symbols or ())
+        return as_sequences(data, column=column, id=id, time=time, symbols=symbols, covariates=self.covariates)
+
+    def _alphabet(self, prefix: str, seen: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Fixed probabilities may cover codes from 0 that the data lacks."""
+        codes = tuple(range(np.atleast_1d(self.held.get(prefix + "probs", ())).shape[-1]))
+        return codes if len(codes) > len(seen) and set(seen) <= set(codes) else seen
 
     def values(self, data: Sequences) -> np.ndarray:
         return data.table[:, 0] if len(data.columns) == 1 else data.values
@@ -149,7 +189,11 @@ class HMM(RegimeModel):
             family.check(part)
 
     def measure(self, data: Sequences) -> dict[str, Any]:
-        require_observations(data, 2 * self.states, f"{self.states} hidden states")
+        if not all(family.known for family in self._families()):
+            require_observations(data, 2 * self.states, f"{self.states} hidden states")
+        if isinstance(self.resolution, dict):
+            real = [name for one, part in self._split(data) if "resolution" in one.arguments for name in part.columns]
+            require_known("resolution", self.resolution, real)
         self.state_names: list[Any] = list(range(self.states))
         if self.known is not None:
             labels = covariate_table(data, [self.known], allow_missing=True)[self.known].dropna()
@@ -167,7 +211,8 @@ class HMM(RegimeModel):
     def labels(self, data: Sequences) -> dict[str, Sequence[Any]]:
         labels: dict[str, Sequence[Any]] = dict.fromkeys(("column", "other_column"), data.columns)
         labels |= dict.fromkeys(("state", "next_state"), self.state_names)
-        return labels | ({self._families()[0].prefix + "symbol": data.symbols} if data.symbols else {})
+        alphabets = {f"{family.prefix}symbol": part.alphabet(part.columns[0]) for family, part in self._split(data)}
+        return labels | {name: alphabet for name, alphabet in alphabets.items() if alphabet}
 
     @property
     def telling_states_apart(self) -> tuple[str, ...]:
@@ -196,7 +241,7 @@ class HMM(RegimeModel):
         values, weights = self.guess_chain(np.where(known >= 0, known, path), data)
         weights *= np.where(known >= 0, rng.choice([1, 1000]), 1)[:, None]
         for family, part in self._split(data):
-            values |= _prefixed(family, family.guess(self._weighted(family, part, weights, {})))
+            values |= _prefixed(family, family.guess(self._weighted(family, part, weights, {}).with_none_empty()))
         return values
 
     def as_sites(self, values: Values) -> Values:
@@ -221,15 +266,20 @@ class HMM(RegimeModel):
         return self.as_sites(updates)
 
     def degeneracy(self, values: Values, expectations: Any, data: Sequences) -> str | None:
-        for family in self._families():
-            if not family.spread:
-                continue
-            # A product, since NumPy is slow to sum down a narrow table.
-            visits = np.ones(len(data.values)) @ expectations()[2]
-            if (state := family.collapsed(values, visits)) is not None:
-                name = family.prefix + family.spread
-                return f"the variance of state {self.state_names[state]} collapses onto a few values ({name})"
-        return None
+        found = (family.degeneracy(values, lambda: expectations()[2], part) for family, part in self._split(data))
+        return next(filter(None, found), None)
+
+    def problems(self, draws: Values, data: Sequences) -> list[str]:
+        return [problem for family, part in self._split(data) for problem in family.problems(draws, part)]
+
+    def remarks(self, data: Sequences) -> list[str]:
+        return [remark for family, part in self._split(data) for remark in family.remarks(part)]
+
+
+def _step(resolution: Any) -> float:
+    if not (isinstance(resolution, Real) and 0 <= float(resolution) < np.inf):
+        raise ValueError(f"resolution is the step to which values were rounded, or 0 for none; got {resolution!r}.")
+    return float(resolution)
 
 
 def _join(law: Callable[..., Any], *parameters: Any) -> Any:

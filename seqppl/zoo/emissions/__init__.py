@@ -1,23 +1,26 @@
 """The families that an HMM's states can emit from."""
 
-from seqppl.zoo.emissions import scalar
+from seqppl.zoo.emissions import counts, positive
 from seqppl.zoo.emissions.categorical import Categorical
-from seqppl.zoo.emissions.family import Family, Weighted
-from seqppl.zoo.emissions.gaussian import Gaussian, GaussianMixture
+from seqppl.zoo.emissions.circular import VonMises
+from seqppl.zoo.emissions.elliptical import Gaussian, StudentT
+from seqppl.zoo.emissions.family import Family
+from seqppl.zoo.emissions.mixture import GaussianMixture
+from seqppl.zoo.emissions.weighted import Weighted
 
 FAMILIES: dict[str, type[Family]] = {
     "gaussian": Gaussian,
-    "poisson": scalar.Poisson,
+    "poisson": counts.Poisson,
     "categorical": Categorical,
-    "student_t": scalar.StudentT,
-    "negative_binomial": scalar.NegativeBinomial,
-    "bernoulli": scalar.Bernoulli,
-    "binomial": scalar.Binomial,
-    "gamma": scalar.Gamma,
-    "zero_inflated_gamma": scalar.ZeroInflatedGamma,
-    "log_normal": scalar.LogNormal,
-    "exponential": scalar.Exponential,
-    "von_mises": scalar.VonMises,
+    "student_t": StudentT,
+    "negative_binomial": counts.NegativeBinomial,
+    "bernoulli": counts.Bernoulli,
+    "binomial": counts.Binomial,
+    "gamma": positive.Gamma,
+    "zero_inflated_gamma": positive.ZeroInflatedGamma,
+    "log_normal": positive.LogNormal,
+    "exponential": positive.Exponential,
+    "von_mises": VonMises,
     "gaussian_mixture": GaussianMixture,
 }
 

@@ -6,9 +6,10 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution
 
-from seqppl.data import Sequences, refuse_values, require_counts, require_variation
-from seqppl.zoo.base import Dims, require_small
-from seqppl.zoo.emissions.family import Family, Weighted
+from seqppl.data import Sequences, refuse_values, require_counts
+from seqppl.zoo.base import Dims, Values, require_small
+from seqppl.zoo.emissions.family import Family
+from seqppl.zoo.emissions.weighted import Weighted
 from seqppl.zoo.regimes import normalised
 from seqppl.zoo.supports import flat_probabilities
 
@@ -26,8 +27,7 @@ class Categorical(Family):
             refuse_values(data, unknown, "Only symbols of the training data are known", "symbol", "Set it to NaN.")
 
     def measure(self, data: Sequences) -> dict[str, np.ndarray]:
-        require_variation(data)
-        symbols = len(data.symbols) if data.symbols else int(np.nanmax(data.values)) + 1
+        symbols = len(data.alphabet(data.columns[0]) or ()) or int(np.nanmax(data.values)) + 1
         require_small(self.model, symbols * self.model.states * len(data.columns), "Merge rare symbols.")
         frequency = np.bincount(data.values[~np.isnan(data.values)].astype(int), minlength=symbols)
         return {"frequency": frequency, "mean": np.zeros(data.values.shape[1:]), "sd": np.ones(())}
@@ -41,12 +41,18 @@ class Categorical(Family):
     def law(self, probs: Any) -> Distribution:
         return dist.Categorical(probs)
 
-    def estimate(self, data: Weighted) -> tuple[np.ndarray, ...]:
+    def _counts(self, data: Weighted) -> np.ndarray:
         counts = np.zeros((*data.y.shape[1:], len(self.scales["frequency"]), self.model.states))
         time, *column = seen = np.nonzero(~np.isnan(data.y))
         np.add.at(counts, (*column, data.y[seen].astype(int)), data.weights[time])
-        counts = np.moveaxis(counts, -1, 0)
+        return np.moveaxis(counts, -1, 0)
+
+    def estimate(self, data: Weighted) -> tuple[np.ndarray, ...]:
+        counts = self._counts(data)
         return (normalised(counts, np.full(counts.shape, np.nan)),)
+
+    def guess(self, data: Weighted) -> Values:
+        return {"probs": normalised(self._counts(data) + 1 / len(self.scales["frequency"]))}
 
     def features(self, data: Sequences) -> np.ndarray:
         # Symbols get scattered but repeatable coordinates: one-hot vectors would need memory for each symbol.
