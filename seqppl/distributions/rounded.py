@@ -4,9 +4,11 @@ import math
 from functools import singledispatch
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
+from jax.nn import one_hot
 from jax.scipy.special import log_ndtr, logsumexp
 from numpyro.distributions import Distribution, constraints
 
@@ -15,8 +17,8 @@ from seqppl.distributions import special
 from seqppl.distributions.elliptical import Elliptical, marginals, scatter
 from seqppl.distributions.families import wrapped
 from seqppl.distributions.quadrature import interval_terms, log_scale_width
-from seqppl.kernels.autodiff import log_sum_exp, safe_log
-from seqppl.kernels.matrices import covariance_root, outer
+from seqppl.kernels.autodiff import fast_if, log_sum_exp, safe_log
+from seqppl.kernels.matrices import along_last, covariance_root, diagonal, matvec, outer
 
 # Where the log-density changes by less than this across an interval, a series replaces a difference that would cancel.
 _FLAT = 0.01
@@ -34,19 +36,26 @@ class Rounded(Distribution):
             `MultivariateNormal` or `MultivariateStudentT`, for which the probability of a box is approximate.
         resolution: the step of the grid, for all columns or for each. With 0, a column is exact.
         origin: any point of the grid. With NaN, draws are not rounded.
+        levels: for speed, the few values that the data takes, in increasing order. Each is then scored once.
     """
 
-    pytree_data_fields = ("base_dist", "resolution", "origin")
+    pytree_data_fields = ("base_dist", "resolution", "origin", "levels")
 
     def __init__(
-        self, base_dist: Distribution, resolution: Any, origin: Any = 0.0, *, validate_args: bool | None = None
+        self,
+        base_dist: Distribution,
+        resolution: Any,
+        origin: Any = 0.0,
+        *,
+        levels: Any = None,
+        validate_args: bool | None = None,
     ) -> None:
         if type(base_dist) not in _log_average.registry:
             raise TypeError(
                 "Rounded takes a Normal, StudentT, LogNormal, Gamma, HurdleGamma, VonMises, MultivariateNormal or "
                 f"MultivariateStudentT; got {type(base_dist).__name__}. Call to_event or expand on the result."
             )
-        self.base_dist, self.resolution, self.origin = base_dist, resolution, origin
+        self.base_dist, self.resolution, self.origin, self.levels = base_dist, resolution, origin, levels
         super().__init__(base_dist.batch_shape, base_dist.event_shape, validate_args=validate_args)
 
     @property
@@ -134,9 +143,8 @@ def _(base: dist.VonMises, y: Array, width: Array) -> Array:
     def log_density(angle: Array) -> Array:
         return special.log_von_mises(jnp.sin(angle / 2), base.concentration)
 
-    return logsumexp(
-        _terms_around(log_density, wrapped(y - base.loc), width, log_scale_width(base.concentration))[1], 0
-    )
+    _, terms = _terms_around(log_density, wrapped(y - base.loc), width, log_scale_width(base.concentration))
+    return logsumexp(terms, 0)
 
 
 @_log_average.register
@@ -233,7 +241,18 @@ def _(emission: Rounded, value: Array) -> Array:
 def _(emission: Rounded, y: Array, complete: bool) -> Array:
     if emission.event_dim:
         return emissions.family_log_prob(emission, y)
-    return emissions.family_log_density.dispatch(object)(emission, y, complete)
+    score = emissions.family_log_density.dispatch(object)
+    if emission.levels is None or y.ndim <= len(emission.batch_shape) or len(y) <= len(emission.levels):
+        return score(emission, y, complete)
+    levels, missing = jnp.asarray(emission.levels, y.dtype), jnp.isnan(y)
+    place = jnp.searchsorted(levels, y, method="scan_unrolled").clip(max=len(levels) - 1)
+
+    def looked_up() -> Array:
+        table = score(emission, jnp.expand_dims(levels, range(1, y.ndim)), True)
+        return jnp.where(missing, 0, jnp.take_along_axis(table, place, 0))
+
+    # Without the checkpoint, a gradient would set aside the memory of both branches.
+    return fast_if((missing | (levels[place] == y)).all(), looked_up, jax.checkpoint(lambda: score(emission, y, False)))
 
 
 @emissions.family_cdf_bounds.register

@@ -68,7 +68,7 @@ def collapse(
     collapsed = ((spread < narrowest(resolution)) | few).reshape(len(spread), -1).any(1) & (visits > 0)
     if not collapsed.any():
         return None
-    state = int(collapsed.argmax())
+    state = int(np.where(collapsed, spread.reshape(len(spread), -1).min(1), np.inf).argmin())
     return describe_collapse(name, state if labels is None else labels[state], weights[:, state], data)
 
 

@@ -120,8 +120,7 @@ def test_boxes_have_nearly_their_probabilities(df):
         shape = np.outer(spreads, spreads) * np.array([[1, correlation], [correlation, 1]])
         exact = np.array([box(centre, shape, min(df, 1e9), cell) for cell in cells])
         distance = np.abs(masses(np.linalg.cholesky(shape)) - exact).sum() / 2
-        print(df, spreads, correlation, distance)
-        assert distance < 0.015
+        assert distance < 0.01
 
 
 @pytest.mark.slow

@@ -16,6 +16,14 @@ from seqppl.zoo.resolution import find_grid, rounding, stated_rounding
 # In steps of the grid: a density overstates a spread below the first by over 2%, and intervals bound one below the
 # second only from above.
 _NARROW, _UNRESOLVED = 1.5, 0.1
+_MIN_LEVELS = 32
+
+
+def _levels(data: Sequences) -> dict[str, np.ndarray]:
+    """The distinct values, if they are few. They are padded to a power of two, so that like data shares a program."""
+    distinct = np.unique(data.values[~np.isnan(data.values)])
+    size = max(_MIN_LEVELS, 1 << (len(distinct) - 1).bit_length())
+    return {"levels": np.pad(distinct, (0, size - len(distinct)), "edge")} if 2 * size <= len(data.values) else {}
 
 
 class Continuous(Family):
@@ -64,7 +72,7 @@ class Continuous(Family):
         bounded = self.model.resolution is not None and rounded and rounded["rounding"]["width"].all()
         if not (bounded or self.spread_is_fixed):
             self.require_spread(data)
-        return self.prior_scales(part) | rounded
+        return self.prior_scales(part) | rounded | (_levels(data) if rounded else {})
 
     @property
     def width(self) -> np.ndarray:
@@ -79,7 +87,7 @@ class Continuous(Family):
     def recorded(self, law: Distribution) -> Distribution:
         if "rounding" not in self.scales:
             return law
-        return Rounded(law, self.width, self.scales["rounding"]["origin"])
+        return Rounded(law, self.width, self.scales["rounding"]["origin"], levels=self.scales.get("levels"))
 
     def closed_form(self, data: Sequences) -> bool:
         return self.exact and "rounding" not in self.scales

@@ -97,14 +97,13 @@ class LogNormal(Continuous):
         _require_positive(data, "log_normal")
 
     def prior_scales(self, data: Sequences) -> dict[str, Any]:
-        return prior_scales(replace(data, values=np.log(data.values))) | {
-            "resolution": prior_scales(data)["resolution"]
-        }
+        of_logs = prior_scales(replace(data, values=np.log(data.values)))
+        return of_logs | {"resolution": prior_scales(data)["resolution"]}
 
     def spreads(self, values: Values) -> np.ndarray:
-        return values[self.prefix + "log_sd"] * np.exp(
-            values[self.prefix + "log_mean"] + values[self.prefix + "log_sd"]
-        )
+        log_mean, log_sd = (values[self.prefix + name] for name in self.names)
+        with np.errstate(over="ignore"):
+            return log_sd * np.exp(log_mean + log_sd)
 
     def priors(self) -> tuple[Distribution, ...]:
         return location_prior(self.scales), spread_prior(self.scales)
