@@ -14,6 +14,7 @@ from seqppl.distributions.base import TimeVarying, constant
 from seqppl.distributions.discrete_latent import DiscreteLatent
 from seqppl.distributions.emission import normal_scores
 from seqppl.distributions.validation import base_support
+from seqppl.kernels import discrete
 
 
 class HiddenMarkov(DiscreteLatent):
@@ -189,6 +190,9 @@ class LabelledHiddenMarkov(HiddenMarkov):
 
     def one_step(self, y: Any) -> Array:
         return self._given_label(super().one_step(y), y)
+
+    def joint_increments(self, one_step: Array, y: Any) -> Array:
+        return self._run(discrete.filter, y).log_increments
 
     def leave_one_out(self, y: Any) -> Array:
         return self._given_label(super().leave_one_out(y), y)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from seqppl.arguments import require_choice
 from seqppl.data import Sequences
+from seqppl.data.identity import find_rows
 from seqppl.data.labels import positions
 from seqppl.distributions import NeuralAutoregressive
 from seqppl.results import forecasts, pointwise
@@ -91,7 +92,7 @@ def _seen_in_training(new: Sequences, training: Sequences) -> np.ndarray:
     """The rows of `new` that repeat the training data: those with the same labels, or else in the same places."""
     candidates = []
     if new.index.nlevels == training.index.nlevels and training.index.is_unique:
-        candidates.append(training.index.get_indexer(new.index))
+        candidates.append(find_rows(new.index, training.index))
     if len(new.lengths) == len(training.lengths):
         place = positions(new.lengths)
         first = np.repeat(np.flatnonzero(training.starts), new.lengths)

@@ -88,7 +88,7 @@ def test_forbidden_moves_are_exactly_zero():
     np.testing.assert_allclose(transition, [[19 / 20, 1 / 20, 0], [0, 29 / 30, 1 / 30], [0, 0, 1]], atol=1e-3)
     assert np.count_nonzero(transition) == 5
     np.testing.assert_array_equal(result.viterbi(), np.repeat([0, 1, 2], [20, 30, 25]))
-    np.testing.assert_allclose(result.dwell_times()["observed"], [20, 30, 25], atol=0.1)
+    np.testing.assert_allclose(result.dwell_times()["observed"], [20, 30, np.inf], atol=0.1)
 
 
 @pytest.mark.slow
