@@ -10,7 +10,7 @@ from jax import Array, lax
 from numpyro.distributions import constraints
 
 from seqppl.distributions import validation
-from seqppl.distributions.base import Parameters
+from seqppl.distributions.base import Parameters, TimeVarying
 from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
 from seqppl.kernels import gaussian, windows
 from seqppl.kernels.autodiff import fast_if
@@ -27,20 +27,53 @@ class _Steps(NamedTuple):
     possible: Array
 
 
-def companion_problem(y: Array, offset: Array, modelled: Array, weights: Array, shift: Array, cov: Array) -> Problem:
-    """y[t] ~ N(weights . past + shift, cov) as a system whose state is the last p rows of y, less `offset`.
-
-    A row that is not `modelled` is taken as given: it enters the state without noise.
-    """
+def companion_problem(y: Array, offset: Array, weights: Array, shift: Array, cov: Array) -> Problem:
+    """y[t] ~ N(weights . past + shift, cov) as a system whose state is the last p rows of y, less `offset`."""
     outputs, size = weights.shape[-2:]
     newest = jnp.eye(size, outputs, dtype=y.dtype)
-    each = modelled[:, None, None]
-    transition = matmul(newest, jnp.where(each, weights, 0)) + jnp.eye(size, k=-outputs, dtype=y.dtype)
-    shift = jnp.pad(jnp.where(modelled[:, None], shift, jnp.nan_to_num(y)), ((0, 0), (0, size - outputs)))
-    cov = jnp.pad(jnp.where(each, cov, 0), ((0, 0), (0, size - outputs), (0, size - outputs)))
+    transition = matmul(newest, weights) + jnp.eye(size, k=-outputs, dtype=y.dtype)
+    shift = jnp.pad(jnp.broadcast_to(shift, y.shape), ((0, 0), (0, size - outputs)))
+    cov = jnp.pad(jnp.broadcast_to(cov, (*y.shape, outputs)), ((0, 0), (0, size - outputs), (0, size - outputs)))
     system = gaussian.System(shift[0], cov[0], transition, shift, cov, newest.T, jnp.zeros((outputs, outputs), y.dtype))
-    unknown = ~modelled[:, None] & jnp.isnan(y)
-    return Problem(system, jnp.where(modelled[:, None], y, jnp.nan), jnp.where(unknown, jnp.nan, offset))
+    return Problem(system, y, offset)
+
+
+def conditional_problem(
+    y: Array,
+    offset: Array,
+    weights: Array,
+    shift: Array,
+    cov: Array,
+    start_sd: Array,
+    position: Array,
+    mean: Array | float = 0.0,
+) -> Problem:
+    """`companion_problem`, given the opening of each sequence; see `windows.Opening`.
+
+    An observed value of the first p rows enters the state without noise, and a missing one with `start_sd`. The
+    equation holds for y - mean.
+    """
+    outputs, size = weights.shape[-2:]
+    missing = jnp.isnan(y)
+    age, seen, determined = windows.opening(~missing, size // outputs, position)
+    modelled = (age >= size // outputs)[:, None]
+    start_cov = jnp.where(missing, start_sd**2, 0)[..., None] * jnp.eye(outputs, dtype=y.dtype)
+    problem = companion_problem(
+        jnp.where(modelled, y - mean, jnp.nan),
+        jnp.where(missing & ((age < 0) | ~determined)[:, None], jnp.nan, offset + mean),
+        jnp.where(modelled[..., None], weights, 0),
+        jnp.where(modelled, shift, jnp.where(missing, windows.first_row(y, age), y) - mean),
+        jnp.where(modelled[..., None], cov, start_cov),
+    )
+    # A single first value is observed by definition.
+    return problem if size == 1 else problem._replace(given=seen < size)
+
+
+def default_start_sd(noise_sd: Any) -> Any:
+    """Wide enough for the steps of a series far smoother than a random walk."""
+    if isinstance(noise_sd, TimeVarying):
+        return TimeVarying(default_start_sd(noise_sd.value))
+    return 100 * (np.asarray(noise_sd) if validation.is_concrete(noise_sd) else jnp.asarray(noise_sd))
 
 
 class Autoregressive(GaussianLatent):
@@ -52,11 +85,13 @@ class Autoregressive(GaussianLatent):
         noise_sd: a positive number.
         length: the number of time steps.
         start: "stationary" gives the exact likelihood of a process in equilibrium, which is -inf if there is
-            none. "conditional" takes the first p values in a row as given; `sample` then starts from zeros.
+            none. "conditional" takes the first p observed values as given; `sample` then starts from zeros.
         offset: the equation holds for y - offset. This sets the mean, or a regression, directly.
+        start_sd: if conditional, a value that is missing among the first p is N(the first value, start_sd). By
+            default it is 100 times `noise_sd`.
         starts: see `SequenceDistribution`.
 
-    Each of the four parameters may be `TimeVarying`.
+    Every parameter may be `TimeVarying`.
     """
 
     arg_constraints: ClassVar = {
@@ -64,8 +99,9 @@ class Autoregressive(GaussianLatent):
         "intercept": constraints.real,
         "noise_sd": constraints.positive,
         "offset": constraints.real,
+        "start_sd": constraints.positive,
     }
-    axes: ClassVar = {"coefficients": "p", "intercept": "", "noise_sd": "", "offset": ""}
+    axes: ClassVar = {"coefficients": "p", "intercept": "", "noise_sd": "", "offset": "", "start_sd": ""}
     pytree_aux_fields = ("start",)
     coefficients: Array
 
@@ -78,13 +114,17 @@ class Autoregressive(GaussianLatent):
         length: int,
         start: Literal["stationary", "conditional"] = "stationary",
         offset: Any = 0,
+        start_sd: Any = None,
         starts: Any = None,
         validate_args: bool | None = None,
     ) -> None:
         if start not in ("stationary", "conditional"):
             raise ValueError(f"start must be 'stationary' or 'conditional'; got {start!r}.")
+        if start == "stationary" and start_sd is not None:
+            raise ValueError("start_sd is for start='conditional'. A stationary process has its own first values.")
         self.start = start
-        parameters = dict(zip(self.axes, (coefficients, intercept, noise_sd, offset), strict=True))
+        start_sd = default_start_sd(noise_sd) if start_sd is None else start_sd
+        parameters = dict(zip(self.axes, (coefficients, intercept, noise_sd, offset, start_sd), strict=True))
         super().__init__(parameters, length=length, starts=starts, validate_args=validate_args)
 
     @property
@@ -110,11 +150,6 @@ class Autoregressive(GaussianLatent):
         shift = jnp.where(opening, mean * (1 - table[rows].sum(-1)), intercept)
         return _Steps(table[rows], shift, parameters["noise_sd"] ** 2 * variances[rows], stationary | ~opening)
 
-    def _modelled(self, y: Array, position: Array) -> Array:
-        if self.start == "stationary":
-            return position >= 0
-        return windows.past_first_run(~jnp.isnan(y), self.order, position)
-
     def _complete_terms(self, parameters: Parameters, y: Array) -> Array:
         position = windows.positions(parameters["starts"], len(y))
         steps = self._steps(parameters, position)
@@ -129,12 +164,14 @@ class Autoregressive(GaussianLatent):
         y = y[:, 0] - offset
         position = jnp.full(1, self.order) if resumed else windows.positions(parameters["starts"], len(y))
         steps = self._steps(parameters, position)
-        modelled = position >= 0 if resumed else self._modelled(y, position)
 
         weights = jnp.pad(steps.weights, ((0, 0), (0, int(self.order == 0))))[:, None]
         # With no stationary law nothing has variance, so that every observation is impossible.
         variance = jnp.where(steps.possible.all(), steps.variance, 0)[:, None, None]
-        return companion_problem(y[:, None], offset[:, None], modelled, weights, steps.shift[:, None], variance)
+        equation = y[:, None], offset[:, None], weights, steps.shift[:, None], variance
+        if resumed or self.start == "stationary" or not self.order:
+            return companion_problem(*equation)
+        return conditional_problem(*equation, parameters["start_sd"][..., None], position)
 
     def _shown(self, problem: Problem, y: Array, states: Array) -> Array:
         return states[:, :1] + problem.offset

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from seqppl.distributions import validation
 from seqppl.distributions.base import Parameters, Path, SequenceDistribution
 from seqppl.kernels import gaussian
+from seqppl.kernels.autodiff import fast_if
 from seqppl.kernels.matrices import diagonal, matmul, matvec
 
 
@@ -26,6 +27,22 @@ class Problem(NamedTuple):
     y: Array  # (T, E), less `offset`; NaN where missing or taken as given
     offset: Array
     vague: Array | float = math.inf  # a predictive variance above this is that of a diffuse start
+    given: Array | None = None  # (T,); the first rows of each sequence, which inform the state but are not scored
+
+    def scored(self, terms: Array, otherwise: float) -> Array:
+        return terms if self.given is None else jnp.where(self.given, otherwise, terms)
+
+    def log_likelihood(self) -> Array:
+        if self.given is None:
+            return gaussian.log_likelihood(self.system, self.y)
+
+        def unless_empty(y: Array) -> Array:
+            nothing = jnp.zeros((), y.dtype)
+            return fast_if(jnp.isnan(y).all(), lambda: nothing, lambda: gaussian.log_likelihood(self.system, y))
+
+        # A loop, so that the filter is compiled once.
+        whole, given = lax.map(unless_empty, jnp.stack([self.y, jnp.where(self.given[:, None], self.y, jnp.nan)]))
+        return whole - given
 
 
 class GaussianLatent(SequenceDistribution):
@@ -55,14 +72,14 @@ class GaussianLatent(SequenceDistribution):
         mean = self._shown(problem, y, states.mean)
         size = mean.shape[-1]
         cov = jnp.where(jnp.isnan(mean)[..., None], jnp.nan, states.cov[:, :size, :size])
-        return mean, cov, states.log_increments
+        return mean, cov, problem.scored(states.log_increments, 0)
 
     def _checked(self, y: Any, mean: Array, cov: Array, log_increments: Array) -> StateMoments:
         validation.require_possible(log_increments)
         return StateMoments(mean, cov, log_increments.sum(-1))
 
     def log_prob(self, value: Any) -> Array:
-        return self._run(lambda problem, _: gaussian.log_likelihood(problem.system, problem.y), value)
+        return self._run(lambda problem, _: problem.log_likelihood(), value)
 
     def filter(self, y: Any) -> StateMoments:
         """The law of state[t] given y[:t+1]."""
@@ -85,6 +102,7 @@ class GaussianLatent(SequenceDistribution):
             smoothed = gaussian.smooth(problem.system, problem.y)
             point = smoothed._replace(cov=0 * smoothed.cov, lag_one_cov=0 * smoothed.lag_one_cov)
             log_joint = gaussian.expected_log_joint(problem.system, problem.y, point)
+            log_joint -= (smoothed.log_increments - problem.scored(smoothed.log_increments, 0)).sum()
             return self._shown(problem, y, smoothed.mean), log_joint, smoothed.log_increments
 
         states, log_joint, log_increments = self._run(single, y)
@@ -105,7 +123,7 @@ class GaussianLatent(SequenceDistribution):
 
     def _one_step(self, problem: Problem, _: Array) -> tuple[Array, Array]:
         filtered = gaussian.filter(problem.system, problem.y, problem.vague)
-        unscored = jnp.isnan(problem.y).all(-1) | filtered.diffuse
+        unscored = problem.scored(jnp.isnan(problem.y).all(-1) | filtered.diffuse, True)
         innovations = jnp.where(unscored[:, None], jnp.nan, filtered.standardised_innovations)
         return jnp.where(unscored, jnp.nan, filtered.log_increments), innovations
 
@@ -120,7 +138,7 @@ class GaussianLatent(SequenceDistribution):
     def leave_one_out(self, y: Any) -> Array:
         def single(problem: Problem, _: Array) -> Array:
             terms = gaussian.leave_one_out(problem.system, problem.y, problem.vague)
-            return jnp.where(jnp.isnan(problem.y).all(-1), jnp.nan, terms)
+            return jnp.where(jnp.isnan(problem.y).all(-1), jnp.nan, problem.scored(terms, jnp.nan))
 
         return self._run(single, y)
 

@@ -8,18 +8,30 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import constraints
 
-from seqppl.distributions.autoregressive import companion_problem
-from seqppl.distributions.base import Parameters, constant
+from seqppl.distributions.autoregressive import companion_problem, conditional_problem
+from seqppl.distributions.base import Parameters, TimeVarying, constant
 from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
+from seqppl.distributions.linear_gaussian import diffuse_ratio
+from seqppl.distributions.validation import is_concrete
 from seqppl.kernels import windows
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matvec
 
 
+def _diffuse_sd(noise_cov: Any) -> Any:
+    """A column that starts late may lie anywhere."""
+    if isinstance(noise_cov, TimeVarying):
+        return TimeVarying(_diffuse_sd(noise_cov.value))
+    cov = np.asarray(noise_cov) if is_concrete(noise_cov) else jnp.asarray(noise_cov)
+    variance = cov.diagonal(0, -2, -1) if cov.ndim > 1 else cov
+    # Without noise the root would have no derivative.
+    return diffuse_ratio(jnp.result_type(float, cov)) * (abs(variance) + (variance == 0)) ** 0.5
+
+
 class VectorAutoregressive(GaussianLatent):
     """y[t] = intercept + sum of coefficients[i] y[t-1-i] + N(0, noise_cov), for vectors y.
 
-    The first p complete rows in a row are taken as given. Later gaps are integrated out, entry by entry.
+    The first rows are taken as given, until they hold p E observed values. Gaps are integrated out, entry by entry.
 
     Args:
         coefficients: (p, E, E), the most recent lag first; a row for each equation.
@@ -27,6 +39,8 @@ class VectorAutoregressive(GaussianLatent):
         noise_cov: (E, E).
         length: the number of time steps.
         offset: (E,); the equation holds for y - offset.
+        start_sd: (E,), the spread of an entry that is missing in the first p rows, about the first row or else the
+            offset. By default it is diffuse.
         starts: see `SequenceDistribution`.
 
     Every parameter may be `TimeVarying`.
@@ -37,8 +51,9 @@ class VectorAutoregressive(GaussianLatent):
         "intercept": constraints.real_vector,
         "noise_cov": constraints.positive_semidefinite,
         "offset": constraints.real_vector,
+        "start_sd": constraints.positive,
     }
-    axes: ClassVar = {"coefficients": "pEE", "intercept": "E", "noise_cov": "EE", "offset": "E"}
+    axes: ClassVar = {"coefficients": "pEE", "intercept": "E", "noise_cov": "EE", "offset": "E", "start_sd": "E"}
     coefficients: Array
 
     def __init__(
@@ -49,12 +64,14 @@ class VectorAutoregressive(GaussianLatent):
         *,
         length: int,
         offset: Any = None,
+        start_sd: Any = None,
         starts: Any = None,
         validate_args: bool | None = None,
     ) -> None:
         if offset is None:
             offset = np.zeros(np.shape(constant(intercept))[-1:], np.int8)
-        parameters = dict(zip(self.axes, (coefficients, intercept, noise_cov, offset), strict=True))
+        start_sd = _diffuse_sd(noise_cov) if start_sd is None else start_sd
+        parameters = dict(zip(self.axes, (coefficients, intercept, noise_cov, offset, start_sd), strict=True))
         super().__init__(parameters, length=length, starts=starts, validate_args=validate_args)
 
     @property
@@ -79,17 +96,11 @@ class VectorAutoregressive(GaussianLatent):
         return jnp.where(position[:, None] >= self.order, terms, 0).sum()
 
     def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
-        y = y - parameters["offset"]
-        position = windows.positions(parameters["starts"], len(y))
-        modelled = position >= 0 if resumed else windows.past_first_run(~jnp.isnan(y).any(1), self.order, position)
-        return companion_problem(
-            y,
-            parameters["offset"],
-            modelled,
-            self._weights(parameters),
-            parameters["intercept"],
-            parameters["noise_cov"],
-        )
+        offset = parameters["offset"]
+        equation = y - offset, offset, self._weights(parameters), parameters["intercept"], parameters["noise_cov"]
+        if resumed:
+            return companion_problem(*equation)
+        return conditional_problem(*equation, parameters["start_sd"], windows.positions(parameters["starts"], len(y)))
 
     def _shown(self, problem: Problem, y: Array, states: Array) -> Array:
         return states[:, : y.shape[1]] + problem.offset

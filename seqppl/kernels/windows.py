@@ -1,5 +1,7 @@
 """Looking back along sequences that are laid end to end."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -28,7 +30,44 @@ def count_before(events: Array, position: Array) -> Array:
     return earlier - earlier[jnp.arange(len(events)) - position]
 
 
-def past_first_run(observed: Array, run: int, position: Array) -> Array:
-    """Whether `run` observations in a row came earlier in the same sequence."""
-    follows_run = lagged(observed, run, position).all(1)
-    return follows_run | (count_before(follows_run, position) > 0)
+def count_after(events: Array, position: Array) -> Array:
+    """At each t, the number of true entries later in the same sequence."""
+    return count_before(events[::-1], steps_since(jnp.roll(position == 0, -1)[::-1]))[::-1]
+
+
+def gap_reach(observed: Array, order: int, position: Array) -> Array:
+    """At each t, how many steps up to t belong to a gap, or to the values after it that look back into it.
+
+    Such a stretch ends with `order` observed values in a row. Gaps before the first and after the last observed value
+    of a sequence do not count.
+    """
+    gap = ~observed & (count_before(observed, position) > 0) & (count_after(observed, position) > 0)
+    looks_back = (count_before(gap, position) > 0) & (steps_since(jnp.roll(gap, 1)) < order)
+    continues = observed | (count_after(observed, position) > 0)
+    return jnp.where((gap | looks_back) & continues, steps_since(~looks_back) + 1, 0)
+
+
+class Opening(NamedTuple):
+    """How a conditional autoregression of order p in E columns begins each sequence.
+
+    Its equation holds from p rows after the first row that shows anything. Those p rows are its initial state, which
+    takes p E observed values to pin down. So that many are taken as given, however they are spread over time.
+    """
+
+    age: Array  # rows since the first that shows anything; -1 before it
+    seen: Array  # observed values in the earlier rows
+    determined: Array  # whether the sequence as a whole has enough of them
+
+
+def opening(observed: Array, order: int, position: Array) -> Opening:
+    """`observed` has shape (T, E)."""
+    here = observed.sum(1)
+    seen = count_before(here, position)
+    begun = (seen + here > 0) | (order == 0)
+    total = seen + here + count_after(here, position)
+    return Opening(jnp.where(begun, count_before(begun, position), -1), seen, total >= order * observed.shape[1])
+
+
+def first_row(y: Array, age: Array) -> Array:
+    """At each t, the first row of its sequence that shows anything, with zeros for what that row lacks."""
+    return jnp.nan_to_num(y[jnp.arange(len(y)) - jnp.maximum(age, 0)])

@@ -10,6 +10,7 @@ from seqppl.kernels.discrete.paths import best_path, path_from_marginals, sample
 from seqppl.kernels.discrete.posterior import (
     filter,
     leave_one_out,
+    log_backward,
     log_path_posterior,
     pair_posteriors,
     predict,
@@ -21,6 +22,7 @@ __all__ = [
     "best_path",
     "filter",
     "leave_one_out",
+    "log_backward",
     "log_likelihood",
     "log_path_posterior",
     "pair_posteriors",

@@ -45,7 +45,8 @@ def filter(chain: Chain, log_emission: Array) -> Filtered:
     return Filtered(predicted, filtered, totals + shift, shifted - finite_or_zero(totals)[:, None])
 
 
-def _log_beta(chain: Chain, filtered: Filtered) -> Array:
+def log_backward(chain: Chain, filtered: Filtered) -> Array:
+    """log p(y[t+1:] | z[t]) - log p(y[t+1:] | y[:t+1])."""
     ones = jnp.ones_like(filtered.log_increments)
     return _scaled_or_logs(
         chain,
@@ -67,7 +68,7 @@ def pair_posteriors(chain: Chain, log_emission: Array) -> Array:
     """p(z[t-1] = i, then move k | y) at [t, i, k]; zero where t starts a sequence."""
     filtered = filter(chain, log_emission)
     before = jnp.roll(filtered.log_probs, 1, 0)
-    after = filtered.log_evidence + _log_beta(chain, filtered)
+    after = filtered.log_evidence + log_backward(chain, filtered)
     pairs = before[:, :, None] + safe_log(chain.transition) + chain.at_destination(after)
     probs = jnp.exp(messages.normalised(pairs.reshape(len(pairs), -1))[0]).reshape(pairs.shape)
     return jnp.where(chain.start_flags(len(pairs))[:, None, None], 0, probs)
@@ -77,7 +78,7 @@ def pair_posteriors(chain: Chain, log_emission: Array) -> Array:
 def log_path_posterior(chain: Chain, log_emission: Array) -> tuple[Array, Array]:
     """The posterior as a Markov chain: log p(z[t] | y), and log p(move k | z[t-1] = i, y) at [t, i, k]."""
     filtered = filter(chain, log_emission)
-    log_beta = _log_beta(chain, filtered)
+    log_beta = log_backward(chain, filtered)
     moves = safe_log(chain.transition) + chain.at_destination(filtered.log_evidence + log_beta)
     return messages.normalised(filtered.log_probs + log_beta)[0], messages.normalised(moves)[0]
 
@@ -86,7 +87,7 @@ def log_path_posterior(chain: Chain, log_emission: Array) -> tuple[Array, Array]
 def leave_one_out(chain: Chain, log_emission: Array) -> Array:
     """log p(y[t] | every other y)."""
     filtered = filter(chain, log_emission)
-    without_own, _ = messages.normalised(filtered.log_predicted + _log_beta(chain, filtered))
+    without_own, _ = messages.normalised(filtered.log_predicted + log_backward(chain, filtered))
     return log_sum_exp(without_own + log_emission)
 
 

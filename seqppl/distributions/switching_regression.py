@@ -1,0 +1,178 @@
+"""The Markov-switching autoregression where every lag is observed, so that it is a hidden Markov model."""
+
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import ndtr
+from numpyro.distributions import constraints
+
+from seqppl.distributions.base import Parameters
+from seqppl.distributions.discrete_latent import DiscreteLatent
+from seqppl.distributions.emission import normal_scores
+from seqppl.kernels import discrete, windows
+from seqppl.kernels.autodiff import log_sum_exp
+from seqppl.kernels.matrices import matmul, vecmat
+
+_CELLS_AT_ONCE = 2**16
+
+
+class SwitchingRegression(DiscreteLatent):
+    """The queries of `SwitchingAutoregressive` for sequences in which no gap lies between two observed values."""
+
+    arg_constraints: ClassVar = {
+        "initial": constraints.simplex,
+        "transition": constraints.simplex,
+        "coefficients": constraints.real_matrix,
+        "intercept": constraints.real_vector,
+        "noise_sd": constraints.positive,
+        "mean": constraints.real_vector,
+        "offset": constraints.real,
+        "start_sd": constraints.positive,
+    }
+    axes: ClassVar = dict(zip(arg_constraints, ("K", "KK", "Kp", "K", "K", "K", "", ""), strict=True))
+    pytree_aux_fields = ("remembered",)
+    mean: Any = None
+    # How many earlier regimes the chain's own state holds.
+    remembered: int
+    coefficients: Array
+
+    @property
+    def order(self) -> int:
+        return self.coefficients.shape[-1]
+
+    def _chain(self, parameters: Parameters) -> discrete.Chain:
+        initial, transition = parameters["initial"], parameters["transition"]
+        copies = self.states**self.remembered
+        # The regimes before the first value are set to 0. They have left the window by the first scored value.
+        padding = [(0, 0)] * (initial.ndim - 1) + [(0, self.states * (copies - 1))]
+        return discrete.Chain(jnp.pad(initial, padding), jnp.tile(transition, (copies, 1)), parameters["starts"])
+
+    def _shown_states(self, states: Array) -> Array:
+        return states % self.states
+
+    def _by_state(self, values: Array) -> Array:
+        """From a last axis over regimes to one over the chain's own states."""
+        return jnp.tile(values, self.states**self.remembered)
+
+    def _deviations(self, parameters: Parameters, y: Array) -> tuple[Array, Array]:
+        """d[t, k] in each regime, and d[t, lag, k] at the lags; NaN where it is not known."""
+        deviations = (y - parameters["offset"])[:, None] - parameters["mean"]
+        position = windows.positions(parameters["starts"], len(y))
+        inside = jnp.arange(self.order) < position[:, None]
+        return deviations, jnp.where(inside[..., None], windows.lagged(deviations, self.order, position), jnp.nan)
+
+    def _errors(self, parameters: Parameters, now: Array, past: Array) -> tuple[Array, Array]:
+        """The standardised error in each of the chain's states, and whether each time is scored."""
+        scored = ~(jnp.isnan(now[:, 0]) | jnp.isnan(past[..., 0]).any(1))
+        now, past = jnp.where(scored[:, None], now, 0), jnp.where(scored[:, None, None], past, 0)
+        # regime_at[lag, k, s] says whether the chain's state s holds regime k at that lag.
+        lags = np.arange(self.order + 1).clip(max=self.remembered)
+        digits = np.arange(self.states ** (self.remembered + 1)) // self.states ** lags[:, None] % self.states
+        regime_at = (digits[:, None] == np.arange(self.states)[:, None]).astype(now.dtype)
+        weights = self._by_state(
+            jnp.insert(-parameters["coefficients"].mT, 0, 1, axis=-2) / parameters["noise_sd"][..., None, :]
+        )
+        table = (weights[..., None, :] * regime_at).reshape(*weights.shape[:-2], -1, digits.shape[1])
+        terms = jnp.concatenate([(now - parameters["intercept"])[:, None], past], 1).reshape(len(now), -1)
+        return matmul(terms, table) if table.ndim == 2 else vecmat(terms, table), scored
+
+    def _log_density(self, parameters: Parameters, now: Array, past: Array) -> Array:
+        errors, scored = self._errors(parameters, now, past)
+        terms = -(errors**2 + math.log(2 * math.pi)) / 2 - self._by_state(jnp.log(parameters["noise_sd"]))
+        return jnp.where(scored[:, None], terms, 0)
+
+    def _over(self, function: Any, y: Any) -> Any:
+        return self._map(
+            lambda parameters, y: function(parameters, *self._deviations(parameters, y)), (self._values(y), 1)
+        )
+
+    def _log_emission(self, y: Any) -> Array:
+        return self._over(self._log_density, y)
+
+    def _scored(self, y: Any) -> Array:
+        return self._over(self._errors, y)[1]
+
+    def _standardised(self, y: Any) -> Array:
+        return self._over(self._errors, y)[0]
+
+    def residual_bounds(self, y: Any) -> tuple[Array, Array]:
+        below = (self._predicted(y) * ndtr(self._standardised(y))).sum(-1)
+        scores = jnp.where(self._scored(y), normal_scores(below), jnp.nan)
+        return scores, scores
+
+    def leave_one_out(self, y: Any) -> Array:
+        return self._over(self._leave_one_out, y)
+
+    def _leave_one_out(self, parameters: Parameters, now: Array, past: Array) -> Array:
+        """y[t] enters the errors at t to t + p, so given those regimes it is Gaussian.
+
+        And 1 / p(y[t] | other y) is the posterior mean, over those regimes, of 1 / p(y[t] | other y, regimes).
+        """
+        chain, length = self._chain(parameters), len(now)
+        errors, scored = self._errors(parameters, now, past)
+        log_smoothed, log_moves = discrete.log_path_posterior(chain, self._log_density(parameters, now, past))
+        sd = jnp.broadcast_to(self._by_state(parameters["noise_sd"]), errors.shape)
+        weights = jnp.broadcast_to(parameters["coefficients"], (length, self.states, self.order))
+
+        def at(t: Array) -> Array:
+            state = jnp.arange(chain.states)
+            log_weight, precision, slope = log_smoothed[t], sd[t] ** -2, errors[t] / sd[t]
+            for lag in range(self.order):
+                later = jnp.minimum(t + lag + 1, length - 1)
+                counts = (t + lag + 1 < length) & scored[later]
+                # Where the later value does not count, any distribution over its regime will do.
+                log_weight = (
+                    log_weight[:, None] + jnp.where(counts, log_moves[later][state], -math.log(self.states))
+                ).ravel()
+                state = ((state[:, None] * self.states + jnp.arange(self.states)) % chain.states).ravel()
+                pull = jnp.where(counts, -weights[later, state % self.states, lag] / sd[later, state], 0)
+                precision = precision.repeat(self.states) + pull**2
+                slope = slope.repeat(self.states) + pull * errors[later, state]
+            return -log_sum_exp(log_weight - (jnp.log(precision / (2 * math.pi)) - slope**2 / precision) / 2)
+
+        batch = max(1, min(length, _CELLS_AT_ONCE // (chain.states * self.states**self.order)))
+        return jnp.where(scored, lax.map(at, jnp.arange(length), batch_size=batch), jnp.nan)
+
+    def _along(self, parameters: Parameters, name: str, states: Array) -> Array:
+        """A parameter at each time, along a path of regimes."""
+        values, states = parameters[name], states.astype(int)
+        return values[jnp.arange(len(states)), states] if name in self.varying else values[states]
+
+    def _fill(self, key: Array, states: Array, y: Array, before_start: float) -> Array:
+        """Run the recursion forward along a path of regimes, wherever y is missing."""
+
+        def single(parameters: Parameters, states: Array, y: Array, key: Array) -> Array:
+            def along(name: str) -> Array:
+                return self._along(parameters, name, states)
+
+            def step(past: Array, now: tuple[Array, ...]) -> tuple[Array, Array]:
+                weights, drive, seen, start = now
+                past = jnp.where(start, before_start, past)
+                deviation = jnp.where(jnp.isnan(seen), (weights * past).sum() + drive, seen)
+                return jnp.append(deviation, past)[: self.order], deviation
+
+            level = parameters["offset"] + along("mean")
+            drive = along("intercept") + along("noise_sd") * jax.random.normal(key, y.shape, y.dtype)
+            inputs = (
+                along("coefficients"),
+                drive,
+                y - level,
+                windows.positions(parameters["starts"], len(y)) == 0,
+            )
+            return jnp.where(jnp.isnan(y), lax.scan(step, jnp.zeros(self.order, y.dtype), inputs)[1] + level, y)
+
+        return self._map(single, (states, 1), (y, 1), key=key)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        """The deviations before the first value are taken to be zero."""
+        path_key, noise_key = jax.random.split(key)
+        return self._fill(noise_key, self._prior_path(path_key, sample_shape), jnp.full(self.length, jnp.nan), 0.0)
+
+    def impute(self, key: Array, y: Any) -> Array:
+        """Missing values end their sequences, so each is drawn given the values before it."""
+        path_key, noise_key = jax.random.split(key)
+        return self._fill(noise_key, self.sample_states(path_key, y), self._values(y), jnp.nan)
