@@ -15,9 +15,11 @@ from seqppl.arguments import require_choice, require_whole
 from seqppl.data import Sequences, require_observations, require_one_column
 from seqppl.distributions import Autoregressive
 from seqppl.kernels.autoregression import from_partial_autocorrelations
+from seqppl.zoo import least_squares
 from seqppl.zoo.base import Dims, Model, Values
 from seqppl.zoo.effects import Link, lift, link_for
-from seqppl.zoo.scaling import filled, lag_table, regress, require_windows, summarise
+from seqppl.zoo.scaling import filled, lag_table, regress, summarise
+from seqppl.zoo.whitening import whitened
 
 MOST_ORDER = 500
 
@@ -48,7 +50,7 @@ class AR(Model):
     Args:
         order: the number of lags.
         start: "stationary" keeps the process stationary and uses the exact likelihood. "conditional" takes
-            the first `order` values as given, allows any coefficients, and has an `intercept` for a mean.
+            the first `order` observed values as given, allows any coefficients, and has an `intercept` for a mean.
         regressors: a formula for the mean, or if conditional for the intercept.
     """
 
@@ -76,10 +78,13 @@ class AR(Model):
             return numpyro.sample("y", law, obs=y)
 
         prior = dist.Normal(0, 2.5).expand((self.order,))
-        typical = self.sample("coefficients", prior)
+        with whitened(self.scales["whitening"]):
+            typical = self.sample("coefficients", prior)
         coefficients = self.varied("coefficients", typical, link_for(prior.support, 0.3))
         centred = self.centred("intercept", dist.Normal(0, 2.5 * unit), centre * (1 - typical.sum()), unit)
-        law = Autoregressive(coefficients, centred, noise_sd, length=len(y), start="conditional", offset=centre)
+        law = Autoregressive(
+            coefficients, centred, noise_sd, length=len(y), start="conditional", offset=centre, start_sd=2.5 * unit
+        )
         return numpyro.sample("y", law, obs=y)
 
     def _stationary_coefficients(self) -> Any:
@@ -101,14 +106,17 @@ class AR(Model):
 
     def measure(self, data: Sequences) -> dict[str, Any]:
         if self.start == "conditional":
-            require_windows(data, self.order, 1, self)
+            least_squares.require_scored(data, self.order, 1, self)
         elif "coefficients" in self.fixed and not is_stationary(
             np.broadcast_to(self.fixed["coefficients"], self.order)
         ):
             raise ValueError("The fixed coefficients are not those of a stationary process. Use start='conditional'.")
         needed = self.order + 3 + self.order * (self.start == "conditional")
         require_observations(data, needed, f"an autoregression of order {self.order}")
-        return {name: value.reshape(()) for name, value in summarise(data).items()}
+        scales: dict[str, Any] = {name: value.reshape(()) for name, value in summarise(data).items()}
+        if self.start == "conditional":
+            scales["whitening"] = least_squares.LagRegression(self, scales, data, self.order).whitening()
+        return scales
 
     def parameter_dims(self) -> Dims:
         level = {"mean": ()} if self.start == "stationary" else {"intercept": ()}
@@ -118,17 +126,17 @@ class AR(Model):
         return {"lag": range(1, self.order + 1), "state": data.columns}
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
+        if self.start == "conditional":
+            return least_squares.guess(self, data, self.order, rng)
         centre, unit = self.scales["mean"], self.scales["sd"]
         y = (filled(data)[:, 0] - centre) / unit
         coefficients, residuals = regress(y, lag_table(y, data, self.order))
         coefficients = coefficients + rng.normal(0, 0.1 / self.order, self.order)
-        while self.start == "stationary" and not is_stationary(coefficients, 0.999):
+        while not is_stationary(coefficients, 0.999):
             coefficients *= 0.95 ** np.arange(1, self.order + 1)
-        level = rng.normal(0, 0.2 * unit)
         return {
             "coefficients": coefficients,
-            "mean": centre + level,
-            "intercept": (centre + level) * (1 - coefficients.sum()),
+            "mean": rng.normal(centre, 0.2 * unit, ()),
             "noise_sd": unit * (residuals.std() + 0.01) * rng.lognormal(0, 0.2),
         }
 
@@ -143,13 +151,15 @@ class AR(Model):
         return values
 
     def solve(self, method: str, data: Sequences) -> Values | None:
+        if method == "mle" and self.start == "conditional":
+            return least_squares.maximum_likelihood(self, data, self.order)
         estimator = {
             "least_squares": reference.ar_least_squares,
             "yule_walker": reference.ar_yule_walker,
         }.get(method)
         if estimator is None:
             return None
-        if self.formulas or self.fixed:
+        if self.formulas or self.held:
             raise ValueError(f"{method} takes neither regressors nor fixed parameters. Use method='mle'.")
         if method == "yule_walker" and (len(data.lengths) > 1 or not data.complete):
             raise ValueError("yule_walker needs one sequence without gaps. Use method='mle'.")
@@ -166,6 +176,6 @@ class AR(Model):
         return {"coefficients": found.coefficients, "noise_sd": np.array(found.noise_sd), **location}
 
     def degeneracy(self, values: Values, expectations: Any, data: Sequences) -> str | None:
-        if values["noise_sd"] < 1e-7 * self.scales["sd"]:
+        if values["noise_sd"] < least_squares.EXACT_RECURSION * self.scales["sd"]:
             return "the data follows an exact recursion, so the noise variance collapses (noise_sd)"
         return None

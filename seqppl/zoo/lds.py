@@ -1,6 +1,6 @@
 """The linear dynamical system, in a form that the data can identify."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -9,16 +9,17 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from scipy.linalg import qr
-from scipy.ndimage import uniform_filter1d
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences, require_observations, require_table
 from seqppl.distributions import LinearGaussian
-from seqppl.zoo import lds_em
 from seqppl.zoo.base import Dims, Model, Values
-from seqppl.zoo.correlation import cholesky
-from seqppl.zoo.effects import Link
-from seqppl.zoo.scaling import filled, lag_table, regress, summarise
+from seqppl.zoo.effects import Link, lift
+from seqppl.zoo.lds_anchored import AnchoredBasis
+from seqppl.zoo.lds_basis import Basis, CovariancePrior, noise_prior
+from seqppl.zoo.lds_given import GivenBasis
+from seqppl.zoo.lds_structure import measure_basis
+from seqppl.zoo.scaling import filled, lag_table, summarise
 
 MOST_DIMENSIONS = 100
 
@@ -30,6 +31,8 @@ class LDS(Model):
     Any change of basis of x fits equally well, so one basis is singled out. Each state is the noise-free
     value of an anchor column, less that column's mean. States beyond the number of columns are earlier
     values of the first ones. The observation noise is independent between columns.
+
+    If `transition` or `observation` is fixed, in whole or in part, or has a prior, the states keep that basis instead.
 
     Args:
         latent_dim: the number of states.
@@ -48,74 +51,51 @@ class LDS(Model):
         require_whole("latent_dim", self.latent_dim, minimum=1)
 
     @property
-    def _sizes(self) -> tuple[int, int, int]:
-        """The numbers of states, of columns, and of anchors."""
-        columns = len(self.scales["sd"])
-        return self.latent_dim, columns, min(self.latent_dim, columns)
+    def _keeps_users_basis(self) -> bool:
+        return self.given("transition") or self.given("observation")
 
     @property
-    def _state_unit(self) -> Any:
-        states, _, anchors = self._sizes
-        return self.scales["sd"][self.scales["order"][np.arange(states) % anchors]]
+    def _basis(self) -> Basis:
+        return (GivenBasis if self._keeps_users_basis else AnchoredBasis)(self, self.latent_dim)
 
     def generate(self, y: Any) -> Any:
-        states, columns, anchors = self._sizes
-        order, centre, unit, state_unit = (
-            self.scales["order"],
-            self.scales["mean"],
-            self.scales["sd"],
-            self._state_unit,
-        )
-        others, step = order[anchors:], self.scales["step"]
-        in_column_order = jnp.argsort(order)
+        basis, unit, step = self._basis, self.scales["sd"], self.scales["step"]
+        spread, driven = basis.spread, basis.driven
+        dynamics, loadings = spread[:, None] / spread, unit[:, None] / spread
 
-        def transition() -> Any:
-            ratio = state_unit[:anchors, None] / state_unit
-            return jnp.vstack([self.sample("_dynamics", dist.Normal(0, ratio)), jnp.eye(states - anchors, states)])
+        def covariance(name: str, sd: Any, entries: np.ndarray) -> tuple[Any, Link]:
+            return CovariancePrior(sd, jnp.isnan(self.partly_fixed.get(name, 0.0))), _rescaling(entries)
 
-        def transition_offset() -> Any:
-            return jnp.pad(self.sample("_drift", dist.Normal(0, state_unit[:anchors])), (0, states - anchors))
+        def location(centre: Any, size: Any, free: np.ndarray | None = None) -> tuple[Any, Link]:
+            return dist.Normal(centre, 2.5 * size), Link(jnp.add, size, free=free)
 
-        def transition_cov() -> Any:
-            root = jnp.diag(self.sample("_state_sd", dist.Gamma(2.0, 2.5 / step[order[:anchors]])))
-            if anchors > 1:
-                root = root @ self.sample("_state_correlation", dist.LKJCholesky(anchors, 2.0))
-            return jnp.pad(root @ root.T, (0, states - anchors))
-
-        def observation() -> Any:
-            rows = [jnp.eye(anchors, states)]
-            if columns > anchors:
-                rows.append(self.sample("_loadings", dist.Normal(0, 2 * unit[others, None] / state_unit)))
-            return jnp.vstack(rows)[in_column_order]
-
-        def observation_offset() -> Any:
-            shifts = self.sample("_shifts", dist.Normal(0, 2 * unit[others])) if columns > anchors else jnp.zeros(0)
-            return centre + jnp.pad(shifts, (anchors, 0))[in_column_order]
-
-        def observation_cov() -> Any:
-            return jnp.diag(self.sample("_observation_sd", dist.Gamma(2.0, 2.5 / step)) ** 2)
-
-        driven = np.arange(states) < anchors
-        square, wide = (states, states), (columns, states)
-        dynamics = Link(jnp.add, 0.3 * state_unit[:, None] / state_unit, free=np.broadcast_to(driven[:, None], square))
+        # For each parameter: the prior of its other entries if some are fixed, and the link of its formula.
+        moved = np.broadcast_to(driven[:, None], dynamics.shape)
         parts = {
-            "initial_mean": ((states,), lambda: jnp.zeros(states), Link(jnp.add, state_unit)),
-            "initial_cov": (
-                square,
-                lambda: jnp.diag((2.5 * state_unit) ** 2),
-                _rescaling(np.ones(states, bool)),
-            ),
-            "transition": (square, transition, dynamics),
-            "transition_offset": ((states,), transition_offset, Link(jnp.add, state_unit, free=driven)),
-            "transition_cov": (square, transition_cov, _rescaling(driven)),
-            "observation": (wide, observation, Link(jnp.add, 0.3 * unit[:, None] / state_unit)),
-            "observation_offset": ((columns,), observation_offset, Link(jnp.add, unit)),
-            "observation_cov": ((columns, columns), observation_cov, _rescaling(np.ones(columns, bool))),
+            "transition": (dist.Normal(0, dynamics), Link(jnp.add, 0.3 * dynamics, free=moved)),
+            "observation": (dist.Normal(0, 2 * loadings), Link(jnp.add, 0.3 * loadings)),
+            "observation_offset": location(basis.typical["observation_offset"], unit),
+            "initial_mean": location(basis.typical["initial_mean"], spread),
+            "initial_cov": covariance("initial_cov", 2.5 * spread, np.ones(len(spread), bool)),
+            "transition_offset": location(0, spread, driven),
+            "transition_cov": covariance("transition_cov", basis.step, driven),
+            "observation_cov": covariance("observation_cov", step, np.ones(len(unit), bool)),
         }
-        system = {
-            name: self.varied(name, self.derive(name, shape, build), link)
-            for name, (shape, build, link) in parts.items()
+        # What a builder may read: the parameters before it, and the effects of the controls.
+        known: dict[str, Any] = {}
+        builders = basis.builders(known) | {
+            "initial_cov": lambda: jnp.diag((2.5 * spread) ** 2),
+            "observation_cov": lambda: jnp.diag(self.sample("_observation_sd", noise_prior(step)) ** 2),
         }
+        with numpyro.handlers.trace() as sites:
+            pushes = self.varied("transition_offset", jnp.zeros(len(spread)), parts["transition_offset"][1])
+        known |= {name: site["value"] for name, site in sites.items()}
+        system = {}
+        for name, (direct, link) in parts.items():
+            known[name] = value = self.derive(name, direct.shape(), builders[name], direct)
+            system[name] = (
+                lift(jnp.add, value, pushes) if name == "transition_offset" else self.varied(name, value, link)
+            )
         return numpyro.sample("y", LinearGaussian(**system, length=len(y)), obs=y)
 
     def values(self, data: Sequences) -> np.ndarray:
@@ -131,7 +111,7 @@ class LDS(Model):
                 f"{MOST_DIMENSIONS} columns. If each row of the data is a sequence, pass list(data)."
             )
         require_observations(data, 2 * self.latent_dim + 4, f"{self.latent_dim} latent states")
-        scales = {name: value.reshape(-1) for name, value in summarise(data).items()}
+        scales: dict[str, Any] = {name: value.reshape(-1) for name, value in summarise(data).items()}
         y = (filled(data) - scales["mean"]) / scales["sd"]
         past = np.nan_to_num(lag_table(y, data, max(2, self.latent_dim))).reshape(len(y), -1)
         # Noise is unrelated to the past, so the past shows which columns carry the state. Pivoting picks
@@ -140,7 +120,8 @@ class LDS(Model):
         pivots = qr((directions * strengths)[:, : self.latent_dim].T, mode="r", pivoting=True)[1]
         order = np.concatenate([np.sort(pivots[: self.latent_dim]), np.sort(pivots[self.latent_dim :])])
         step = np.sqrt(np.mean(np.diff(y, axis=0) ** 2, 0)) * scales["sd"]
-        return scales | {"order": order, "step": step}
+        scales |= {"order": order, "step": step}
+        return scales | (measure_basis(self, self.latent_dim, scales, data) if self._keeps_users_basis else {})
 
     def parameter_dims(self) -> Dims:
         return {
@@ -155,63 +136,38 @@ class LDS(Model):
         }
 
     def labels(self, data: Sequences) -> dict[str, Sequence[Any]]:
-        states, _, anchors = self._sizes
-        names: list[Any] = list(range(states))
-        if not self.given("observation"):
-            anchored = [data.columns[column] for column in self.scales["order"][:anchors]]
-            names = [anchored[k % anchors] + f" lag {k // anchors}" * (k >= anchors) for k in range(states)]
+        names = self._basis.names(data)
         return dict.fromkeys(("latent", "other_latent", "state"), names) | dict.fromkeys(
             ("column", "other_column"), data.columns
         )
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
-        states, columns, anchors = self._sizes
-        order, unit, state_unit = self.scales["order"], self.scales["sd"], self._state_unit
-        y = (filled(data) - self.scales["mean"]) / unit
-        signal = uniform_filter1d(y[:, order[:anchors]], rng.choice([1, 1, 2, 4]), axis=0)
-        past = lag_table(signal, data, -(-states // anchors)).reshape(len(y), -1)[:, :states]
-        dynamics, _ = regress(signal, past)
-        loadings, _ = regress(y[:, order[anchors:]], signal)
-        share = rng.uniform(0.3, 0.9)
-
-        def near(values: np.ndarray) -> np.ndarray:
-            return values + rng.normal(0, 0.1, values.shape)
-
-        others = unit[order[anchors:]]
-        return {
-            "_dynamics": 0.9 * near(dynamics.T) * state_unit[:anchors, None] / state_unit,
-            "_drift": near(np.zeros(anchors)) * state_unit[:anchors],
-            "_state_sd": share * self.scales["step"][order[:anchors]],
-            "_state_correlation": np.eye(anchors),
-            "_loadings": near(np.pad(loadings.T, ((0, 0), (0, states - anchors)))) * others[:, None] / state_unit,
-            "_shifts": near(np.zeros(columns - anchors)) * others,
-            "_observation_sd": np.sqrt((1 - share**2) / 2) * self.scales["step"],
+        basis = self._basis
+        sites = basis.guess(data, rng)
+        noise = np.resize(sites["_state_sd"], self.latent_dim)
+        # Sites of their own, if some of their entries are fixed.
+        whole = basis.typical | {
+            "initial_cov": np.diag((2.5 * basis.spread) ** 2),
+            "transition_offset": rng.normal(0, 0.1 * noise),
+            "transition_cov": np.diag(noise**2),
+            "observation_cov": np.diag(sites["_observation_sd"] ** 2),
+        }
+        return sites | {
+            name: np.where(np.isnan(held), whole[name], held)
+            for name, held in self.partly_fixed.items()
+            if name in whole
         }
 
     def as_sites(self, values: Values) -> Values:
-        _, _, anchors = self._sizes
-        others = self.scales["order"][anchors:]
-        readings: dict[str, dict[str, Callable[[np.ndarray], np.ndarray]]] = {
-            "transition": {"_dynamics": lambda a: a[:anchors]},
-            "transition_offset": {"_drift": lambda b: b[:anchors]},
-            "transition_cov": {
-                "_state_sd": lambda q: np.sqrt(np.diag(q))[:anchors],
-                "_state_correlation": lambda q: _correlation_root(q[:anchors, :anchors]),
-            },
-            "observation": {"_loadings": lambda c: c[others]},
-            "observation_offset": {"_shifts": lambda d: (d - self.scales["mean"])[others]},
-            "observation_cov": {"_observation_sd": lambda r: np.sqrt(np.diag(r))},
-        }
-        return values | {
-            site: read(values[name]) for name in readings.keys() & values for site, read in readings[name].items()
-        }
+        readings = self._basis.readings(values | self.fixed)
+        readings["observation_cov"] = {"_observation_sd": lambda r: np.sqrt(np.diag(r))}
+        wanted = [name for name in readings if name in values and not self.given(name)]
+        return values | {site: read(values[name]) for name in wanted for site, read in readings[name].items()}
 
     def maximise(self, expectations: Any, values: Values, data: Sequences) -> Values:
         if self.formulas or self.priors:
             return {}
-        _, _, anchors = self._sizes
-        updates = lds_em.maximise(expectations, values, data, self.fixed, anchors, self.scales["order"][anchors:])
-        return self.as_sites(updates)
+        return self.as_sites(self._basis.maximise(expectations, values, data))
 
     def degeneracy(self, values: Values, expectations: Any, data: Sequences) -> str | None:
         cov = values["observation"] @ values["transition_cov"] @ values["observation"].T + values["observation_cov"]
@@ -229,7 +185,3 @@ def _rescaling(entries: np.ndarray) -> Link:
         return cov * factor[..., None] * factor[..., None, :]
 
     return Link(shift, free=np.diag(entries))
-
-
-def _correlation_root(cov: np.ndarray) -> np.ndarray:
-    return cholesky(cov) / np.sqrt(np.diag(cov))[:, None]

@@ -17,8 +17,9 @@ from seqppl.zoo.ar import require_order
 from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.effects import lift, link_for
 from seqppl.zoo.emissions.family import collapsed_state, narrowest, spread_prior
+from seqppl.zoo.least_squares import require_scored
 from seqppl.zoo.regimes import RegimeModel
-from seqppl.zoo.scaling import filled, lag_table, regress, require_windows, summarise
+from seqppl.zoo.scaling import filled, lag_table, regress, summarise
 
 _PARTS = ("mean", "intercept", "coefficients", "noise_sd")
 # Of regimes that the filter (for a switching mean) and the pointwise likelihood must enumerate.
@@ -30,7 +31,7 @@ class SwitchingAR(RegimeModel):
     """y[t] - mean[z[t]] = sum of coefficients[i] (y[t-1-i] - mean[z[t-1-i]]) + N(0, noise_sd), as in Hamilton (1989).
 
     If the mean does not switch, the equation is y[t] = intercept + sum of coefficients[i] y[t-1-i] + noise.
-    The first `order` values are taken as given. No regime need be stationary on its own.
+    The first `order` observed values are taken as given. No regime need be stationary on its own.
 
     Args:
         order: the number of lags, which may be 0.
@@ -114,6 +115,7 @@ class SwitchingAR(RegimeModel):
             length=len(y),
             mean=mean,
             offset=centre,
+            start_sd=2.5 * unit,
         )
         return numpyro.sample("y", law, obs=y)
 
@@ -124,7 +126,7 @@ class SwitchingAR(RegimeModel):
         require_one_column(data, "SwitchingAR")
 
     def measure(self, data: Sequences) -> dict[str, Any]:
-        require_windows(data, self.order, self.order + 2 * self.states + 1, self)
+        require_scored(data, self.order, self.order + 2 * self.states + 1, self)
         return {name: value.reshape(()) for name, value in summarise(data).items()}
 
     def parameter_dims(self) -> Dims:

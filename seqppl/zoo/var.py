@@ -11,11 +11,13 @@ from numpyro.distributions import constraints
 
 from seqppl.data import Sequences, require_observations, require_table
 from seqppl.distributions import VectorAutoregressive
+from seqppl.zoo import least_squares
 from seqppl.zoo.ar import require_order
 from seqppl.zoo.base import Dims, Model, Values, require_small
 from seqppl.zoo.correlation import correlation_root, correlation_site, require_independent_columns
 from seqppl.zoo.effects import lift, link_for
-from seqppl.zoo.scaling import filled, lag_table, regress, require_windows, summarise
+from seqppl.zoo.scaling import summarise
+from seqppl.zoo.whitening import whitened
 
 
 @dataclass(eq=False, repr=False)
@@ -45,13 +47,17 @@ class VAR(Model):
     def generate(self, y: Any) -> Any:
         unit = self.scales["sd"]
         ratio = unit[:, None] / unit
-        typical = self.sample("coefficients", dist.Normal(0, 2 * ratio / np.arange(1, self.order + 1)[:, None, None]))
+        prior = dist.Normal(0, 2 * ratio / np.arange(1, self.order + 1)[:, None, None])
+        with whitened(self.scales["whitening"]):
+            typical = self.sample("coefficients", prior)
         coefficients = self.varied("coefficients", typical, link_for(constraints.real, 0.3 * ratio))
         intercept = self.centred("intercept", dist.Normal(0, 2.5 * unit), self._centring(typical), unit)
         noise_sd = self.parameter("noise_sd", dist.HalfNormal(2.5 * unit))
         root = correlation_root(self, (), len(unit))
         noise_cov = lift(lambda sd: (sd[:, None] * root) @ (sd[:, None] * root).T, noise_sd)
-        law = VectorAutoregressive(coefficients, intercept, noise_cov, length=len(y), offset=self.scales["mean"])
+        law = VectorAutoregressive(
+            coefficients, intercept, noise_cov, length=len(y), offset=self.scales["mean"], start_sd=2.5 * unit
+        )
         return numpyro.sample("y", law, obs=y)
 
     def values(self, data: Sequences) -> np.ndarray:
@@ -65,11 +71,11 @@ class VAR(Model):
         if columns < 2:
             raise ValueError("A vector autoregression needs several columns. For one, use zoo.AR.")
         require_small(self, (self.order + 1) * columns**2, "Lower the order, or use fewer columns.")
-        require_windows(data, self.order, 1, self)
+        least_squares.require_scored(data, self.order, 1, self)
         require_observations(data, 2 * self.order + columns + 2, f"a vector autoregression of order {self.order}")
         scales = summarise(data)
         require_independent_columns(data, "Drop that column.")
-        return scales
+        return scales | {"whitening": least_squares.LagRegression(self, scales, data, self.order).whitening()}
 
     def parameter_dims(self) -> Dims:
         square = ("column", "other_column")
@@ -84,17 +90,10 @@ class VAR(Model):
         return {"lag": range(1, self.order + 1)} | dict.fromkeys(("column", "other_column", "state"), data.columns)
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
-        unit = self.scales["sd"]
-        y = (filled(data) - self.scales["mean"]) / unit
-        weights, residuals = regress(y, lag_table(y, data, self.order).reshape(len(y), -1))
-        weights = (weights + rng.normal(0, 0.05, weights.shape)).reshape(self.order, len(unit), len(unit))
-        coefficients = weights.mT * unit[:, None] / unit
-        return {
-            "coefficients": coefficients,
-            "intercept": self._centring(coefficients) + rng.normal(0, 0.1 * unit),
-            "noise_sd": unit * (residuals.std(0) + 0.01),
-            "correlation": np.eye(len(unit)),
-        }
+        return least_squares.guess(self, data, self.order, rng)
+
+    def solve(self, method: str, data: Sequences) -> Values | None:
+        return least_squares.maximum_likelihood(self, data, self.order) if method == "mle" else None
 
     def as_sites(self, values: Values) -> Values:
         known = values | self.fixed
@@ -104,6 +103,6 @@ class VAR(Model):
 
     def degeneracy(self, values: Values, expectations: Callable[[], Any], data: Sequences) -> str | None:
         thinnest = np.linalg.eigvalsh(values["correlation"])[0]
-        if (values["noise_sd"] < 1e-7 * self.scales["sd"]).any() or thinnest < 1e-11:
+        if (values["noise_sd"] < least_squares.EXACT_RECURSION * self.scales["sd"]).any() or thinnest < 1e-11:
             return "the data follows an exact recursion, so the noise variance collapses (noise_sd)"
         return None
