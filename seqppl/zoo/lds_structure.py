@@ -176,8 +176,9 @@ def measure_basis(model: Model, states: int, scales: Any, data: Sequences) -> di
     levels, resting = _level_directions(transition, copies, known[anchors])
     weights = np.linalg.solve(known[anchors] @ levels, np.eye(columns)[anchors] / step)
     drifts = _drift_directions(transition, known[anchors], levels)
-    # The user's own offset on the observations sets the level of dynamics that the user gave.
-    drifts = drifts[:, : 0 if model.given("observation_offset") and model.given("transition") else None]
+    if "transition" in model.fixed and model.given("observation_offset") and "observation_offset" not in model.fixed:
+        # The user estimates the level there.
+        drifts = drifts[:, :0]
     decaying = np.arange(len(anchors)) >= (resting if drifts.size else len(anchors))
     controls = model.formulas.get("transition_offset")
     return found | {
@@ -189,5 +190,5 @@ def measure_basis(model: Model, states: int, scales: Any, data: Sequences) -> di
         "to_decaying_state": unit[:, None] * (levels * decaying) @ weights,
         "drifts": np.linalg.qr(drifts * (unit / spread)[:, None])[0],
         "correlated": _correlated_states(transition, observation),
-        "control_means": Design(Formula(controls), data).centre if controls else np.zeros(0),
+        "control_means": Design(Formula(controls), data)._centre if controls else np.zeros(0),
     }

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from kernels.helpers import quick_jit
+from oracles import dense_gaussian
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -15,8 +16,8 @@ pytestmark = pytest.mark.usefixtures("float64")
 
 INITIAL, TRANSITION = np.array([0.3, 0.7]), np.array([[0.8, 0.2], [0.4, 0.6]])
 COEFFICIENTS, INTERCEPT, SD = np.array([[1.2, -0.4], [0.3, 0.2]]), np.array([0.1, -0.2]), np.array([0.6, 1.1])
-Y = np.array([0.4, -0.3, 1.2, 0.8, np.nan, 1.9, 1.1, 0.2, -0.5])
-SCORED = [2, 3, 7, 8]
+Y = np.array([0.4, -0.3, 1.2, 0.8, -0.6, 1.9, 1.1, 0.2, -0.5])
+SCORED = list(range(2, 9))
 GRID = np.linspace(-9, 9, 181)
 
 
@@ -43,7 +44,7 @@ def integrated_over(log_density, y, entry):
 @pytest.mark.parametrize("mean", [None, np.array([-0.5, 1.0])], ids=["switching intercept", "switching mean"])
 def test_a_switching_autoregression_sums_over_its_regimes(mean):
     law = SwitchingAutoregressive(INITIAL, TRANSITION, COEFFICIENTS, INTERCEPT, SD, length=len(Y), mean=mean)
-    log_prob, left_out = quick_jit(lambda y: (law.log_prob(y), law.leave_one_out(y)))(Y)
+    log_prob, left_out = quick_jit(lambda: (law.log_prob(Y), law.leave_one_out(Y)))()
 
     def exact(y):
         return by_enumeration(y, np.zeros(2) if mean is None else mean)
@@ -66,6 +67,19 @@ def test_a_switching_mean_keeps_its_gradient_where_a_regime_underflows():
     slopes = [(by_enumeration(y, mean + step) - by_enumeration(y, mean - step)) / 2e-5 for step in 1e-5 * np.eye(2)]
     assert value == pytest.approx(by_enumeration(y, mean), rel=1e-12)
     np.testing.assert_allclose(gradient, slopes, rtol=1e-6)
+
+
+def test_a_column_that_starts_late_costs_the_others_only_the_values_that_pin_it_down():
+    rng = np.random.default_rng(0)
+    coefficients, cov, y = rng.normal(0, 0.4, (1, 2, 2)), np.array([[1.0, 0.4], [0.4, 0.7]]), rng.normal(size=(8, 2))
+    y[:5, 1] = np.nan
+    law = VectorAutoregressive(coefficients, INTERCEPT, cov, length=8, start_sd=np.array([2.0, 3.0]))
+    system = np.array([y[0, 0], 0]), np.diag([0, 9.0]), coefficients[0], cov, np.eye(2), np.zeros((2, 2))
+    later = np.vstack([[np.nan, np.nan], y[1:]])
+    whole, given = (dense_gaussian(*system, later[:end], INTERCEPT).log_likelihood for end in (None, 2))
+    value, terms = quick_jit(lambda: (law.log_prob(y), law.one_step(y)))()
+    assert np.isnan(terms).tolist() == [True] * 2 + [False] * 6
+    assert [value, np.nansum(terms)] == pytest.approx([whole - given] * 2, rel=1e-10)
 
 
 def test_a_vector_autoregression_integrates_over_a_missing_entry():

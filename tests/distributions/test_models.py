@@ -160,16 +160,16 @@ def test_autoregression_does_not_depend_on_units(unit):
     assert_close([scaled_value + 10 * np.log(unit), scaled.mean / unit, scaled.cov / unit**2], [value, *smoothed[:2]])
 
 
-def test_a_conditional_autoregression_begins_after_the_first_full_run():
-    y = np.array([0.3, NAN, 1.0, 1.5, NAN, 2.5, 2.0])
+def test_a_conditional_autoregression_takes_only_its_first_observed_values_as_given():
+    y = np.array([NAN, 0.3, NAN, 1.0, 1.5, NAN, 2.5, 2.0])
     coefficients = np.array([1.25, -0.2])
-    model = Autoregressive(coefficients, 0.1, 0.5, length=7, start="conditional")
+    model = Autoregressive(coefficients, 0.1, 0.5, length=8, start="conditional", start_sd=3.0)
     companion, noise = np.array([coefficients, [1, 0]]), np.diag([0.25, 0])
-    start = companion @ y[[3, 2]] + [0.1, 0]
-    exact = dense_gaussian(start, noise, companion, noise, [[1, 0]], [[0]], y[4:, None], [0.1, 0])
+    system = np.full(2, 0.3), np.diag([9.0, 0]), companion, noise, [[1, 0]], [[0]]
+    exact, given = (dense_gaussian(*system, y[2:end, None], [0.1, 0]) for end in (None, 4))
     value, smoothed, _ = jax.device_get(gaussian_queries(model, y))
-    assert_close(value, exact.log_likelihood)
-    assert_allclose(smoothed.mean[:, 0], [*y[:4], *exact.mean[:, 0]])
+    assert_close([value, smoothed.log_likelihood], [exact.log_likelihood - given.log_likelihood] * 2)
+    assert_allclose(smoothed.mean[:, 0], [*y[:2], *exact.mean[:, 0]])
 
 
 def test_an_autoregression_of_order_zero_is_white_noise():
