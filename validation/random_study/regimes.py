@@ -200,7 +200,9 @@ def draw_case(design: Design, rng: np.random.Generator) -> Case:
     ):
         pass
     if design.correlated:
-        y = np.array([_joint_law(design, truth, state, np.ones(2, bool)).rvs(random_state=rng) for state in path])
+        y = np.array(
+            [_joint_law(design, truth, state, np.ones(2, bool)).rvs(random_state=rng).ravel() for state in path]
+        )
     else:
         y = 1.0 * family.law(**{name: value[np.arange(len(path)), path] for name, value in own.items()}).rvs(
             random_state=rng
