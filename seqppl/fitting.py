@@ -129,7 +129,7 @@ def fit(
         optional |= {"init": init, "fixed": fixed, "starts": starts, "devices": devices}
         sizes = {"chains": chains, "warmup": warmup, "draws": draws}
         return fit_language(model, data, sizes, optional, method=method, seed=seed, progress=progress, **options)
-    unprepared = as_model(model, covariates)
+    unprepared = as_model(model, covariates).holding(fixed)
     sequences = read(unprepared, data, column, id, time, wide)
     with on_host():
         prepared = unprepared.prepared(sequences, fixed)

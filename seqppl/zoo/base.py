@@ -58,7 +58,7 @@ class Model:
                 )
         self.priors, self.formulas = dict(self.priors), dict(self.formulas)
         self.scales: dict[str, Any] = {}
-        self.hold({})
+        self._hold({})
         self.designs: dict[str, Design] = {}
         self._inputs: dict[str, Any] = {}
         for text in self.formulas.values():
@@ -161,7 +161,7 @@ class Model:
     def read(self, data: Any, column: Any = None, id: Hashable = None, time: Hashable = None) -> Sequences:
         return as_sequences(data, column=column, id=id, time=time, symbols=self.symbols, covariates=self.covariates)
 
-    def hold(self, fixed: Mapping[str, Any]) -> None:
+    def _hold(self, fixed: Mapping[str, Any]) -> None:
         """Sort these values into `fixed`, the parameters held whole, and `partly_fixed`, where NaN is a free entry."""
         self.fixed: dict[str, Any] = {}
         self.partly_fixed: dict[str, Any] = {}
@@ -177,6 +177,12 @@ class Model:
         # Which entries are free decides the shapes of a compiled program.
         self._free = tuple((name, frozen_mask(np.isnan(value))) for name, value in self.partly_fixed.items())
 
+    def holding(self, fixed: Mapping[str, Any] | None) -> Self:
+        """A copy with these values fixed. They may decide how data is read, as a table of symbols does."""
+        model = copy.copy(self)
+        model._hold(fixed or {})
+        return model
+
     @property
     def held(self) -> dict[str, Any]:
         """What `fixed=` gave."""
@@ -184,9 +190,8 @@ class Model:
 
     def prepared(self, data: Any, fixed: Mapping[str, Any] | None = None) -> Self:
         """A copy whose default priors and encodings are frozen to `data`, and that holds `fixed` at its values."""
-        data = self.read(data)
-        model = copy.copy(self)
-        model.hold(fixed or {})
+        model = self.holding(fixed)
+        data = model.read(data)
         model.scales = {}
         model.check(data)
         model.scales = jax.tree.map(np.asarray, model.measure(data))
