@@ -30,6 +30,7 @@ def as_sequences(
     time: Hashable = None,
     symbols: Any = False,
     covariates: Sequence[str] = (),
+    allow_unobserved: bool = False,
 ) -> Sequences:
     """Check `data` and lay it out as sequences in time order, with skipped periods as missing values.
 
@@ -43,6 +44,7 @@ def as_sequences(
         symbols: False for numbers, True for labels, the alphabet itself, or None to tell from the values.
             A dict says so for some columns by name, and the others are numbers.
         covariates: the names of columns that explain the values and are not themselves modelled.
+        allow_unobserved: whether a column may be missing throughout, as in the history of a new subject.
 
     Raises:
         ValueError: with the cause, the row and the fix, for data that no model could use.
@@ -73,12 +75,14 @@ def as_sequences(
         row, entry = divmod(position, len(rows.columns))
         return f"in column {rows.columns[entry]!r} at {_label(rows, row)}"
 
-    alphabet, alphabets = None, {}
+    alphabet = None
+    alphabets: dict[str, tuple[Any, ...]] = {}
     if isinstance(symbols, Mapping):
         values, alphabets = encode_by_column(rows.cells, rows.columns, symbols, place)
     else:
         values, alphabet = encode(rows.cells, symbols, place)
-    _require_observed_columns(values, rows.columns)
+    if not allow_unobserved:
+        _require_observed_columns(values, rows.columns)
     source, index, lengths = _arrange(rows)
     values = values[source]
     values[source < 0] = np.nan
