@@ -12,7 +12,7 @@ from seqppl.infer.compiling import compiled
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.laplace import standard_errors
 from seqppl.infer.lbfgs import OptimisationResult
-from seqppl.infer.preparation import explain_failure, require_valid, rows_fitted_exactly
+from seqppl.infer.preparation import explain_failure, require_valid, row_terms
 from seqppl.infer.program import Program, is_observed, log_density, named_values, sequence_sites
 from seqppl.infer.starts import BOUNDARY
 from seqppl.infer.symmetry import find_symmetry, generic_near
@@ -24,6 +24,10 @@ _SAME_OPTIMUM = 1e-2
 _MOST_OPTIMA = 6
 # A collapsing variance gains at least half a nat for each nat that its logarithm falls.
 _COLLAPSING_SLOPE = 0.4
+# In nats: how far a row under a collapsing variance stands above the typical one, and what the typical row may lose
+# at the best proper optimum.
+_SPIKE = 7
+_DISTORTION = 0.25
 
 
 class Optimum(NamedTuple):
@@ -84,6 +88,17 @@ def require_no_random_effects(task: Task, method: str) -> None:
         )
 
 
+def _median(terms: np.ndarray) -> float:
+    return float(np.median(terms[~np.isnan(terms)])) if not np.isnan(terms).all() else np.nan
+
+
+def _rows_fitted_exactly(task: Task, z: np.ndarray) -> str:
+    """Words for the rows whose density at z is out of all proportion, if they are few."""
+    terms = row_terms(task.target, z, task.data)
+    rows = np.flatnonzero(terms > _median(terms) + _SPIKE)
+    return f", on the value at {' and '.join(map(task.data.label, rows))}" if 0 < len(rows) <= 5 else ""
+
+
 def collapsing(task: Task, objective: Objective, z: np.ndarray) -> str | None:
     """For any model: a positive parameter that is next to nothing, while the objective still has a slope in it."""
     target = task.target
@@ -94,7 +109,7 @@ def collapsing(task: Task, objective: Objective, z: np.ndarray) -> str | None:
         falling = (parts[slot.name] < negligible) & ~(np.abs(slopes[slot.name]) < _COLLAPSING_SLOPE)
         if falling.any():
             entry = f"{slot.name.lstrip('_')}{np.argwhere(falling)[0].tolist() or ''}"
-            return f"{entry} collapses to the edge of its range{rows_fitted_exactly(target, z, task.data)}"
+            return f"{entry} collapses to the edge of its range{_rows_fitted_exactly(task, z)}"
     return None
 
 
@@ -173,5 +188,12 @@ def conclude(task: Task, objective: Objective, optima: list[Optimum], unit: np.n
     passed_over = [optimum for optimum in optima if optimum.collapse and optimum.objective > best.objective]
     if passed_over:
         highest = max(passed_over, key=lambda optimum: optimum.objective)
-        estimate.notes.append(f"This is the best proper optimum. At higher points, {highest.collapse}.")
+        higher, own = (row_terms(target, point_of(target, one.values), task.data) for one in (highest, best))
+        if _median(higher - own) > _DISTORTION:
+            estimate.problems.append(
+                f"The likelihood has no maximum: {highest.collapse}. This estimate avoids that, and so fits the other "
+                "rows poorly. Correct that value or set it to NaN, or use heavier tails or method='nuts'."
+            )
+        else:
+            estimate.notes.append(f"This is the best proper optimum. At higher points, {highest.collapse}.")
     return estimate

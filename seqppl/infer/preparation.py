@@ -191,24 +191,19 @@ def _one_step(target: Target, z: Any) -> Any:
     return [site["fn"].one_step(site["value"]) for site in sequence_sites(target.trace(z))]
 
 
-def rows_fitted_exactly(target: Target, z: np.ndarray, data: Sequences) -> str:
-    """Words for the rows whose density at z is out of all proportion, if they are few."""
-    for terms in jax.device_get(_one_step(target, z)):
-        if terms.shape == (len(data.values),):
-            rows = np.flatnonzero(terms > np.nanmedian(terms) + 7)
-            if 0 < len(rows) <= 5:
-                return f", on the value at {' and '.join(data.label(row) for row in rows)}"
-    return ""
+def row_terms(target: Target, z: np.ndarray, data: Sequences) -> np.ndarray:
+    """log p(y[t] | y[:t]) at z for each row of the data; NaN if no site scores the rows one by one."""
+    tables = (terms for terms in jax.device_get(_one_step(target, z)) if terms.shape == (len(data.values),))
+    return next(tables, np.full(len(data.values), np.nan))
 
 
 def explain_failure(target: Target, z: np.ndarray, data: Sequences) -> ValueError:
     """Why no starting point had a finite density."""
-    for terms in jax.device_get(_one_step(target, z)):
-        if terms.shape == (len(data.values),) and np.isneginf(terms).any():
-            return ValueError(
-                f"The observation at {data.label(np.isneginf(terms).argmax())} is impossible under the model, at every "
-                "starting point tried. Check that value, and the model's forbidden moves, zeros and fixed values."
-            )
+    if (impossible := np.isneginf(row_terms(target, z, data))).any():
+        return ValueError(
+            f"The observation at {data.label(impossible.argmax())} is impossible under the model, at every "
+            "starting point tried. Check that value, and the model's forbidden moves, zeros and fixed values."
+        )
     gaps = "" if data.complete else " The data has missing values: use nanmean and the like on it."
     return ValueError(
         "The model's density or its gradient was not finite at any starting point tried. Check that each prior "
