@@ -4,7 +4,8 @@ Many independent problems are solved at once: one for each draw of the parameter
 has a run of targets, its prior times the likelihood of the data up to some row. Points come in stages, the first from
 the prior. Where they are too few for the next target, in effect, another stage is drawn from a Gaussian fitted to that
 target. All points so far are weighted against the mixture of their proposals, as in adaptive multiple importance
-sampling. Only values of the likelihood are needed, and no target's points or weights depend on a later target.
+sampling. A mode too narrow for the points to show is searched for. Only values of the likelihood
+are needed, and no target's points or weights depend on a later target.
 """
 
 from collections.abc import Callable
@@ -14,13 +15,21 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from seqppl.results.proposals import (
+    effective_size,
+    hidden_peak,
+    laplace,
+    moments,
+    nearest,
+    neighbourhood,
+    normalised,
+    tempered,
+)
+
 # `log_likelihood(points[draw, block, point, coordinate], draws)` is [draw, target, point], for those of the draws.
 LogLikelihood = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_MOST_STAGES = 100
-# A quadratic stands for a log-density if it misses it by no more than this, in nats.
-_MISFIT = 0.3
-_BISECTIONS = 12
+_MOST_STAGES, _MOST_SEARCHES = 100, 4
 _CELLS_IN_WINDOW = 1_000_000
 
 
@@ -33,17 +42,6 @@ class Sample(NamedTuple):
 def stage_size(dimension: int) -> int:
     """A power of two, with at least four points for each coefficient of a quadratic."""
     return 2 ** int(np.ceil(np.log2(max(32 * min(dimension, 2), 2 * (dimension + 1) * (dimension + 2)))))
-
-
-def normalised(log_weights: np.ndarray) -> np.ndarray:
-    """Weights that sum to one along the last axis; equal ones if all are zero."""
-    top = log_weights.max(-1, keepdims=True)
-    weights = np.exp(np.subtract(log_weights, top, out=np.zeros(log_weights.shape), where=top > -np.inf))
-    return weights / weights.sum(-1, keepdims=True)
-
-
-def effective_size(log_weights: np.ndarray) -> np.ndarray:
-    return 1 / np.square(normalised(log_weights)).sum(-1)
 
 
 def enough_points(size: int) -> float:
@@ -78,51 +76,6 @@ def _log_normal(points: np.ndarray, mean: np.ndarray, root: np.ndarray) -> np.nd
     return -np.square(scores).sum(-1) / 2 - np.linalg.slogdet(root)[1][:, None]
 
 
-def _moments(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean, and a root of the covariance."""
-    mean = (weights[:, None] @ points)[:, 0]
-    return mean, np.linalg.qr(np.sqrt(weights)[..., None] * (points - mean[:, None]), mode="r").mT
-
-
-def _tempered(earlier: np.ndarray, later: np.ndarray, least: float) -> np.ndarray:
-    """Weights as far along the geometric path from one target to the next as leaves `least` effective points."""
-    # An impossible point counts as the least likely one, so that a spread is always left to measure.
-    with np.errstate(invalid="ignore"):
-        change = later - earlier
-    finite = np.isfinite(change)
-    change = np.where(
-        finite, change, np.nan_to_num(change.min(1, keepdims=True, where=finite, initial=np.inf), posinf=0)
-    )
-    # The power is sought by its logarithm, since one step may bring any amount of information.
-    low, high = np.full((len(change), 1), -60.0), np.zeros((len(change), 1))
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        holds = effective_size(earlier + np.exp(middle) * change)[:, None] >= least
-        low, high = np.where(holds, middle, low), np.where(holds, high, middle)
-    return normalised(earlier + np.exp(low) * change)
-
-
-def _laplace(points: np.ndarray, log_density: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The Gaussian whose log-density fits these values by least squares, and whether it fits them well."""
-    count, dimension = points.shape[1:]
-    centre, root = _moments(points, np.full(points.shape[:2], 1 / count))
-    scores = (points - centre[:, None]) @ np.linalg.inv(root).mT
-    rows, columns = np.triu_indices(dimension)
-    design = np.concatenate([scores, scores[..., rows] * scores[..., columns]], -1)
-    design -= design.mean(1, keepdims=True)
-    finite = np.isfinite(log_density).all(1)
-    values = np.where(finite[:, None], log_density, 0)[..., None]
-    values = values - values.mean(1, keepdims=True)
-    fitted = np.linalg.solve(design.mT @ design, design.mT @ values)
-    misfit = np.sqrt(np.square(values - design @ fitted).sum((1, 2)) / (count - design.shape[-1] - 1))
-    upper = np.zeros(root.shape)
-    upper[:, rows, columns] = fitted[:, dimension:, 0]
-    precisions, axes = np.linalg.eigh(-(upper + upper.mT))
-    good = finite & (misfit < _MISFIT) & (precisions[:, 0] > 0)
-    spread = axes / np.sqrt(np.where(good[:, None], precisions, 1))[:, None]
-    return centre + (root @ spread @ spread.mT @ fitted[:, :dimension])[..., 0], root @ spread, good
-
-
 class _Sampler:
     """Problems are numbered draw by draw, and within a draw block by block."""
 
@@ -134,6 +87,9 @@ class _Sampler:
         self.first = self.end - counts[self.block]
         self.target = self.first.copy()  # the first that has too few points
         self.tries = np.zeros(len(self.draw), int)  # the stages drawn for it
+        self.searches = np.zeros(len(self.draw), int)  # those of them that were for a rival mode
+        self.rival = np.full(len(self.draw), -1)  # the point about which to search next
+        self.irregular = np.zeros(len(self.draw), bool)  # whether a quadratic has ever failed to fit
         self.points = np.empty((len(self.draw), 0, dimension))
         self.log_mixture = np.empty((len(self.draw), 0))
         self.proposals: list[tuple[np.ndarray, np.ndarray]] = []
@@ -166,9 +122,21 @@ class _Sampler:
         ratios[active] = -np.square(self.points[active]).sum(-1) / 2 - self.log_mixture[active]
         self.log_ratios.append(ratios)
 
+    def _log_weights(self, problems: np.ndarray) -> np.ndarray:
+        return self.log_ratios[-1][problems] + self.likelihood[self.draw[problems], self.target[problems]]
+
+    def _find_rivals(self, active: np.ndarray) -> None:
+        """Note a second mode that has too few points to show its mass, where a target otherwise has enough."""
+        self.rival[active] = -1
+        some = active[self.irregular[active] & (self.tries[active] > 0) & (self.searches[active] < _MOST_SEARCHES)]
+        some = some[effective_size(self._log_weights(some)) >= enough_points(self.size)]
+        likelihood = self.likelihood[self.draw[some], self.target[some]]
+        self.rival[some] = hidden_peak(self.points[some], self.log_ratios[-1][some], likelihood)
+
     def advance(self, active: np.ndarray) -> np.ndarray:
         """Pass the targets that have enough points, and return the problems that have targets left."""
-        moving, width = active, 1
+        self._find_rivals(active)
+        moving, width = active[self.rival[active] < 0], 1
         while len(moving):
             ahead = self.target[moving, None] + np.arange(width)
             inside = ahead < self.end[moving, None]
@@ -177,7 +145,7 @@ class _Sampler:
             passed = np.logical_and.accumulate(inside & (effective_size(log_weights) >= enough_points(self.size)), 1)
             self.served[draws[passed], ahead[passed]] = len(self.proposals) - 1
             self.target[moving] += passed.sum(1)
-            self.tries[moving[passed[:, 0]]] = 0
+            self.tries[moving[passed[:, 0]]] = self.searches[moving[passed[:, 0]]] = 0
             moving = moving[passed[:, -1] & (self.target[moving] < self.end[moving])]
             width = max(min(2 * width, _CELLS_IN_WINDOW // max(len(moving) * self.points.shape[1], 1)), 1)
         return active[self.target[active] < self.end[active]]
@@ -190,21 +158,28 @@ class _Sampler:
         """
         points, ratios, tries = self.points[active], self.log_ratios[-1][active], self.tries[active]
         draws, target, dimension = self.draw[active], self.target[active], self.points.shape[-1]
-        later = ratios + self.likelihood[draws, target]
+        later, rival = self._log_weights(active), self.rival[active]
         earlier = ratios + np.where((target > self.first[active])[:, None], self.likelihood[draws, target - 1], 0)
-        mean, root = _moments(points, _tempered(earlier, later, max(self.size / 6, 3 * dimension)))
+        mean, root = moments(points, tempered(earlier, later, max(self.size / 6, 3 * dimension)))
 
-        local = np.flatnonzero(tries % 2 == 0)
-        heaviest = points[local, later[local].argmax(1)]
-        distances = np.square(points[local] - heaviest[:, None]).sum(-1)
-        near = local[:, None], distances.argpartition(self.size // 2, axis=1)[:, : self.size // 2]
-        log_density = (later + self.log_mixture[active])[near]
-        peak, curvature, good = _laplace(points[near], log_density)
+        local = np.flatnonzero((tries % 2 == 0) | (rival >= 0))
+        centres = np.where(rival >= 0, rival, later.argmax(1))[local]
+        log_density = later + self.log_mixture[active]
+        near = local[:, None], nearest(points[local], centres[:, None], self.size // 2)[:, 0]
+        peak, curvature, good = laplace(points[near], log_density[near])
         mean[local[good]], root[local[good]] = peak[good], curvature[good]
+        self.irregular[active[local[~good]]] = True
         stuck = ~good & (tries[local] > 0)
-        weights = _tempered(np.zeros(log_density.shape)[stuck], log_density[stuck], max(self.size / 8, 2 * dimension))
-        mean[local[stuck]], root[local[stuck]] = _moments(points[near][stuck], weights)
+        log_near = log_density[near][stuck]
+        weights = tempered(np.zeros(log_near.shape), log_near, max(self.size / 8, 2 * dimension))
+        mean[local[stuck]], root[local[stuck]] = moments(points[near][stuck], weights)
+
+        scouts = local[~good & (rival[local] >= 0)]
+        near = scouts[:, None], nearest(points[scouts], rival[scouts, None], neighbourhood(dimension))[:, 0]
+        mean[scouts] = points[scouts, rival[scouts]]
+        root[scouts] = moments(points[near], normalised(np.zeros(near[1].shape)))[1]
         self.tries[active] += 1
+        self.searches[active] += rival >= 0
         # A little wider than the target, by as much as costs a sixth of the points in any dimension.
         return mean, root * (1 + 0.35 / np.sqrt(dimension))
 

@@ -20,6 +20,7 @@ from seqppl.results import importance
 from seqppl.results.asking import Asker, Question, Unseen, evenly, one_step, stacked
 from seqppl.results.blocks import find_blocks
 from seqppl.results.diagnostics import FitWarning
+from seqppl.results.proposals import normalised
 from seqppl.zoo.base import Model
 from seqppl.zoo.effects import scores_site
 
@@ -81,7 +82,7 @@ class Weighted(NamedTuple):
     def equally_weighted(self, each: int) -> Any:
         """[answer, row, ...]: `each` answers for every draw, by systematic resampling at each row."""
         uniforms = (np.arange(each) + ((self.numbers + 0.5) * _GOLDEN % 1)[:, None, None]) / each
-        points = importance.resampled(importance.normalised(self.log_weights), uniforms).swapaxes(1, 2)
+        points = importance.resampled(normalised(self.log_weights), uniforms).swapaxes(1, 2)
         where = np.arange(len(points))[:, None, None], np.arange(points.shape[-1]), points
         return jax.tree.map(lambda part: part[where].reshape(-1, part.shape[1], *part.shape[3:]), self.answers)
 
@@ -192,7 +193,7 @@ class NewGroups:
         offsets = (strata(blocks, draws).T + rng.random((draws, blocks))) / draws
         for numbers, (points, log_weights, _) in memo["intercepts"]:
             order = points[..., 0].argsort(-1)
-            weights = importance.normalised(np.take_along_axis(log_weights, order, -1))
+            weights = normalised(np.take_along_axis(log_weights, order, -1))
             uniforms = (strata(len(numbers), blocks, each) + offsets[numbers, :, None]) / each
             taken = np.take_along_axis(order, importance.resampled(weights, uniforms), -1)
             parts.append(np.take_along_axis(points, taken[..., None], 2).swapaxes(1, 2))

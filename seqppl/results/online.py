@@ -19,8 +19,8 @@ from seqppl.infer.target import pick
 from seqppl.results import states
 from seqppl.results.asking import Unseen, evenly, site_at
 from seqppl.results.history import require_history
-from seqppl.results.importance import effective_size
 from seqppl.results.new_groups import Weighted, group_levels
+from seqppl.results.proposals import effective_size
 from seqppl.results.replay import Replay
 
 _CHUNK, _CHUNK_WITH_POINTS = 50, 512

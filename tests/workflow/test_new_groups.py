@@ -193,7 +193,7 @@ def sampled(terms, dimension, draws=32):
     assert sample.enough.all()
     before = sample.log_weights - terms(sample.points[:, 0]).mT
     scores = special.logsumexp(sample.log_weights, -1) - special.logsumexp(before, -1)
-    means = (importance.normalised(sample.log_weights) @ sample.points[:, 0]).mean(0)
+    means = (special.softmax(sample.log_weights, -1) @ sample.points[:, 0]).mean(0)
     return means, (special.logsumexp(scores, 0) - np.log(draws)).sum()
 
 
@@ -215,3 +215,17 @@ def test_the_sampler_matches_quadrature_however_skewed_narrow_or_far_the_posteri
     means, marginal = sampled(terms, 1)
     np.testing.assert_allclose((means[:, 0] - mean) / np.sqrt(grid**2 @ posterior - mean**2), 0, atol=0.1)
     assert marginal == pytest.approx(special.logsumexp(log_joint[:, -1]) + np.log(0.001), abs=0.1)
+
+
+def test_the_sampler_weighs_two_narrow_modes():
+    """Either state of a mixture may be the lower one, and only the prior tells the two readings apart."""
+    y = rng(0).normal(np.tile([1.0, 4.0], 40), 0.5)
+
+    def terms(u):
+        return np.logaddexp(-2 * (y - 4 * u[..., :1]) ** 2, -2 * (y - 4 - 4 * u[..., 1:]) ** 2)
+
+    low, high = y[::2].mean(), y[1::2].mean()
+    modes = np.array([[low, high - 4], [high, low - 4]]) / 4
+    expected = special.softmax(-np.square(modes).sum(1) / 2) @ modes
+    # To have missed the lesser mode would move this by 0.24.
+    np.testing.assert_allclose(sampled(terms, 2)[0][-1], expected, atol=0.04)
