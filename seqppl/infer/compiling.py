@@ -33,8 +33,6 @@ class compiled:
         first = program.put(jax.tree.leaves(shared))
         return lambda *others: program(*first, *jax.tree.leaves(others))
 
-    for_threads = given
-
     def start(self, *arguments: Any, **static: Any) -> None:
         """Begin to compile for arguments like these, and return at once."""
         self._program(arguments, static)

@@ -103,7 +103,3 @@ def code_within(tree: Any) -> list[Any]:
 
     jax.tree.leaves(tree, is_leaf=note)
     return sorted(found)
-
-
-def fingerprint(program: Any, shapes: Any) -> str:
-    return program.identified().fingerprint

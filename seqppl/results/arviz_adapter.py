@@ -7,8 +7,12 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import logsumexp
 
 from seqppl.warning_filters import WARNING_FILTERS
+
+# ArviZ fits a Pareto tail to no fewer draws.
+_MIN_TAIL = 5
 
 
 @contextmanager
@@ -31,15 +35,20 @@ def package(groups: dict[str, xr.Dataset]) -> Any:
 
 def leave_one_out(log_likelihood: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
     """PSIS: each unit's held-out log density and Pareto k, from log_likelihood[chain, draw, unit]."""
-    # ArviZ cannot fit a tail to a unit that is the same in every draw, and none is needed.
-    varies = np.ptp(log_likelihood, axis=(0, 1)) > 1e-9
-    elpd, pareto_k = log_likelihood[0, 0].copy(), np.zeros(len(varies))
-    if varies.any():
-        terms = xr.Dataset({"y": (("chain", "draw", "unit"), log_likelihood[..., varies])})
+    draws = log_likelihood.reshape(-1, log_likelihood.shape[-1])
+    tail = int(min(len(draws) / 5, 3 * np.sqrt(len(draws) / efficiency)))
+    # A unit that is the same in every draw needs no smoothing. One whose tail is short or tied can have none.
+    varies = ~np.isclose(draws.min(0), draws.max(0), rtol=0, atol=1e-9)
+    smooth = varies & np.isfinite(draws).all(0) & ((draws == draws.min(0)).sum(0) < tail) & (tail >= _MIN_TAIL)
+    elpd, pareto_k = np.log(len(draws)) - logsumexp(-draws, 0), np.where(varies, np.inf, 0)
+    if smooth.any():
+        terms = xr.Dataset({"y": (("chain", "draw", "unit"), log_likelihood[..., smooth])})
         with _quietly() as az:
-            result = az.loo(package({"posterior": terms, "log_likelihood": terms}), pointwise=True, reff=efficiency)
-            elpd[varies] = result.loo_i if az.__version__.startswith("0.") else result.elpd_i
-            pareto_k[varies] = result.pareto_k
+            old = az.__version__.startswith("0.")
+            # ArviZ 0 would take its scale from the user's settings, and a deviance has the other sign.
+            options = {"pointwise": True, "reff": efficiency} | ({"scale": "log"} if old else {})
+            result = az.loo(package({"posterior": terms, "log_likelihood": terms}), **options)
+            elpd[smooth], pareto_k[smooth] = result.loo_i if old else result.elpd_i, result.pareto_k
     return elpd, pareto_k
 
 

@@ -16,7 +16,7 @@ class Watch:
 
     def __init__(self, program: Program, outline: Outline) -> None:
         self._program, self._outline = program, outline
-        self._fingerprint = program.fingerprint or getattr(program.model, "fingerprint", "")
+        self._fingerprint = program.fingerprint
         self._pickled_densities: np.ndarray | None = None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,16 +1,14 @@
-"""Saved taggers. docs/tagging.md has the format."""
+"""Saved taggers. docs/files.md has the format."""
 
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import xarray as xr
 from scipy import sparse
 
-from seqppl.data import Sequences
 from seqppl.infer.estimate import Estimate
 from seqppl.infer.placement import on_host
-from seqppl.results import encoding, storage
+from seqppl.results import container, encoding
+from seqppl.results.storage import fields_of
 from seqppl.tagging.corpus import Corpus
 from seqppl.tagging.result import TaggerFit
 from seqppl.zoo.crf import CRF
@@ -23,80 +21,52 @@ _MODELS: dict[str, Any] = {family.__name__: family for family in (CRF, MEMM, HMM
 _SPARSE_PARTS = ("data", "indices", "indptr")
 
 
-def _portable_settings(model: Tagger) -> Any:
-    """The constructor's arguments as plain data, or None if only the user can supply the model again."""
-    settings = model.settings()
-    tags = settings.pop("tags")
-    try:
-        return encoding.encode(settings) | {"tags": tags} if type(model) in _MODELS.values() else None
-    except encoding.NotPortable:
-        return None
-
-
 def save(fit: TaggerFit, path: Path) -> None:
-    model, corpus, estimate = fit.model, fit.corpus, fit.estimate
-    lengths = tuple(corpus.lengths[corpus.lengths > 0].tolist())
-    data, table = encoding.describe_data(Sequences(corpus.tags, corpus.index, lengths, ("tag",), None))
+    model, corpus = fit.model, fit.corpus
+    with on_host():
+        portable = type(model) in _MODELS.values() and encoding.is_portable(model.settings())
     description = {
         "method": fit.method,
         "model": type(model).__name__,
-        "settings": _portable_settings(model),
+        # None if only the user can supply the model again.
+        "settings": model.settings() if portable else None,
         "tags": model.labels,
         "features": model.features,
         "reads_words": model.reads_words,
+        "scales": model.scales,
         "columns": fit.columns,
-        "data": data,
-        "words": corpus.words,
-        "numbers": estimate.numbers,
-        "problems": estimate.problems,
+        "matrix": {part: getattr(corpus.matrix, part) for part in _SPARSE_PARTS},
+        "corpus": {name: getattr(corpus, name) for name in ("tags", "lengths", "index", "words")},
+        "estimate": {name: value for name, value in fields_of(fit.estimate).items() if name != "draws"},
     }
-    arrays = {"tags": corpus.tags, "lengths": corpus.lengths, "table": table}
-    arrays |= {f"matrix.{part}": getattr(corpus.matrix, part) for part in _SPARSE_PARTS}
-    arrays |= {f"scales.{name}": value for name, value in model.scales.items()}
-    arrays |= {f"{key}.{name}": value for key, named in estimate.errors.items() for name, value in named.items()}
-    arrays |= {name: value for name in ("trace", "log_weights") if (value := getattr(estimate, name)) is not None}
-    storage.save_kind(path, KIND, description, arrays, fit.groups(log_likelihood=False))
+    container.write(path, KIND, description, fit.groups(log_likelihood=False))
 
 
-def _model(path: Path, description: dict[str, Any], given: Any) -> Tagger:
-    name, settings = description["model"], description["settings"]
+def _model(saved: container.Saved, given: Any) -> Tagger:
+    with container.unless_damaged(saved.path), on_host():
+        name, settings = saved.description["model"], saved.description["settings"]
+        model = None if settings is None else _MODELS[name](**settings)
     if given is not None and (not isinstance(given, Tagger) or type(given).__name__ != name):
         raise ValueError(
-            f"{path} holds a fit of {name}, and the model passed is {given!r}. Pass the one that was fitted."
+            f"{saved.path} holds a fit of {name}, and the model passed is {given!r}. Pass the one that was fitted."
         )
-    if settings is not None:
-        with on_host():
-            return _MODELS[name](**encoding.decode(settings), tags=settings["tags"])
-    if given is None:
+    if model is None and given is None:
         raise ValueError(
             f"This file holds a fit of {name}, which has code or priors of your own. "
             "Pass that model too: seqppl.load(path, model)."
         )
-    return type(given)(**given.settings())
+    return model or type(given)(**given.settings())
 
 
-def rebuild(path: Path, groups: dict[str, xr.Dataset], given: Any) -> TaggerFit:
-    with storage.unless_damaged(path):
-        description, arrays = storage.contents(groups)
-
-    def part(prefix: str) -> dict[str, np.ndarray]:
-        return {name.partition(".")[2]: value for name, value in arrays.items() if name.startswith(f"{prefix}.")}
-
-    model = _model(path, description, given)
-    model.labels, model.features = description["tags"], description["features"]
-    model.reads_words, model.scales = description["reads_words"], part("scales")
-    shape = len(arrays["tags"]), len(model.features)
-    matrix = sparse.csr_array(tuple(part("matrix")[name] for name in _SPARSE_PARTS), shape)
-    matrix.check_format()
-    index = encoding.rebuild_data(description["data"], arrays["tags"], arrays["table"]).index
-    corpus = Corpus(matrix, arrays["tags"], arrays["lengths"], index, description["words"], len(model.labels))
-    estimate = Estimate(
-        draws={name: groups["posterior"][name].values for name in model.dims},
-        sample_stats={str(name): value.values for name, value in groups.get("sample_stats", {}).items()},
-        errors={key: part(key) for key in ("sd", "lower", "upper") if part(key)},
-        trace=arrays.get("trace"),
-        log_weights=arrays.get("log_weights"),
-        numbers=description["numbers"],
-        problems=description["problems"],
-    )
-    return TaggerFit(model, corpus, description["method"], estimate, description["columns"])
+def rebuild(saved: container.Saved, given: Any) -> TaggerFit:
+    model, description = _model(saved, given), saved.description
+    with container.unless_damaged(saved.path):
+        model.labels, model.features = description["tags"], description["features"]
+        model.reads_words, model.scales = description["reads_words"], description["scales"]
+        shape = len(description["corpus"]["tags"]), len(model.features)
+        matrix = sparse.csr_array(tuple(description["matrix"][part] for part in _SPARSE_PARTS), shape)
+        matrix.check_format()
+        corpus = Corpus(matrix, **description["corpus"], tag_count=len(model.labels))
+        draws = {name: saved.groups["posterior"][name].values for name in model.dims}
+        estimate = Estimate(draws, **description["estimate"])
+        return TaggerFit(model, corpus, description["method"], estimate, description["columns"])

@@ -1,10 +1,13 @@
 """The whole workflow, for every row of the catalogue."""
 
+import pickle
+
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from saved.whole import assert_same_fit
 from workflow.catalogue import rows
 
 import seqppl
@@ -116,11 +119,12 @@ def test_the_overview_draws_every_panel(row, fit):
     plt.close(figure)
 
 
-def test_a_saved_fit_answers_as_before(row, fit, tmp_path):
+def test_a_saved_or_pickled_fit_answers_as_before(row, fit, tmp_path):
     fit.save(tmp_path / "fit.nc")
     loaded = seqppl.load(tmp_path / "fit.nc", None if isinstance(row.model, zoo.Model) else row.model)
-    pd.testing.assert_frame_equal(loaded.summary(), fit.summary())
-    pd.testing.assert_frame_equal(loaded.smooth(), fit.smooth())
-    pd.testing.assert_frame_equal(loaded.forecast(STEPS, future=row.future), fit.forecast(STEPS, future=row.future))
-    assert loaded.problems == fit.problems
+    smoothed, forecast = fit.smooth(), fit.forecast(STEPS, future=row.future)
+    for copy in (loaded, pickle.loads(pickle.dumps(fit))):
+        assert_same_fit(copy, fit)
+        pd.testing.assert_frame_equal(copy.smooth(), smoothed)
+        pd.testing.assert_frame_equal(copy.forecast(STEPS, future=row.future), forecast)
     assert set(az.from_netcdf(tmp_path / "fit.nc").posterior.data_vars) == set(fit.params)

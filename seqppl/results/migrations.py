@@ -1,0 +1,121 @@
+"""Fits that 0.2.0 saved, in format 1, as today's models express them."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+
+from seqppl import zoo
+from seqppl.data import Sequences
+from seqppl.data.labels import as_text_categories, positions
+from seqppl.distributions import HiddenMarkov, SwitchingAutoregressive, VectorAutoregressive
+from seqppl.results.fit import Fit
+from seqppl.zoo.terms import Formula, with_whole_splines
+
+Settings = dict[str, Any]
+
+_LARGE = 1e5
+_OLD_FUNCTIONS = r"C|I|bs|cc|center|cr|poly|scale|log|exp|np\.(abs|cos|exp|log(10|1p|2)?|maximum|minimum|sin|sqrt)"
+
+
+class AnchoredLDS(zoo.LDS):
+    """An LDS as 0.2.0 built it around a given transition or observation: with free offsets, and lags without noise."""
+
+    @property
+    def _keeps_users_basis(self) -> bool:
+        return False
+
+
+def model_of(family: type, old: Settings, fixed: dict[str, Any]) -> zoo.Model:
+    """The model that computes what this class did with these arguments."""
+    formulas = {text: with_whole_splines(text) for text in old["formulas"].values()}
+    # A formula that came through a shorthand, such as transition=, is there twice.
+    settings = {name: formulas.get(value, value) if isinstance(value, str) else value for name, value in old.items()}
+    settings["formulas"] = {name: formulas[text] for name, text in old["formulas"].items()}
+    if family is zoo.LDS and {"transition", "observation"} & {*fixed, *settings["priors"]}:
+        family = AnchoredLDS
+    return family(**(_hmm(settings) if issubclass(family, zoo.HMM) else settings))
+
+
+def _hmm(settings: Settings) -> Settings:
+    """Arguments that did not apply were ignored, Student-t columns were independent, and rounding was not modelled."""
+    emission = settings["emission"]
+    families = set(emission.values()) if isinstance(emission, dict) else {emission}
+    applies = {
+        "covariance": emission == "gaussian",
+        "components": "gaussian_mixture" in families,
+        "trials": "binomial" in families,
+    }
+    settings = {name: value for name, value in settings.items() if applies.get(name, True)}
+    if emission == "student_t":
+        settings["covariance"] = "diagonal"
+    return settings | {"resolution": 0}
+
+
+def data_of(model: zoo.Model, data: Sequences) -> Sequences:
+    """Every covariate that NumPy did not hold as numbers or dates was a set of categories."""
+    if data.covariates is None:
+        return data
+    covariates = data.covariates.copy()
+    for name in {name for text in model.formulas.values() for name in Formula(text).term_variables}:
+        dtype = covariates[name].dtype
+        if pd.api.types.is_string_dtype(dtype) or dtype.kind == "m":
+            covariates[name] = as_text_categories(covariates[name])
+    return replace(data, covariates=covariates)
+
+
+def is_no_longer_read(settings: Settings) -> bool:
+    """Whether a formula is refused today that 0.2.0 rightly took. One that reaches for other code never was."""
+    refused = []
+    for text in settings.get("formulas", {}).values():
+        try:
+            Formula(text)
+        except ValueError:
+            refused.append(re.sub(r"`[^`\\'\"]*`", "x", text))
+    text = " ".join(refused)
+    known = all(re.fullmatch(_OLD_FUNCTIONS, called) for called in re.findall(r"([^\W\d][\w.]*)\s*\(", text))
+    return bool(refused) and known and not re.search(r"\\|__", text)
+
+
+def change_in(model: zoo.Model, data: Sequences, fit: Fit | None, error: Exception | None) -> str | None:
+    """What makes the model compute something else than it did, where no argument brings the old form back.
+
+    `fit` has the old draws in today's model, unless `error` stopped that. The file has no checksum, so a difference
+    that nothing here explains is damage.
+    """
+    if fit is None:
+        return f"it is now refused ({error})" if "would score many copies" in str(error) else None
+    factors = [factor for text in model.formulas.values() for factor in Formula(text).factors.values()]
+    if any(_had_whole_number_arithmetic(factor, data.covariates) for factor in factors):
+        return "its formula's arithmetic on integers could overflow, and is now done in floating point"
+    law = fit.replay.law
+    if _skipped_values(law, data):
+        return "values near a gap that were left out of the likelihood now count"
+    if isinstance(law, HiddenMarkov) and _lost_digits(law.emission):
+        return "the density of its emissions lost digits at such extreme parameters, and is now exact"
+    return None
+
+
+def _skipped_values(law: Any, data: Sequences) -> bool:
+    missing = np.isnan(data.table).any(1)
+    if isinstance(law, SwitchingAutoregressive):
+        return law.order > 0 and bool((missing[:-1] & ~missing[1:] & ~data.starts[1:]).any())
+    conditional = isinstance(law, VectorAutoregressive) or getattr(law, "start", None) == "conditional"
+    return conditional and bool(missing[positions(data.lengths) < law.order].any())
+
+
+def _lost_digits(emission: Any) -> bool:
+    """The logarithms of gamma functions of large arguments cancelled."""
+    laws = jax.tree.leaves(emission, is_leaf=lambda node: isinstance(node, dist.Normal | dist.MultivariateNormal))
+    return any(np.max(leaf, initial=0) > _LARGE for leaf in laws if not isinstance(leaf, dist.Distribution))
+
+
+def _had_whole_number_arithmetic(factor: Any, covariates: Any) -> bool:
+    whole = re.search("[<>]|[=!]=", factor.name) or any(
+        covariates[name].dtype.kind in "biu" for name in factor.variables
+    )
+    return bool(whole and re.search(r"[-+*]|np\.", factor.name))
