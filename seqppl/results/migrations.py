@@ -30,7 +30,7 @@ class AnchoredLDS(zoo.LDS):
         return False
 
 
-def model_of(family: type, old: Settings, fixed: dict[str, Any]) -> zoo.Model:
+def model_of(family: type, old: Settings, fixed: dict[str, Any], data: Sequences) -> zoo.Model:
     """The model that computes what this class did with these arguments."""
     formulas = {text: with_whole_splines(text) for text in old["formulas"].values()}
     # A formula that came through a shorthand, such as transition=, is there twice.
@@ -38,22 +38,23 @@ def model_of(family: type, old: Settings, fixed: dict[str, Any]) -> zoo.Model:
     settings["formulas"] = {name: formulas[text] for name, text in old["formulas"].items()}
     if family is zoo.LDS and {"transition", "observation"} & {*fixed, *settings["priors"]}:
         family = AnchoredLDS
-    return family(**(_hmm(settings) if issubclass(family, zoo.HMM) else settings))
+    return family(**(_hmm(settings, len(data.columns)) if issubclass(family, zoo.HMM) else settings))
 
 
-def _hmm(settings: Settings) -> Settings:
-    """Arguments that did not apply were ignored, Student-t columns were independent, and rounding was not modelled."""
+def _hmm(settings: Settings, columns: int) -> Settings:
+    """Arguments that did not apply were ignored, and Student-t columns were independent.
+
+    That rounding was not modelled needs no argument: the stored scales say so.
+    """
     emission = settings["emission"]
     families = set(emission.values()) if isinstance(emission, dict) else {emission}
-    applies = {
-        "covariance": emission == "gaussian",
-        "components": "gaussian_mixture" in families,
+    matters = {
+        "covariance": emission == "gaussian" and columns > 1 and settings["covariance"] != "full",
+        "components": "gaussian_mixture" in families and settings["components"] != 2,
         "trials": "binomial" in families,
     }
-    settings = {name: value for name, value in settings.items() if applies.get(name, True)}
-    if emission == "student_t":
-        settings["covariance"] = "diagonal"
-    return settings | {"resolution": 0}
+    settings = {name: value for name, value in settings.items() if matters.get(name, True)}
+    return settings | {"covariance": "diagonal"} if emission == "student_t" and columns > 1 else settings
 
 
 def data_of(model: zoo.Model, data: Sequences) -> Sequences:

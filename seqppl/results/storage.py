@@ -101,7 +101,7 @@ def _agrees(fit: Fit, description: dict[str, Any]) -> bool:
     return bool(np.isclose(_reference_log_likelihood(fit), saved, rtol=1e-7, atol=1e-6, equal_nan=True))
 
 
-def _model(saved: Saved, given: Any) -> Model:
+def _model(saved: Saved, given: Any, data: Sequences) -> Model:
     described = saved.description["model"]
     if given is None and "zoo" not in described:
         raise ValueError(
@@ -117,7 +117,9 @@ def _model(saved: Saved, given: Any) -> Model:
             family, settings = _ZOO[described["zoo"]], described["settings"] | {"priors": described["priors"]}
         else:
             return Custom(given, **described.get("custom", {}))
-        return migrations.model_of(family, settings, described["fixed"]) if saved.version == 1 else family(**settings)
+        if saved.version == 1:
+            return migrations.model_of(family, settings, described["fixed"], data)
+        return family(**settings)
 
 
 def _change(saved: Saved, given: Any, model: Model, data: Sequences, fit: Fit | None, error: Any) -> str | None:
@@ -147,7 +149,7 @@ def rebuild(saved: Saved, given: Any) -> Fit:
         if description.get("outdated"):
             return OutdatedFit(saved, name, data, estimate)
 
-    model, fit, cause = _model(saved, given), None, None
+    model, fit, cause = _model(saved, given, data), None, None
     try:
         data = migrations.data_of(model, data) if old else data
         fit = _assemble(model, described, data, method, estimate)

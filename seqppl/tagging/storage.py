@@ -45,8 +45,8 @@ def save(fit: TaggerFit, path: Path) -> None:
 def _model(saved: container.Saved, given: Any) -> Tagger:
     with container.unless_damaged(saved.path), on_host():
         name, settings = saved.description["model"], saved.description["settings"]
-        model = None if settings is None else _MODELS[name](**settings)
-    if given is not None and (not isinstance(given, Tagger) or type(given).__name__ != name):
+        model: Any = None if settings is None else _MODELS[name](**settings)
+    if given is not None and (not issubclass(type(given), Tagger) or type(given).__name__ != name):
         raise ValueError(
             f"{saved.path} holds a fit of {name}, and the model passed is {given!r}. Pass the one that was fitted."
         )
