@@ -116,8 +116,10 @@ def _expand(skeleton: str) -> list[Any]:
     try:
         _count_products(DefaultFormulaParser().get_ast(skeleton))
         return list(formulaic.Formula(skeleton))
-    except (formulaic.errors.FormulaicError, SyntaxError, TypeError, StopIteration) as error:
-        raise ValueError(f"cannot be read: {str(error).partition(chr(10))[0] or 'a term is missing.'}") from None
+    except (formulaic.errors.FormulaicError, SyntaxError) as error:
+        raise ValueError(f"cannot be read: {str(error).splitlines()[0]}") from None
+    except (AttributeError, TypeError, StopIteration):  # How formulaic fails on "(x]" or "()/x".
+        raise ValueError("cannot be read. Check its brackets, and that each operator has its terms.") from None
     except RecursionError:
         raise ValueError("has too many terms. Use fewer.") from None
 

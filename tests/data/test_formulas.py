@@ -113,6 +113,7 @@ def test_a_design_can_be_pickled():
         ("~ scale(x, **z)", "options are center"),
         ("~ np.log(x, z)", "takes 1 argument"),
         ("~ x %len(x)% z", "cannot be read"),
+        ("~ (x] + z", "cannot be read"),
         ("~ x:(1 | g)", "only random terms"),
         ("~ I(x * 9**9**9)", "not a finite number"),
         ("~ I(x + 'a' * 10**9)", "not a finite number"),
