@@ -9,9 +9,10 @@ import pandas as pd
 
 from seqppl.data.identity import find_labels
 from seqppl.data.labels import labelled, listing, positions
-from seqppl.data.rows import as_frame, find_column
+from seqppl.data.rows import as_frame, find_column, match_columns
 from seqppl.data.sequences import Sequences
-from seqppl.data.times import parse_times, plain_name
+from seqppl.data.time_columns import times_in
+from seqppl.data.times import plain_name
 
 
 def constant_within(data: Sequences, column: pd.Series) -> bool:
@@ -99,9 +100,10 @@ def with_future(
     if future is not None:
         given = _aligned(_as_table(future, extended, steps, list(past), asked), extended, is_new)
     covariates = extended.covariates.copy()
+    found = match_columns(list(given), list(past))
     for name, column in past.items():
-        if plain_name(name) in map(plain_name, given):
-            values = as_type_of(given[find_column(list(given), name)], column)
+        if name in found:
+            values = as_type_of(given[found[name]], column)
         elif name not in asked:
             values = column.groupby(data.starts.cumsum()).first().repeat(steps)
         else:
@@ -154,9 +156,8 @@ def _aligned(table: pd.DataFrame, extended: Sequences, is_new: np.ndarray) -> pd
     if ids is None and sequences > 1:
         raise ValueError(f"future= needs a column {wanted.names[0]!r}, to say which sequence each row continues.")
     sequence = np.zeros(len(table), int) if ids is None else find_labels(ids, wanted.get_level_values(0)[::steps])
-    times, wanted_times = labels(wanted.names[-1]), wanted.get_level_values(-1)
-    if times is None and isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex):
-        times = table.index
+    times = times_in(table, wanted.names[-1], extended.index.get_level_values(-1))
+    wanted_times = wanted.get_level_values(-1)
     if times is None:
         times = pd.Index(table.groupby(sequence).cumcount())
         # Row labels that continue the data's own show that the table begins at the first step.
@@ -167,8 +168,6 @@ def _aligned(table: pd.DataFrame, extended: Sequences, is_new: np.ndarray) -> pd
                 "column."
             )
         wanted_times = pd.Index(positions([steps] * sequences))
-    else:
-        times = parse_times(times)
     keys = labelled(pd.Index(sequence), times)
     if (twice := keys.duplicated()).any():
         raise ValueError(f"future= has two rows for {labelled(ids, times)[twice][0]}. Keep one.")

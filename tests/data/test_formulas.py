@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.interpolate import CubicSpline
 
-from seqppl.data import as_sequences
+from seqppl.data import as_sequences, with_future
 from seqppl.zoo.formula import Design, Formula
 from seqppl.zoo.terms import with_whole_splines
 
@@ -77,6 +77,8 @@ def test_names_that_differ_in_a_space_are_two_columns():
     assert_allclose(encoder.encode(data.head(5))["matrix"], expected[:5])
     with pytest.raises(ValueError, match="covariate 'a b'"):
         design("~ `a b` + a_b", table.drop(columns="a b"))
+    with pytest.raises(ValueError, match="future values of the covariate 'a b'"):
+        with_future(data, 1, {"a_b": [1.0]}, ["a b", "a_b"])
 
 
 @pytest.mark.parametrize(("spline", "ends"), [("cr", "natural"), ("cc", "periodic")])

@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from seqppl.data import as_sequences, read_table
-from seqppl.data.time_columns import times_in
+from seqppl.data import as_sequences, read_table, with_future
 
 
 def stamps(start, step, form, zone=None, periods=70):
@@ -163,6 +162,7 @@ def test_a_named_time_takes_its_other_parts(read, spelling, time):
 
 @pytest.mark.parametrize("spelling", ["ISO weeks", "date and hour", "year, week", "trading days, America/New_York"])
 def test_future_times_are_read_like_the_past(read, tmp_path, spelling):
-    wanted = read(*READ[spelling], range(66)).extended(1)[0].index[-1:]
-    read(*READ[spelling], [66])
-    assert times_in(read_table(tmp_path / "data.csv"), wanted.name, wanted).equals(wanted)
+    read(*READ[spelling])
+    table = read_table(tmp_path / "data.csv").assign(x=range(70))
+    past = as_sequences(table[:66], column="y", covariates=["x"])
+    assert with_future(past, 2, table[:65:-1], ["x"])[0].covariates.x.tolist() == list(range(68))
