@@ -61,6 +61,7 @@ def read_like(data: Any, training: Sequences, covariates: Sequence[str], groups:
         time=time,
         symbols=training.symbols or alphabets or False,
         covariates=covariates,
+        allow_unobserved=True,
     )
     if training.index.names[0] == COLUMN_IDS and present and len(new.lengths) == 1 and not named:
         new = columns_as_sequences(new)
@@ -68,8 +69,10 @@ def read_like(data: Any, training: Sequences, covariates: Sequence[str], groups:
         raise ValueError(f"The model was fitted to the columns {listing(training.columns)}, which the new data lacks.")
     _require_same_step(new, training)
     if new.covariates is not None and training.covariates is not None:
-        trained = training.covariates
-        typed = {name: as_type_of(column, trained[name]) for name, column in new.covariates.items() if name in trained}
+        trained = dict(training.covariates.items())
+        typed = {
+            str(name): as_type_of(column, trained[name]) for name, column in new.covariates.items() if name in trained
+        }
         new = replace(new, covariates=new.covariates.assign(**typed))
 
     # A place in a list names no subject, so such a sequence is a new one.

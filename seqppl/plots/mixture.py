@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from seqppl.distributions import Columns, HiddenMarkov
-from seqppl.distributions.emission import log_density
+from seqppl.distributions import Columns, HiddenMarkov, Rounded
+from seqppl.distributions.emission import log_density, sample
 from seqppl.plots.selection import Selection
 from seqppl.results import Fit
 
@@ -60,8 +60,8 @@ class _WeightedDensities:
 def _weighted_samples(law: Any, y: Any, key: Any) -> Any:
     weights = law.smooth(y).probs
     if "emission" in law.varying:
-        return weights, law.emission.expand(weights.shape).sample(key)
-    samples = law.emission.expand((*weights.shape[:-2], law.states)).sample(key, (law.length,))
+        return weights, sample(law.emission, key, weights.shape)
+    samples = sample(law.emission, key, (law.length, *weights.shape[:-2], law.states))
     return weights, jnp.moveaxis(samples, 0, weights.ndim - 2)
 
 
@@ -102,7 +102,7 @@ def _family(emission: Any, column: int) -> Any:
     """The distribution that gives this column its kind of support."""
     if isinstance(emission, Columns):
         return _family(emission.parts[column], 0)
-    if isinstance(emission, dist.Independent | dist.ExpandedDistribution):
+    if isinstance(emission, dist.Independent | dist.ExpandedDistribution | Rounded):
         return _family(emission.base_dist, column)
     return emission
 

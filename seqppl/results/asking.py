@@ -21,6 +21,7 @@ Unseen = dict[str, dict[str, Any]]
 
 _MOST_DRAWS_IN_CHUNK = 50
 _CELLS_IN_CHUNK = 200_000
+_GOLDEN = (np.sqrt(5) - 1) / 2
 
 
 class Continuations(NamedTuple):
@@ -117,8 +118,14 @@ def on_host_chunks(chunks: Iterator[Any]) -> Iterator[Any]:
         yield chunk
 
 
-def evenly(count: int, among: int) -> np.ndarray:
-    return ((np.arange(count) + 0.5) * among / count).astype(int)
+def phase(number: Any) -> Any:
+    """A point of the unit interval, the middle for 0, such that those of successive numbers spread evenly."""
+    return (0.5 + number % 2**32 * _GOLDEN) % 1
+
+
+def evenly(count: int, among: int, seed: int = 0) -> np.ndarray:
+    """Evenly spaced places. The seed shifts them, or a path for each of many seeds would always have the same draw."""
+    return ((np.arange(count) + phase(seed)) * among / count).astype(int)
 
 
 def stacked(chunks: Iterable[Any], count: int) -> Any:

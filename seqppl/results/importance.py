@@ -4,8 +4,8 @@ Many independent problems are solved at once: one for each draw of the parameter
 has a run of targets, its prior times the likelihood of the data up to some row. Points come in stages, the first from
 the prior. Where they are too few for the next target, in effect, another stage is drawn from a Gaussian fitted to that
 target. All points so far are weighted against the mixture of their proposals, as in adaptive multiple importance
-sampling. A mode too narrow for the points to show is searched for. Only values of the likelihood
-are needed, and no target's points or weights depend on a later target.
+sampling. A mode too narrow for the points to show is searched for. Only values of the likelihood are needed, and
+no target's points or weights depend on a later target.
 """
 
 from collections.abc import Callable

@@ -17,7 +17,7 @@ from seqppl.infer.compiling import random_keys
 from seqppl.infer.preparation import Outline
 from seqppl.infer.program import Program
 from seqppl.results import importance
-from seqppl.results.asking import Asker, Question, Unseen, evenly, one_step, stacked
+from seqppl.results.asking import Asker, Question, Unseen, evenly, one_step, phase, stacked
 from seqppl.results.blocks import find_blocks
 from seqppl.results.diagnostics import FitWarning
 from seqppl.results.proposals import normalised
@@ -30,7 +30,6 @@ MOST_JOINT = 60
 _CELLS_IN_STAGE = 6e6
 _DRAWS = (8, 128)
 _CELLS_AT_ONCE = 300_000
-_GOLDEN = (np.sqrt(5) - 1) / 2
 
 
 def has_new_groups(program: Program) -> bool:
@@ -81,7 +80,7 @@ class Weighted(NamedTuple):
 
     def equally_weighted(self, each: int) -> Any:
         """[answer, row, ...]: `each` answers for every draw, by systematic resampling at each row."""
-        uniforms = (np.arange(each) + ((self.numbers + 0.5) * _GOLDEN % 1)[:, None, None]) / each
+        uniforms = (np.arange(each) + phase(self.numbers)[:, None, None]) / each
         points = importance.resampled(normalised(self.log_weights), uniforms).swapaxes(1, 2)
         where = np.arange(len(points))[:, None, None], np.arange(points.shape[-1]), points
         return jax.tree.map(lambda part: part[where].reshape(-1, part.shape[1], *part.shape[3:]), self.answers)
@@ -177,15 +176,16 @@ class NewGroups:
                 stacklevel=2,
             )
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, Unseen]:
+    def draw(self, count: int, seed: int) -> tuple[np.ndarray, Unseen]:
         """Draws of the parameters, each with intercepts drawn given all the data, and spread as evenly as may be."""
+        rng = np.random.default_rng([seed, 1])
 
         def strata(*shape: int) -> np.ndarray:
             return rng.permuted(np.broadcast_to(np.arange(shape[-1]), shape), axis=-1)
 
         uninformed = ndtri((strata(self._blocks.uninformed, count).T + rng.random((count, 1))) / count)
         if not self._blocks.dimension:
-            return evenly(count, self._draws), self._unseen(np.empty((count, 0, 0)), uninformed)
+            return evenly(count, self._draws, seed), self._unseen(np.empty((count, 0, 0)), uninformed)
         memo, blocks, draws = self._asker.scene.memo, len(self._blocks.counts), len(self.chosen)
         if "intercepts" not in memo:
             memo["intercepts"] = [(numbers, sample) for numbers, sample, _ in self._samples(one_step, False)]
@@ -197,7 +197,7 @@ class NewGroups:
             uniforms = (strata(len(numbers), blocks, each) + offsets[numbers, :, None]) / each
             taken = np.take_along_axis(order, importance.resampled(weights, uniforms), -1)
             parts.append(np.take_along_axis(points, taken[..., None], 2).swapaxes(1, 2))
-        kept = evenly(count, draws * each)
+        kept = evenly(count, draws * each, seed)
         informed = np.concatenate(parts).reshape(draws * each, blocks, -1)[kept]
         return self.chosen[kept // each], self._unseen(informed, uninformed)
 

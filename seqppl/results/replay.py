@@ -21,7 +21,7 @@ from seqppl.infer.compiling import random_keys
 from seqppl.infer.preparation import Outline
 from seqppl.infer.program import Program
 from seqppl.infer.target import pick
-from seqppl.results.asking import Asker, Continuations, Question, evenly, one_step, stacked
+from seqppl.results.asking import Asker, Continuations, Question, Unseen, evenly, one_step, stacked
 from seqppl.results.drift import Watch
 from seqppl.results.new_groups import NewGroups, has_new_groups, intercept_widths
 from seqppl.results.scenes import Scene, Sighting, alike, label_site, response_to_last_row, sight
@@ -221,12 +221,12 @@ class Replay:
         if draws is not None:
             require_whole("draws", draws, minimum=1)
         count = (draws or self.answers(scene)) if chosen is None else len(chosen)
-        rng, unseen = np.random.default_rng(seed), {}
+        unseen: Unseen = {}
         if groups := self.new_groups(given or scene):
-            chosen, unseen = groups.draw(count, rng)
+            chosen, unseen = groups.draw(count, seed)
         elif chosen is None:
-            chosen = evenly(count, self.count)
-        return self.asker(scene)(question, chosen, random_keys(rng, count), unseen, rows=rows)
+            chosen = evenly(count, self.count, seed)
+        return self.asker(scene)(question, chosen, random_keys(np.random.default_rng(seed), count), unseen, rows=rows)
 
     def collect(self, question: Question | Continuations, scene: Scene, **options: Any) -> Any:
         """The answers, stacked over draws."""

@@ -86,6 +86,38 @@ def test_a_forecast_learns_from_the_history_or_else_spans_the_groups():
     np.testing.assert_allclose((forecast["upper"] - mean) / sd, stats.norm.ppf(0.975), atol=0.02)
 
 
+@pytest.mark.slow
+def test_a_subject_with_no_data_at_all_gets_the_spread_between_groups_from_any_seed():
+    nobody = pd.DataFrame({"id": ["new"], "t": [0], "y": [np.nan]})
+    sd = np.sqrt(SPREAD**2 + 1 / (1 - SLOPE**2))
+    np.testing.assert_allclose(pooled_ar().forecast(1, nobody)[["mean", "sd"]], [[MEAN, sd]], rtol=0.005)
+    singles = [pooled_ar().sample_forecast(1, 1, nobody, seed=seed).item() for seed in range(60)]
+    assert stats.kstest(singles, stats.norm(MEAN, sd).cdf).pvalue > 0.01
+
+
+@pytest.mark.slow
+def test_compare_scores_new_subjects_by_their_marginal_likelihood():
+    plain = held(
+        zoo.AR(1), pooled_ar().data.to_pandas().reset_index(), {"mean": MEAN, "coefficients": 0.9, "noise_sd": 2}
+    )
+    y = subjects()
+    table = seqppl.compare({"plain": plain, "pooled": pooled_ar()}, data=panel(y, [7, 8]))
+    exact = stats.multivariate_normal(np.full(12, MEAN), ar_cov(12) + SPREAD**2).logpdf(y).sum()
+    assert table.index[0] == "pooled" and table.loc["pooled", "elpd"] == pytest.approx(exact, abs=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::seqppl.FitWarning")
+def test_a_backtest_knows_nothing_of_a_group_that_begins_at_its_origin():
+    table = panel(subjects(levels=(44.0, 45.0)), [1, 2]).assign(era=lambda own: own["t"] // 5)
+    fixed = {"mean": MEAN, "coefficients": [0.0], "noise_sd": 1.0, "mean_era_sd": SPREAD}
+    options = {"id": "id", "time": "t", "fixed": fixed, "method": "prior", "progress": False}
+    scores = seqppl.backtest(zoo.AR(1, regressors="~ (1 | era)"), table, origins=[10], horizon=2, **options).scores
+    # Neither the earlier step nor the other subject's value at the same step may inform it.
+    exact = stats.norm.logpdf(scores["observed"], MEAN, np.hypot(SPREAD, 1))
+    np.testing.assert_allclose(scores["log_score"], exact, atol=0.01)
+
+
 @pytest.mark.parametrize("ids", [[1.0, 2.0], ["1", "2"], ["001", "2.0"], pd.Categorical([1, 2]), np.float32([1, 2])])
 def test_ids_of_another_type_are_the_same_subjects(ids):
     y = subjects()

@@ -168,3 +168,10 @@ def test_visits_that_are_cut_short_do_not_shorten_the_observed_length():
     # At the maximum of the likelihood the two are the same number, though no visit is longer than five steps.
     np.testing.assert_allclose(dwell["observed"], dwell["expected"])
     assert dwell["observed"].min() > 7 and dwell["censored"].sum() == 400
+
+
+def test_single_simulations_from_different_seeds_have_different_parameters():
+    fixed = {"coefficients": [0.0], "noise_sd": 0.01}
+    result = fit(zoo.AR(1), rng(0).normal(size=8), method="prior", fixed=fixed, draws=200)
+    levels = [result.simulate(seed=seed).values.mean() for seed in range(100)]
+    assert np.std(levels) == pytest.approx(result.posterior["mean"].std().item(), rel=0.2)
