@@ -16,6 +16,7 @@ FIRST_ROUND = 30
 _WIDEST = 3.0
 # A slope this steep, per width, is no peak.
 _STEEP = 0.1
+_MOST_SHORTENINGS = 8
 
 
 class OptimisationResult(NamedTuple):
@@ -66,38 +67,43 @@ def _function(target: Target, objective: Objective) -> Callable[[np.ndarray], tu
     return function
 
 
+def _probe(function: Any, z: np.ndarray, here: tuple[float, np.ndarray], direction: np.ndarray) -> tuple[float, Any]:
+    """A step along `direction` that is short beside the peak's width, and the gradient after it."""
+    step = 1e-3
+    for _ in range(_MOST_SHORTENINGS):
+        value, gradient = function(z + step * direction)
+        bend = abs(value - here[0] - step * here[1] @ direction)
+        if bend < 0.01:
+            break
+        step *= 0.03 / np.sqrt(bend) if np.isfinite(bend) else 0.01
+    else:
+        gradient = function(z + step * direction)[1]
+    return step, gradient
+
+
 def _equilibrated(target: Target, function: Any, z: np.ndarray, widths: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """Better widths, from the size of each row of the Hessian within its site. Two gradients a site show that."""
-    slope, strength, first = function(z)[1], np.ones(len(z)), 0
+    here, strength = function(z), np.ones(len(z))
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (2, len(z)))
+    site = target.per_coordinate(list(range(len(target.slots))))
     with np.errstate(all="ignore"):
-        for slot in (slot for slot in target.slots if slot.size):
-            own, changes = slice(first, first := first + slot.size), []
-            for sign in signs[: slot.size]:
-                probe = z.copy()
-                probe[own] += 1e-3 * (sign * widths)[own]
-                changes.append((function(probe)[1] - slope)[own] * widths[own] / 1e-3)
+        for own in site == np.unique(site)[:, None]:
+            probes = [_probe(function, z, here, sign * widths * own) for sign in signs[: own.sum()]]
+            changes = [((gradient - here[1]) * widths / step)[own] for step, gradient in probes]
             strength[own] = np.sqrt(np.mean(np.square(changes), 0))
         return np.minimum(widths / np.sqrt(np.where(np.isfinite(strength), strength, 1)), _WIDEST * unit)
 
 
 def curvature(target: Target, objective: Objective, z: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """Minus the Hessian, per `unit`, from differences of the exact gradient. That needs no new compilation."""
-    at = evaluator(target, objective)
-
-    def column(k: int, step: float) -> np.ndarray:
-        ahead, behind = z.copy(), z.copy()
-        ahead[k] += step * unit[k]
-        behind[k] -= step * unit[k]
-        change = at(behind).gradient - at(ahead).gradient
-        return change * unit * unit[k] / (ahead[k] - behind[k])
-
-    columns = []
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        for k in range(len(z)):
-            rough = column(k, 1e-3)
-            # Where the peak is narrower than the step can resolve, measure again at its own width.
-            columns.append(column(k, 0.03 / np.sqrt(rough[k])) if 1e4 < rough[k] < np.inf else rough)
+    function = _function(target, objective)
+    here, columns = function(z), []
+    with np.errstate(all="ignore"):
+        for k, direction in enumerate(np.diag(unit)):
+            step, ahead = _probe(function, z, here, direction)
+            # Far from zero, rounding changes the step.
+            taken = (z + step * direction)[k] - (z - step * direction)[k]
+            columns.append((function(z - step * direction)[1] - ahead) * unit * unit[k] / taken)
         return (np.array(columns) + np.array(columns).T) / 2
 
 

@@ -26,6 +26,12 @@ def ranked(results: list[OptimisationResult]) -> list[OptimisationResult]:
     return sorted(results, key=lambda result: -result.value)
 
 
+def _distinct(results: list[OptimisationResult]) -> list[OptimisationResult]:
+    """Of ranked results, the stationary ones that differ in height."""
+    peaks = [result for result in results if result.stationary]
+    return [peak for k, peak in enumerate(peaks) if not k or peak.value < peaks[k - 1].value - 1e-3]
+
+
 class Search:
     """Optima of one objective. `sound` says which may be built on: an unbounded density rises highest where useless."""
 
@@ -77,19 +83,27 @@ class Search:
 
     def with_moves(self, results: list[OptimisationResult]) -> list[OptimisationResult]:
         """These optima, and those that moves reach from the best, for as long as that improves it."""
-        task, states, best = self.task, self.task.outline.states, self.best(results)
-        if best is None or not task.searches_widely or not states or states < 2:
+        task, states = self.task, self.task.outline.states
+        if not task.searches_widely or not states or states < 2:
             return results
-        symmetry = self.symmetry_at(best)
+        if self.objective != POSTERIOR:
+            # Under the likelihood, moves that begin a collapse would look best. The posterior gives them no reward.
+            guide, leaders = Search(task, self.target, POSTERIOR, self.unit), ranked(results)[:_FINALISTS]
+            origins = [(self.best(results) or leaders[0]).z, *(result.start for result in leaders)]
+            found = guide.with_moves(guide._finish([guide.maximise(z, FIRST_ROUND) for z in origins], _FINALISTS))
+            return ranked(results + [self.maximise(result.z) for result in _distinct(found)[:_FINALISTS]])
+        best = self.best(results)
+        base, height = (best, best.value) if best else (results[0], -np.inf)
+        symmetry = self.symmetry_at(base)
         free = symmetry is not None and symmetry.only is None and symmetry.classes is None
         layout = symmetry or Symmetry(states, next(candidate_axes(task.model, task.outline), ()), True)
         for _ in range(2 * states if layout.axes else 0):
-            points = self._splits(layout, best) + ([] if free else self._swaps(layout, best))
-            found = self._finish([self._first_round(z, True) for z in points], _FINALISTS)
+            points = self._splits(layout, base) + ([] if free else self._swaps(layout, base))
+            found = self._finish([self.maximise(z, FIRST_ROUND) for z in points], _FINALISTS)
             results, better = results + found, self.best(found)
-            if better is None or better.value < best.value + _LEAST_GAIN:
+            if better is None or better.value < height + _LEAST_GAIN:
                 break
-            best = better
+            base, height = better, better.value
         return ranked(results)
 
     def _points(self, candidates: list[Values]) -> tuple[np.ndarray, np.ndarray]:

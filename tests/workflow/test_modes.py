@@ -82,9 +82,8 @@ def test_a_calm_and_a_turbulent_state_go_by_their_spread(method, sign):
     assert not any("told apart" in note for note in result.notes)
 
 
-@pytest.mark.filterwarnings("ignore::seqppl.FitWarning")
 def test_states_that_the_data_cannot_tell_apart_are_named():
-    result = fit(zoo.HMM(2), np.random.default_rng(0).normal(size=151), target_accept=0.9)
+    result = fit(zoo.HMM(2), np.random.default_rng(0).normal(size=151))
     assert any("cannot be told apart by any parameter: 0 and 1" in note for note in result.notes)
 
 
@@ -110,6 +109,7 @@ def test_the_search_splits_and_merges_the_states_of_a_users_model():
     mean, sd, path = np.array([1, 10, 14, 2000]), np.array([0.03, 1, 1, 50]), np.arange(400) // 20 % 4
     result = fit(model, np.random.default_rng(0).normal(mean[path], sd[path]), method="map")
     np.testing.assert_allclose(result.params["mean"], mean, rtol=0.03)
+    np.testing.assert_allclose(result.summary()["sd"].filter(like="mean"), result.params["sd"] / 10, rtol=0.1)
 
 
 @pytest.mark.slow
