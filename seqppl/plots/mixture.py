@@ -121,6 +121,11 @@ def _bins(values: np.ndarray, discrete: bool, symbols: Any) -> tuple[np.ndarray,
         grid = np.unique(np.linspace(low, high, _GRID_POINTS).round())
         return np.arange(low, high + width + 1, width) - 0.5, grid
     edges = np.histogram_bin_edges(inside, int(np.clip(1.5 * np.sqrt(len(inside)), 8, _MOST_BINS)))
+    # Bins that hold unequal numbers of a coarse grid's points would look like a comb.
+    width, step = edges[1] - edges[0], np.diff(np.unique(inside)).min(initial=np.inf)
+    if width / 5 < step < np.inf:
+        width = step * max(np.round(width / step), 1)
+        edges = low - step / 2 + width * np.arange((high - low + step / 2) // width + 2)
     # Midpoints, since a density may be infinite at the edge of its support.
     return edges, edges[0] + (np.arange(_GRID_POINTS) + 0.5) / _GRID_POINTS * (edges[-1] - edges[0])
 

@@ -257,4 +257,5 @@ class Fit(Estimated):
     @property
     def title(self) -> str:
         sequences = f" in {len(self.data.lengths):,} sequences" if len(self.data.lengths) > 1 else ""
-        return f"{self.model}, fitted by {self.method} to {len(self.data.values):,} time steps{sequences}"
+        how = f"fitted by {self.method} to" if self.replay.outline.slots else "with known parameters, on"
+        return f"{self.model}, {how} {len(self.data.values):,} time steps{sequences}"

@@ -24,8 +24,8 @@ from seqppl.results.proposals import normalised
 from seqppl.zoo.base import Model
 from seqppl.zoo.effects import scores_site
 
-# The most intercepts that may have to be inferred jointly, because sequences share them.
-MOST_JOINT = 60
+# The most intercepts that may have to be inferred jointly, because sequences share them: once, and row by row.
+MOST_JOINT, MOST_JOINT_IN_TURN = 60, 30
 # As many draws of the parameters are used as make so many cells in one stage of points, within these bounds.
 _CELLS_IN_STAGE = 6e6
 _DRAWS = (8, 128)
@@ -98,14 +98,11 @@ class NewGroups:
         levels = {group: level for group, level in group_levels(asker.scene.program).items() if level.min() < 0}
         totals = {group: sum(widths[group].values()) for group in levels}
         self._blocks = find_blocks(asker.scene.data, levels, totals, all_informed)
-        if self._blocks.dimension > MOST_JOINT:
-            raise ValueError(
-                f"New groups of {listing(levels)} tie {self._blocks.dimension:,} unknown random intercepts together, "
-                f"and the limit is {MOST_JOINT}. Ask about fewer of them at a time, or fit again with this data."
-            )
         self._dimension = max(self._blocks.dimension, 1)
         self.stage_size = importance.stage_size(self._dimension)
-        affordable = _CELLS_IN_STAGE / (self.stage_size * asker.cells * self._dimension**0.5)
+        # An exact filter's few states add less to its time than to its cells.
+        work = np.sqrt(asker.cells * len(asker.scene.data.values)) if asker.law.exact else asker.cells
+        affordable = _CELLS_IN_STAGE / (self.stage_size * work * self._dimension**0.5)
         self.chosen = evenly(2 ** int(np.log2(np.clip(affordable, *_DRAWS))), draws)
 
     def _unseen(self, informed: np.ndarray, uninformed: np.ndarray) -> Unseen:
@@ -161,6 +158,13 @@ class NewGroups:
         return importance.adaptive_sample(log_likelihood, counts, self._dimension, numbers), stages
 
     def _samples(self, question: Question, in_turn: bool) -> Iterator[tuple[np.ndarray, importance.Sample, list[Any]]]:
+        limit = MOST_JOINT_IN_TURN if in_turn else MOST_JOINT
+        if self._dimension > limit:
+            raise ValueError(
+                f"New groups of {listing(self._blocks.places)} tie {self._dimension:,} unknown random intercepts "
+                f"together, and the limit for this is {limit}. Ask about fewer of them at a time, or fit again with "
+                "some data from each group that they share."
+            )
         at_once = max(_CELLS_AT_ONCE // (self.stage_size * max(self._asker.cells, self._dimension**4 // 8)), 1)
         reliable = True
         for first in range(0, len(self.chosen), at_once):

@@ -176,6 +176,8 @@ def test_subjects_at_a_new_site_share_what_the_past_says_of_it():
     exact = one_step_errors(y[:3].T.ravel(), np.kron(ar_cov(6) + 1, np.eye(3)) + SPREAD**2)[0]
     np.testing.assert_allclose(scores[:3].T.ravel(), exact, atol=0.03)
     np.testing.assert_allclose(scores[3], one_step_errors(y[3], ar_cov(6) + 1)[0], atol=0.03)
+    with pytest.raises(ValueError, match="tie 41 unknown random intercepts"):
+        fit.log_score(panel(np.ones((40, 2)), range(10, 50), site=["c"] * 40))
 
 
 def forward(initial, transition, likelihood):
@@ -214,6 +216,21 @@ def test_intercepts_on_transitions_and_state_means_at_once_match_quadrature():
     np.testing.assert_allclose(fit.log_score(y), np.diff(special.logsumexp(log_joint, 1), prepend=0), atol=0.03)
     np.testing.assert_allclose(fit.filter(y), np.einsum("tp,tpk->tk", posterior, filtered), atol=0.02)
     np.testing.assert_allclose(fit.smooth(y), np.einsum("p,tpk->tk", posterior[-1], smoothed), atol=0.02)
+
+
+@pytest.mark.slow
+def test_known_states_inform_a_new_subjects_transitions():
+    path = np.arange(16) // 2 % 2
+    table = panel(np.tile(3.0 * path + rng(0).normal(size=16), (2, 1)), [1, 2]).assign(state=np.tile(path, 2))
+    fixed = {"mean": [0, 3], "sd": 1, "transition": [[0.9, 0.1], [0.1, 0.9]], "initial": [0.5, 0.5]}
+    model = zoo.HMM(2, transition="~ (1 | id)", known="state")
+    fit = held(model, table, fixed | {"transition_id_sd": 1 - np.eye(2)})
+    # The last state was kept four times and left three times.
+    grid = np.linspace(-8, 8, 1601)
+    leave = special.expit(special.logit(0.1) + grid)
+    expected = np.average(leave, weights=stats.norm.pdf(grid) * leave**3 * (1 - leave) ** 4)
+    ahead = fit.filter(pd.concat([table[:16], pd.DataFrame({"t": [16]})]).assign(id=3))
+    assert ahead.iloc[-1, 0] == pytest.approx(expected, abs=0.01)
 
 
 def sampled(terms, dimension, draws=32):

@@ -162,6 +162,7 @@ def test_the_long_run_follows_covariates_that_change_from_step_to_step():
     np.testing.assert_allclose(result.n_step(3), joint / joint.sum(1, keepdims=True))
 
 
+@pytest.mark.slow
 def test_visits_that_are_cut_short_do_not_shorten_the_observed_length():
     paths = np.cumsum(rng(0).random((400, 5)) < 0.1, 1) % 2
     dwell = fit(zoo.Markov(), list(paths), method="mle").dwell_times()
@@ -170,6 +171,7 @@ def test_visits_that_are_cut_short_do_not_shorten_the_observed_length():
     assert dwell["observed"].min() > 7 and dwell["censored"].sum() == 400
 
 
+@pytest.mark.slow
 def test_single_simulations_from_different_seeds_have_different_parameters():
     fixed = {"coefficients": [0.0], "noise_sd": 0.01}
     result = fit(zoo.AR(1), rng(0).normal(size=8), method="prior", fixed=fixed, draws=200)
