@@ -46,23 +46,30 @@ def conditional_problem(
     cov: Array,
     start_sd: Array,
     position: Array,
+    *,
     mean: Array | float = 0.0,
+    late_sd: Array | float = 0.0,
 ) -> Problem:
     """`companion_problem`, given the opening of each sequence; see `windows.Opening`.
 
-    An observed value of the first p rows enters the state without noise, and a missing one with `start_sd`. The
-    equation holds for y - mean.
+    An observed value of the first p rows enters the state without noise, and a missing one lies within `start_sd` of
+    the first row. A column that the first row lacks begins within `late_sd` of zero, and takes steps of `start_sd`.
+    The equation holds for y - mean.
     """
     outputs, size = weights.shape[-2:]
     missing = jnp.isnan(y)
     age, seen, determined = windows.opening(~missing, size // outputs, position)
     modelled = (age >= size // outputs)[:, None]
-    start_cov = jnp.where(missing, start_sd**2, 0)[..., None] * jnp.eye(outputs, dtype=y.dtype)
+    first, newest = windows.first_row(y, age), jnp.eye(outputs, size, dtype=y.dtype)
+    walks = missing & jnp.isnan(first) & (age > 0)[:, None]
+    start_cov = (
+        jnp.where(missing, jnp.where(age[:, None] == 0, late_sd, start_sd) ** 2, 0)[..., None] * newest[:, :outputs]
+    )
     problem = companion_problem(
         jnp.where(modelled, y - mean, jnp.nan),
         jnp.where(missing & ((age < 0) | ~determined)[:, None], jnp.nan, offset + mean),
-        jnp.where(modelled[..., None], weights, 0),
-        jnp.where(modelled, shift, jnp.where(missing, windows.first_row(y, age), y) - mean),
+        jnp.where(modelled[..., None], weights, walks[..., None] * newest),
+        jnp.where(modelled, shift, jnp.where(missing, jnp.nan_to_num(first), y) - mean),
         jnp.where(modelled[..., None], cov, start_cov),
     )
     # A single first value is observed by definition.

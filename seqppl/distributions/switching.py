@@ -38,6 +38,8 @@ class SwitchingAutoregressive(SwitchingRegression):
         offset: a number.
         start_sd: a value that is missing among the first p is N(the first value, start_sd). By default it is 100 times
             the mean of `noise_sd`.
+        resolution, origin: if given, each value is rounded to the nearest of `origin + k resolution` before later ones
+            look back at it. It is scored as in `Rounded`.
         starts: see `SequenceDistribution`.
 
     Every parameter may be `TimeVarying`.
@@ -55,6 +57,8 @@ class SwitchingAutoregressive(SwitchingRegression):
         mean: Any = None,
         offset: Any = 0,
         start_sd: Any = None,
+        resolution: Any = None,
+        origin: Any = None,
         starts: Any = None,
         validate_args: bool | None = None,
     ) -> None:
@@ -65,7 +69,13 @@ class SwitchingAutoregressive(SwitchingRegression):
             each = default_start_sd(constant(noise_sd))
             start_sd = each.mean(-1) if each.ndim else each
             start_sd = TimeVarying(start_sd) if isinstance(noise_sd, TimeVarying) else start_sd
-        values = (initial, transition, coefficients, intercept, noise_sd, mean, offset, start_sd)
+        self.rounded = resolution is not None
+        if origin is not None and not self.rounded:
+            raise ValueError("origin places the grid to which values are rounded. Give its step too, as resolution=.")
+        if self.rounded and validation.is_concrete(resolution):
+            validation.require_positive("resolution", np.asarray(constant(resolution), float))
+        grid = (0 if value is None else value for value in (resolution, origin))
+        values = (initial, transition, coefficients, intercept, noise_sd, mean, offset, start_sd, *grid)
         super().__init__(
             dict(zip(self.axes, values, strict=True)),
             length=length,
@@ -145,7 +155,8 @@ class SwitchingAutoregressive(SwitchingRegression):
         return self._answer("one_step", y)
 
     def leave_one_out(self, y: Any) -> Array:
-        return self._answer("leave_one_out", y)
+        # The form without gaps relies on each value's entering a Gaussian density.
+        return self._across_gaps().leave_one_out(y) if self.rounded else self._answer("leave_one_out", y)
 
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
         return self._answer("residual_bounds", y)

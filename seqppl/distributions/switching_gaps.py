@@ -10,7 +10,7 @@ from jax import Array
 from seqppl.distributions.autoregressive import conditional_problem
 from seqppl.distributions.base import Parameters
 from seqppl.distributions.discrete_latent import StateProbabilities
-from seqppl.distributions.switching_regression import SwitchingRegression
+from seqppl.distributions.switching_regression import SwitchingRegression, error_density
 from seqppl.kernels import discrete, gaussian, gaussian_sum, windows
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian_sum import Steps, Sweep
@@ -35,10 +35,6 @@ def short_window(states: int, order: int, switching_mean: bool) -> int | None:
     """A window that is far cheaper and still spans short gaps, if there is one."""
     short = _regimes_within(_FEW_COMBINATIONS, states)
     return short if states > 1 and order * switching_mean + order < short else None
-
-
-def _density(error: Array, sd: Array) -> Array:
-    return -((error / sd) ** 2 + math.log(2 * math.pi)) / 2 - jnp.log(sd)
 
 
 class SwitchingAcrossGaps(SwitchingRegression):
@@ -70,13 +66,14 @@ class SwitchingAcrossGaps(SwitchingRegression):
             past=jnp.where(jnp.isnan(past), 0, past),
             observed=observed,
             scored=observed & (seen >= self.order),
+            resolution=jnp.broadcast_to(parameters["resolution"], y.shape) if self.rounded else None,
         )
 
     def _opening(self, parameters: Parameters, y: Array) -> tuple[Array, Array, Array, Array]:
         """What `_steps` takes beside the values."""
         position = windows.positions(parameters["starts"], len(y))
         age, seen, _ = windows.opening(~jnp.isnan(y)[:, None], self.order, position)
-        return windows.first_row(y - parameters["offset"], age), age, seen, position == 0
+        return jnp.nan_to_num(windows.first_row(y - parameters["offset"], age)), age, seen, position == 0
 
     def _sweep(self, parameters: Parameters, y: Array, *, open_ended: bool = False) -> Sweep:
         """Nothing depends on a gap at the end of a sequence, unless that is `open_ended`."""
@@ -88,48 +85,48 @@ class SwitchingAcrossGaps(SwitchingRegression):
         log_emission = log_emission if self.plain.remembered else jnp.tile(log_emission, self.states)
         return Sweep(self._steps(parameters, y, first, age, seen, starts), in_doubt, log_emission)
 
-    def _tables(self, parameters: Parameters, y: Array) -> tuple[Array, Array]:
-        """The log-density and the standardised error of each value, in each of the chain's states."""
+    def _innovations(self, parameters: Parameters, y: Array) -> tuple[Array, Array]:
         sweep = self._sweep(parameters, y)
-        _, error, sd = gaussian_sum.updates(_density, sweep, self._components)
-        plain = sweep.log_emission, self.plain._errors(parameters, *self._deviations(parameters, y))[0]
-        mixed = jnp.where(sweep.steps.scored[:, None], _density(error, sd), 0), error / sd
-        return jax.tree.map(
-            lambda wide, short: jnp.where(sweep.in_doubt[:, None], wide, jnp.tile(short, len(sd.T) // len(short.T))),
-            mixed,
-            plain,
+        mixed = gaussian_sum.updates(error_density, sweep, self._components)[1:]
+        error, sd = (
+            jnp.where(sweep.in_doubt[:, None], wide, jnp.tile(short, wide.shape[1] // short.shape[1]))
+            for wide, short in zip(mixed, self.plain._innovations(parameters, y), strict=True)
         )
+        return error, sd
+
+    def _table(self, parameters: Parameters, y: Array) -> Array:
+        terms = error_density(
+            *self._innovations(parameters, y), parameters["resolution"][..., None] if self.rounded else None
+        )
+        return jnp.where(self._sweep(parameters, y).steps.scored[:, None], terms, 0)
 
     def _each(self, function: Any, y: Any) -> Any:
         return self._map(function, (self._values(y), 1))
 
     def _log_emission(self, y: Any) -> Array:
-        return self._each(self._tables, y)[0]
-
-    def _standardised(self, y: Any) -> Array:
-        return self._each(self._tables, y)[1]
+        return self._each(self._table, y)
 
     def _scored(self, y: Any) -> Array:
         return self._each(lambda parameters, y: self._sweep(parameters, y).steps.scored, y)
 
     def log_prob(self, value: Any) -> Array:
         return self._each(
-            lambda *own: gaussian_sum.log_likelihood(_density, self._sweep(*own), self._components), value
+            lambda *own: gaussian_sum.log_likelihood(error_density, self._sweep(*own), self._components), value
         )
 
     def one_step(self, y: Any) -> Array:
-        found = self._each(lambda *own: gaussian_sum.updates(_density, self._sweep(*own), self._components), y)
+        found = self._each(lambda *own: gaussian_sum.updates(error_density, self._sweep(*own), self._components), y)
         return jnp.where(self._scored(y), found.log_increment, jnp.nan)
 
     def leave_one_out(self, y: Any) -> Array:
         def single(parameters: Parameters, y: Array) -> Array:
             chain = self._chain(parameters)
-            filtered = discrete.filter(chain, self._tables(parameters, y)[0])
+            filtered = discrete.filter(chain, self._table(parameters, y))
             # What follows does not depend on a window's oldest regime.
             log_beta = discrete.log_backward(chain, filtered)[:, : self._components]
             more = windows.count_after(~jnp.isnan(y), windows.positions(parameters["starts"], len(y))) > 0
             sweep = self._sweep(parameters, y)
-            return gaussian_sum.leave_one_out(_density, sweep, more, filtered.log_increments, log_beta)
+            return gaussian_sum.leave_one_out(error_density, sweep, more, filtered.log_increments, log_beta)
 
         return self._each(single, y)
 
@@ -149,10 +146,12 @@ class SwitchingAcrossGaps(SwitchingRegression):
                 sd[:, None, None] ** 2,
                 parameters["start_sd"][..., None],
                 windows.positions(parameters["starts"], len(y)),
-                mean[:, None],
+                mean=mean[:, None],
             )
             drawn = gaussian.sample_path(key, problem.system, problem.y) + problem.offset
-            return jnp.where(jnp.isnan(y), drawn[:, 0], y)
+            return jnp.where(
+                jnp.isnan(y), self._recorded(drawn[:, 0], parameters["resolution"], parameters["origin"]), y
+            )
 
         path_key, noise_key = jax.random.split(key)
         return self._map(single, (self.sample_states(path_key, y), 1), (self._values(y), 1), key=noise_key)
@@ -161,7 +160,12 @@ class SwitchingAcrossGaps(SwitchingRegression):
         def single(parameters: Parameters, y: Array) -> Any:
             sweep = self._sweep(parameters, y, open_ended=True)
             first, age, seen, _ = (part[-1] for part in self._opening(parameters, y))
-            return gaussian_sum.last_mixture(_density, sweep, self._components), first, age, seen + ~jnp.isnan(y[-1])
+            return (
+                gaussian_sum.last_mixture(error_density, sweep, self._components),
+                first,
+                age,
+                seen + ~jnp.isnan(y[-1]),
+            )
 
         return self._each(single, y)
 
@@ -172,7 +176,7 @@ class SwitchingAcrossGaps(SwitchingRegression):
             age = age + ((age >= 0) | observed)
             steps = self._steps(parameters, y, first, age, seen[None], jnp.zeros(1, bool))
             now = jax.tree.map(lambda part: part[0], steps)
-            following, update = gaussian_sum.advance(_density, gaussian_sum.Mixture(*mixture), now)
+            following, update = gaussian_sum.advance(error_density, gaussian_sum.Mixture(*mixture), now)
             return (following, first[0], age[0].astype(int), (seen + observed[0]).astype(int)), update.log_increment
 
         mixture, *counts = state

@@ -8,16 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtr
-from numpyro.distributions import constraints
+from numpyro.distributions import Normal, constraints
 
 from seqppl.distributions.base import Parameters
 from seqppl.distributions.discrete_latent import DiscreteLatent
 from seqppl.distributions.emission import normal_scores
+from seqppl.distributions.rounded import Rounded
 from seqppl.kernels import discrete, windows
 from seqppl.kernels.autodiff import log_sum_exp
 from seqppl.kernels.matrices import matmul, vecmat
 
 _CELLS_AT_ONCE = 2**16
+
+
+def error_density(error: Array, sd: Array, resolution: Array | None) -> Array:
+    if resolution is None:
+        return -((error / sd) ** 2 + math.log(2 * math.pi)) / 2 - jnp.log(sd)
+    return Rounded(Normal(0, sd, validate_args=False), resolution, validate_args=False).log_prob(error)
 
 
 class SwitchingRegression(DiscreteLatent):
@@ -32,12 +39,17 @@ class SwitchingRegression(DiscreteLatent):
         "mean": constraints.real_vector,
         "offset": constraints.real,
         "start_sd": constraints.positive,
+        "resolution": constraints.real,
     }
-    axes: ClassVar = dict(zip(arg_constraints, ("K", "KK", "Kp", "K", "K", "K", "", ""), strict=True))
-    pytree_aux_fields = ("remembered",)
+    axes: ClassVar = dict(
+        zip((*arg_constraints, "origin"), ("K", "KK", "Kp", "K", "K", "K", "", "", "", ""), strict=True)
+    )
+    pytree_data_fields = ("origin",)
+    pytree_aux_fields = ("remembered", "rounded")
     mean: Any = None
     # How many earlier regimes the chain's own state holds.
     remembered: int
+    rounded: bool
     coefficients: Array
 
     @property
@@ -82,7 +94,8 @@ class SwitchingRegression(DiscreteLatent):
 
     def _log_density(self, parameters: Parameters, now: Array, past: Array) -> Array:
         errors, scored = self._errors(parameters, now, past)
-        terms = -(errors**2 + math.log(2 * math.pi)) / 2 - self._by_state(jnp.log(parameters["noise_sd"]))
+        sd = self._by_state(parameters["noise_sd"])
+        terms = error_density(errors * sd, sd, parameters["resolution"][..., None] if self.rounded else None)
         return jnp.where(scored[:, None], terms, 0)
 
     def _over(self, function: Any, y: Any) -> Any:
@@ -96,16 +109,25 @@ class SwitchingRegression(DiscreteLatent):
     def _scored(self, y: Any) -> Array:
         return self._over(self._errors, y)[1]
 
-    def _standardised(self, y: Any) -> Array:
-        return self._over(self._errors, y)[0]
+    def _innovations(self, parameters: Parameters, y: Array) -> tuple[Array, Array]:
+        """The one-step error and its spread, in each of the chain's states."""
+        errors, sd = (
+            self._errors(parameters, *self._deviations(parameters, y))[0],
+            self._by_state(parameters["noise_sd"]),
+        )
+        return errors * sd, jnp.broadcast_to(sd, errors.shape)
 
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
-        below = (self._predicted(y) * ndtr(self._standardised(y))).sum(-1)
-        scores = jnp.where(self._scored(y), normal_scores(below), jnp.nan)
-        return scores, scores
+        def single(parameters: Parameters, y: Array, predicted: Array) -> list[Array]:
+            (error, sd), half = self._innovations(parameters, y), parameters["resolution"][..., None] / 2
+            return [normal_scores((predicted * ndtr((error + side * half) / sd)).sum(-1)) for side in (-1, 1)]
+
+        bounds = self._map(single, (self._values(y), 1), (self._predicted(y), 2))
+        low, high = (jnp.where(self._scored(y), bound, jnp.nan) for bound in bounds)
+        return low, high
 
     def leave_one_out(self, y: Any) -> Array:
-        return self._over(self._leave_one_out, y)
+        return self._over(self._leave_one_out, y) if self.order else super().leave_one_out(y)
 
     def _leave_one_out(self, parameters: Parameters, now: Array, past: Array) -> Array:
         """y[t] enters the errors at t to t + p, so given those regimes it is Gaussian.
@@ -142,6 +164,9 @@ class SwitchingRegression(DiscreteLatent):
         values, states = parameters[name], states.astype(int)
         return values[jnp.arange(len(states)), states] if name in self.varying else values[states]
 
+    def _recorded(self, y: Array, resolution: Array, origin: Array) -> Array:
+        return Rounded(Normal(), resolution, origin).nearest(y) if self.rounded else y
+
     def _fill(self, key: Array, states: Array, y: Array, before_start: float) -> Array:
         """Run the recursion forward along a path of regimes, wherever y is missing."""
 
@@ -150,20 +175,20 @@ class SwitchingRegression(DiscreteLatent):
                 return self._along(parameters, name, states)
 
             def step(past: Array, now: tuple[Array, ...]) -> tuple[Array, Array]:
-                weights, drive, seen, start = now
+                weights, drive, level, seen, start, *grid = now
                 past = jnp.where(start, before_start, past)
-                deviation = jnp.where(jnp.isnan(seen), (weights * past).sum() + drive, seen)
-                return jnp.append(deviation, past)[: self.order], deviation
+                value = jnp.where(jnp.isnan(seen), self._recorded(level + (weights * past).sum() + drive, *grid), seen)
+                return jnp.append(value - level, past)[: self.order], value
 
-            level = parameters["offset"] + along("mean")
-            drive = along("intercept") + along("noise_sd") * jax.random.normal(key, y.shape, y.dtype)
             inputs = (
                 along("coefficients"),
-                drive,
-                y - level,
+                along("intercept") + along("noise_sd") * jax.random.normal(key, y.shape, y.dtype),
+                parameters["offset"] + along("mean"),
+                y,
                 windows.positions(parameters["starts"], len(y)) == 0,
+                *(jnp.broadcast_to(parameters[name], y.shape) for name in ("resolution", "origin")),
             )
-            return jnp.where(jnp.isnan(y), lax.scan(step, jnp.zeros(self.order, y.dtype), inputs)[1] + level, y)
+            return lax.scan(step, jnp.zeros(self.order, y.dtype), inputs)[1]
 
         return self._map(single, (states, 1), (y, 1), key=key)
 

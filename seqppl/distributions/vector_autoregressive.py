@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import constraints
 
-from seqppl.distributions.autoregressive import companion_problem, conditional_problem
+from seqppl.distributions.autoregressive import companion_problem, conditional_problem, default_start_sd
 from seqppl.distributions.base import Parameters, TimeVarying, constant
 from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
 from seqppl.distributions.linear_gaussian import diffuse_ratio
@@ -18,14 +18,13 @@ from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matvec
 
 
-def _diffuse_sd(noise_cov: Any) -> Any:
-    """A column that starts late may lie anywhere."""
+def _noise_sd(noise_cov: Any, times: float = 1.0) -> Any:
     if isinstance(noise_cov, TimeVarying):
-        return TimeVarying(_diffuse_sd(noise_cov.value))
+        return TimeVarying(_noise_sd(noise_cov.value, times))
     cov = np.asarray(noise_cov) if is_concrete(noise_cov) else jnp.asarray(noise_cov)
     variance = cov.diagonal(0, -2, -1) if cov.ndim > 1 else cov
     # Without noise the root would have no derivative.
-    return diffuse_ratio(jnp.result_type(float, cov)) * (abs(variance) + (variance == 0)) ** 0.5
+    return times * (abs(variance) + (variance == 0)) ** 0.5
 
 
 class VectorAutoregressive(GaussianLatent):
@@ -39,8 +38,10 @@ class VectorAutoregressive(GaussianLatent):
         noise_cov: (E, E).
         length: the number of time steps.
         offset: (E,); the equation holds for y - offset.
-        start_sd: (E,), the spread of an entry that is missing in the first p rows, about the first row or else the
-            offset. By default it is diffuse.
+        start_sd: (E,); an entry that is missing in the first p rows is N(the first row's, start_sd). By default it is
+            100 times the noise's standard deviation.
+        late_sd: (E,); a column that the first row lacks begins at N(offset, late_sd), and takes steps of `start_sd`
+            through the first p rows. By default it is diffuse.
         starts: see `SequenceDistribution`.
 
     Every parameter may be `TimeVarying`.
@@ -52,8 +53,16 @@ class VectorAutoregressive(GaussianLatent):
         "noise_cov": constraints.positive_semidefinite,
         "offset": constraints.real_vector,
         "start_sd": constraints.positive,
+        "late_sd": constraints.positive,
     }
-    axes: ClassVar = {"coefficients": "pEE", "intercept": "E", "noise_cov": "EE", "offset": "E", "start_sd": "E"}
+    axes: ClassVar = {
+        "coefficients": "pEE",
+        "intercept": "E",
+        "noise_cov": "EE",
+        "offset": "E",
+        "start_sd": "E",
+        "late_sd": "E",
+    }
     coefficients: Array
 
     def __init__(
@@ -65,13 +74,15 @@ class VectorAutoregressive(GaussianLatent):
         length: int,
         offset: Any = None,
         start_sd: Any = None,
+        late_sd: Any = None,
         starts: Any = None,
         validate_args: bool | None = None,
     ) -> None:
         if offset is None:
             offset = np.zeros(np.shape(constant(intercept))[-1:], np.int8)
-        start_sd = _diffuse_sd(noise_cov) if start_sd is None else start_sd
-        parameters = dict(zip(self.axes, (coefficients, intercept, noise_cov, offset, start_sd), strict=True))
+        start_sd = default_start_sd(_noise_sd(noise_cov)) if start_sd is None else start_sd
+        late_sd = _noise_sd(noise_cov, diffuse_ratio(jnp.result_type(float))) if late_sd is None else late_sd
+        parameters = dict(zip(self.axes, (coefficients, intercept, noise_cov, offset, start_sd, late_sd), strict=True))
         super().__init__(parameters, length=length, starts=starts, validate_args=validate_args)
 
     @property
@@ -100,7 +111,8 @@ class VectorAutoregressive(GaussianLatent):
         equation = y - offset, offset, self._weights(parameters), parameters["intercept"], parameters["noise_cov"]
         if resumed:
             return companion_problem(*equation)
-        return conditional_problem(*equation, parameters["start_sd"], windows.positions(parameters["starts"], len(y)))
+        position = windows.positions(parameters["starts"], len(y))
+        return conditional_problem(*equation, parameters["start_sd"], position, late_sd=parameters["late_sd"])
 
     def _shown(self, problem: Problem, y: Array, states: Array) -> Array:
         return states[:, : y.shape[1]] + problem.offset

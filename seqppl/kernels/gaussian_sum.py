@@ -23,8 +23,8 @@ from seqppl.kernels.autodiff import fast_if, finite_or_zero, log_sum_exp, with_g
 # Where gaps never let up, a left-out value is followed through so many observed ones for each lag.
 _FOLLOWED = 16
 
-# `density(error, sd)`, the log-density of a one-step error.
-Density = Callable[[Array, Array], Array]
+# `density(error, sd, resolution)`, the log-density of a one-step error.
+Density = Callable[[Array, Array, Array | None], Array]
 
 
 class Steps(NamedTuple):
@@ -38,6 +38,7 @@ class Steps(NamedTuple):
     past: Array  # (p, K), likewise at each lag
     observed: Array
     scored: Array
+    resolution: Array | None
 
 
 class Mixture(NamedTuple):
@@ -85,7 +86,9 @@ def advance(density: Density, mixture: Mixture, now: Steps) -> tuple[Mixture, Up
     variance += (weights * cross).sum(0)
     expected = shift + (weights * mean).sum(0)
     error, sd = jnp.where(now.observed, value - expected, 0), jnp.sqrt(variance)
-    total, log_probs, shares = _weigh(mixture.log_probs, now, jnp.where(now.scored, density(error, sd), 0))
+    total, log_probs, shares = _weigh(
+        mixture.log_probs, now, jnp.where(now.scored, density(error, sd, now.resolution), 0)
+    )
 
     # The oldest value is dropped. An observed one sharpens the others, and has no variance of its own.
     gain = jnp.where(now.observed, cross[:-1] / variance, 0)

@@ -69,5 +69,5 @@ def opening(observed: Array, order: int, position: Array) -> Opening:
 
 
 def first_row(y: Array, age: Array) -> Array:
-    """At each t, the first row of its sequence that shows anything, with zeros for what that row lacks."""
-    return jnp.nan_to_num(y[jnp.arange(len(y)) - jnp.maximum(age, 0)])
+    """At each t, the first row of its sequence that shows anything."""
+    return y[jnp.arange(len(y)) - jnp.maximum(age, 0)]

@@ -83,7 +83,13 @@ class AR(Model):
         coefficients = self.varied("coefficients", typical, link_for(prior.support, 0.3))
         centred = self.centred("intercept", dist.Normal(0, 2.5 * unit), centre * (1 - typical.sum()), unit)
         law = Autoregressive(
-            coefficients, centred, noise_sd, length=len(y), start="conditional", offset=centre, start_sd=2.5 * unit
+            coefficients,
+            centred,
+            noise_sd,
+            length=len(y),
+            start="conditional",
+            offset=centre,
+            start_sd=self.scales["start_sd"],
         )
         return numpyro.sample("y", law, obs=y)
 
@@ -115,6 +121,7 @@ class AR(Model):
         require_observations(data, needed, f"an autoregression of order {self.order}")
         scales: dict[str, Any] = {name: value.reshape(()) for name, value in summarise(data).items()}
         if self.start == "conditional":
+            scales["start_sd"] = least_squares.start_sd(data, self.order)[0]
             scales["whitening"] = least_squares.LagRegression(self, scales, data, self.order).whitening()
         return scales
 

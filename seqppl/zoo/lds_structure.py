@@ -62,8 +62,8 @@ def _state_units(transition: np.ndarray, observation: np.ndarray, units: np.ndar
 
 
 def _default_observation(transition: np.ndarray, fixed: np.ndarray, scales: Any) -> np.ndarray:
-    """Columns show the states that no other state reveals. As many entries are set as it takes to pin the basis."""
-    states, order = len(transition), scales["order"]
+    """The first columns show the states that no other state reveals. Just enough entries are set to pin the basis."""
+    states, columns = len(transition), len(scales["step"])
     if states > MOST_STATES_WITHOUT_OBSERVATION:
         raise ValueError(
             f"With a given transition and more than {MOST_STATES_WITHOUT_OBSERVATION} states, give the observation "
@@ -73,9 +73,9 @@ def _default_observation(transition: np.ndarray, fixed: np.ndarray, scales: Any)
     group = connected_components(depends, connection="strong")[1]
     revealed = group[(depends & (group[:, None] != group)).any(0)]
     roots = np.sort([np.flatnonzero(group == one)[0] for one in np.setdiff1d(group, revealed)])
-    shown = np.concatenate([roots, np.setdiff1d(range(states), roots)])[: max(len(roots), len(order))]
-    rows = order[np.arange(len(shown)) % len(order)]
-    observation = np.zeros((len(order), states))
+    shown = np.concatenate([roots, np.setdiff1d(range(states), roots)])[: max(len(roots), columns)]
+    rows = np.arange(len(shown)) % columns
+    observation = np.zeros((columns, states))
     observation[rows, shown] = 1
 
     # The change of basis I + T moves the transition by T A - A T, which must spare its fixed entries.
@@ -85,7 +85,7 @@ def _default_observation(transition: np.ndarray, fixed: np.ndarray, scales: Any)
     moved = np.tensordot(observation * unit / scales["step"][:, None], changes.reshape(states, states, -1), 1)
     pinned, taken = np.zeros(observation.shape, bool), np.zeros((0, moved.shape[-1]))
     first = zip(rows[: len(roots)], roots, strict=True)
-    for entry in [*first, *((row, state) for row in order[:states] for state in range(states))]:
+    for entry in [*first, *((row, state) for row in range(min(states, columns)) for state in range(states))]:
         novel = moved[entry] - taken.T @ (taken @ moved[entry])
         if np.linalg.norm(novel) > np.sqrt(_NEGLIGIBLE) * np.abs(moved[entry[0]]).max(initial=0):
             pinned[entry], taken = True, np.vstack([taken, novel / np.linalg.norm(novel)])

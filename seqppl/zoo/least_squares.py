@@ -29,6 +29,12 @@ def require_scored(data: Sequences, order: int, minimum: int, model: object) -> 
         )
 
 
+def start_sd(data: Sequences, order: int) -> np.ndarray:
+    """How far each column strays in a sequence's first `order` rows. Two lags are pooled, as one may be a period."""
+    table, lag = filled(data), max(order - 1, 1)
+    return np.sqrt(np.mean((table[lag:] - table[:-lag]) ** 2, 0) + np.mean(np.diff(table, axis=0) ** 2, 0))
+
+
 def _triangle(matrix: np.ndarray) -> np.ndarray:
     """The square R of a QR factorisation, with no negative entry on its diagonal."""
     upper = np.linalg.qr(np.pad(matrix, ((0, max(0, matrix.shape[1] - len(matrix))), (0, 0))), mode="r")

@@ -92,15 +92,6 @@ def complete_windows(data: Sequences, order: int) -> np.ndarray:
     return ~np.isnan(observed + lag_table(observed, data, order).sum(1))
 
 
-def require_windows(data: Sequences, order: int, minimum: int, model: object) -> None:
-    found = int(complete_windows(data, order).sum())
-    if found < minimum:
-        raise ValueError(
-            f"Too few observations for the order: {model} needs at least {minimum} values that each follow "
-            f"{order} observed ones, and the data has {found}. Give more data, or lower the order."
-        )
-
-
 def regress(response: np.ndarray, predictors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Coefficients and residuals over the complete rows, for standardised data.
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -11,15 +12,20 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from seqppl.arguments import require_choice
-from seqppl.data import Sequences, require_one_column
+from seqppl.data import Sequences, require_one_column, require_variation
+from seqppl.data.labels import positions
 from seqppl.distributions import SwitchingAutoregressive
+from seqppl.distributions.switching_gaps import window
+from seqppl.kernels import windows
+from seqppl.zoo import spreads
 from seqppl.zoo.ar import require_order
 from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.effects import lift, link_for
-from seqppl.zoo.emissions.family import collapsed_state, narrowest, spread_prior
-from seqppl.zoo.least_squares import require_scored
+from seqppl.zoo.hmm import _step
+from seqppl.zoo.least_squares import require_scored, start_sd
 from seqppl.zoo.regimes import RegimeModel
-from seqppl.zoo.scaling import filled, lag_table, regress, summarise
+from seqppl.zoo.resolution import rounding, stated_rounding
+from seqppl.zoo.scaling import filled, lag_table, prior_scales, regress
 
 _PARTS = ("mean", "intercept", "coefficients", "noise_sd")
 # Of regimes that the filter (for a switching mean) and the pointwise likelihood must enumerate.
@@ -36,6 +42,8 @@ class SwitchingAR(RegimeModel):
     Args:
         order: the number of lags, which may be 0.
         switching: which of "mean" or "intercept", "coefficients" and "noise_sd" differ between the regimes.
+        resolution: the step to which the values were rounded; 0 if they are exact. By default it is found from the
+            data, and used where the noise may be about as narrow.
 
     `RegimeModel` describes the arguments that shape the chain.
     """
@@ -44,6 +52,7 @@ class SwitchingAR(RegimeModel):
     switching: Sequence[str] = ("mean",)
     _: KW_ONLY
     initial: str | None = None
+    resolution: float | None = None
     # Regimes that do not last cannot be told from the autoregression's own noise.
     stickiness: float = 6.0
     # And one that is never left leaves the others without data.
@@ -52,6 +61,7 @@ class SwitchingAR(RegimeModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_order(self.order, minimum=0)
+        self.resolution = None if self.resolution is None else _step(self.resolution)
         self.switching = (self.switching,) if isinstance(self.switching, str) else tuple(self.switching)
         for part in self.switching or [None]:
             require_choice("switching", part, _PARTS)
@@ -81,7 +91,7 @@ class SwitchingAR(RegimeModel):
     def generate(self, y: Any) -> Any:
         centre, unit, states = self.scales["mean"], self.scales["sd"], self.states
         initial, transition = self.chain()
-        noise_sd = self.parameter("noise_sd", spread_prior(self.scales).expand(self._shape("noise_sd")))
+        noise_sd = self.parameter("noise_sd", spreads.spread_prior(self.scales).expand(self._shape("noise_sd")))
         coefficients = typical = jnp.zeros(0)
         if self.order:
             typical = self.sample("coefficients", dist.Normal(0, 1.0).expand(self._shape("coefficients")))
@@ -92,7 +102,7 @@ class SwitchingAR(RegimeModel):
         if self._level == "mean":
             mean = lift(
                 lambda mean: mean - centre,
-                self.parameter("mean", dist.Normal(centre, 2.5 * unit).expand((states,)), unit),
+                self.parameter("mean", spreads.location_prior(self.scales).expand((states,)), unit),
             )
         else:
             drift, shared, shape = (
@@ -106,6 +116,7 @@ class SwitchingAR(RegimeModel):
         def each(value: Any, *shape: int) -> Any:
             return lift(lambda value: jnp.broadcast_to(value, (states, *shape)), value)
 
+        grid = self.scales.get("rounding", {})
         law = SwitchingAutoregressive(
             initial,
             transition,
@@ -115,7 +126,9 @@ class SwitchingAR(RegimeModel):
             length=len(y),
             mean=mean,
             offset=centre,
-            start_sd=2.5 * unit,
+            start_sd=self.scales["start_sd"],
+            resolution=grid.get("width"),
+            origin=grid.get("origin"),
         )
         return numpyro.sample("y", law, obs=y)
 
@@ -127,7 +140,14 @@ class SwitchingAR(RegimeModel):
 
     def measure(self, data: Sequences) -> dict[str, Any]:
         require_scored(data, self.order, self.order + 2 * self.states + 1, self)
-        return {name: value.reshape(()) for name, value in summarise(data).items()}
+        require_variation(data)
+        scales: dict[str, Any] = {name: value.reshape(()) for name, value in prior_scales(data).items()}
+        scales["start_sd"] = start_sd(data, self.order)[0]
+        if self.resolution is None:
+            grid = rounding(data, varying_mean=self._level in self.formulas)
+        else:
+            grid = stated_rounding(data, [self.resolution])
+        return scales | ({"rounding": {name: value.reshape(()) for name, value in grid.items()}} if grid else {})
 
     def parameter_dims(self) -> Dims:
         own = [self._level, *["coefficients"] * bool(self.order), "noise_sd"]
@@ -160,28 +180,38 @@ class SwitchingAR(RegimeModel):
     def guess_from(self, path: np.ndarray, data: Sequences, rng: np.random.Generator) -> Values:
         centre, unit = self.scales["mean"], self.scales["sd"]
         y, past = self._standardised(data)
-        shared, residuals = regress(y, past)
         values, weights = self.guess_chain(path, data)
         shares = weights / weights.sum(0)
-
-        mean = y @ shares + rng.normal(0, 0.05, self.states)
+        mean = y @ shares
         if self._level == "mean":
             y = y - weights @ mean
             past = np.nan_to_num(lag_table(y, data, self.order))
-            shared, residuals = regress(y, past)
-        coefficients = shared
-        if "coefficients" in self.switching:
-            coefficients = np.array([regress(y * root, past * root[:, None])[0] for root in np.sqrt(weights.T)])
-        intercept = (residuals @ shares if "intercept" in self.switching else 0) + rng.normal(
-            0, 0.05, self._shape("intercept")
-        )
-        noise_sd = np.sqrt(residuals**2 @ shares) if "noise_sd" in self.switching else 0.9 * residuals.std()
+
+        def fitted(weights: np.ndarray) -> np.ndarray:
+            """Weighted least squares, with the regimes' own intercepts taken out if they have such."""
+            table = np.column_stack([y, past])
+            if "intercept" in self.switching:
+                table = table - (shares.T @ table)[path]
+            table *= np.sqrt(weights)[:, None]
+            # In the rows' own units, or the ridge would swamp regimes that are narrow beside their distance apart.
+            table /= table[:, 0].std() or 1
+            return regress(table[:, 0], table[:, 1:])[0]
+
+        by_regime = "coefficients" in self.switching
+        coefficients = np.array([fitted(own) for own in weights.T]) if by_regime else fitted(weights.sum(1))
         coefficients = coefficients + rng.normal(0, 0.05, coefficients.shape)
+        errors = y[:, None] - past @ np.broadcast_to(coefficients, (self.states, self.order)).T
+        intercept = (errors * shares).sum(0) if "intercept" in self.switching else np.zeros(())
+        squares = (errors - intercept) ** 2
+        variance = (squares * shares).sum(0) if "noise_sd" in self.switching else np.average(squares, weights=weights)
+        noise_sd = unit * np.sqrt(variance) + 2 * spreads.narrowest(self.scales["resolution"])
         return values | {
-            "mean": centre + unit * mean,
-            "intercept": unit * intercept + self._centring(coefficients),
+            "mean": centre + unit * mean + rng.normal(0, 0.1 * noise_sd, self.states),
+            "intercept": unit * intercept
+            + self._centring(coefficients)
+            + rng.normal(0, 0.1 * noise_sd.min(), intercept.shape),
             "coefficients": coefficients,
-            "noise_sd": np.asarray(unit * noise_sd + 2 * narrowest(self.scales)),
+            "noise_sd": np.asarray(noise_sd),
         }
 
     def as_sites(self, values: Values) -> Values:
@@ -196,13 +226,39 @@ class SwitchingAR(RegimeModel):
         first, moves, _ = expectations
         return self.maximise_chain(first[: self.states], moves.reshape(-1, self.states, self.states).sum(0), values)
 
+    @property
+    def _density_resolution(self) -> Any:
+        """The probability of an interval is bounded, however narrow the noise."""
+        return 0 if "rounding" in self.scales else self.scales["resolution"]
+
     def degeneracy(self, values: Values, expectations: Callable[[], Any], data: Sequences) -> str | None:
-        visits = expectations()[2].reshape(-1, self.states).sum(0)
-        state = collapsed_state(
-            np.broadcast_to(values["noise_sd"], self.states), narrowest(self.scales), visits, 5 + self.order
-        )
-        return (
-            None
-            if state is None or "noise_sd" in self.fixed
-            else f"the variance of state {state} collapses onto a few values (noise_sd)"
-        )
+        if "noise_sd" in self.fixed:
+            return None
+        weights = expectations()[2].reshape(len(data.values), -1, self.states).sum(1)
+        noise_sd = np.broadcast_to(values["noise_sd"], self.states)
+        return spreads.collapse(noise_sd, self._density_resolution, weights, data, "noise_sd", handful=5 + self.order)
+
+    def problems(self, draws: Values, data: Sequences) -> list[str]:
+        if "noise_sd" in self.fixed:
+            return []
+        return spreads.collapsed_draws(np.atleast_3d(draws["noise_sd"]), self._density_resolution, "noise_sd")
+
+    def remarks(self, data: Sequences) -> list[str]:
+        remarks = []
+        if "rounding" in self.scales and self.resolution is None:
+            remarks.append(
+                f"The values are rounded or repeated, so each one's probability is that of an interval of "
+                f"{self.scales['rounding']['width']:g} around it, divided by that width. resolution= sets another."
+            )
+        if self.order and self.states > 1 and not data.complete:
+            observed, hamilton = ~np.isnan(self.values(data)), self._level == "mean"
+            reach = np.asarray(
+                jax.jit(windows.gap_reach, static_argnums=1)(observed, self.order, positions(data.lengths))
+            )
+            spanned = window(self.states, self.order, hamilton) - self.order * hamilton
+            if beyond := int((observed & (reach > spanned)).sum()):
+                remarks.append(
+                    f"Long gaps leave too many paths of regimes to sum, so {beyond:,} of the {observed.sum():,} values "
+                    "are scored by a Gaussian-sum approximation. The manual's page on the models gives its error."
+                )
+        return remarks

@@ -56,7 +56,13 @@ class VAR(Model):
         root = correlation_root(self, (), len(unit))
         noise_cov = lift(lambda sd: (sd[:, None] * root) @ (sd[:, None] * root).T, noise_sd)
         law = VectorAutoregressive(
-            coefficients, intercept, noise_cov, length=len(y), offset=self.scales["mean"], start_sd=2.5 * unit
+            coefficients,
+            intercept,
+            noise_cov,
+            length=len(y),
+            offset=self.scales["mean"],
+            start_sd=self.scales["start_sd"],
+            late_sd=2.5 * unit,
         )
         return numpyro.sample("y", law, obs=y)
 
@@ -75,6 +81,7 @@ class VAR(Model):
         require_observations(data, 2 * self.order + columns + 2, f"a vector autoregression of order {self.order}")
         scales = summarise(data)
         require_independent_columns(data, "Drop that column.")
+        scales["start_sd"] = least_squares.start_sd(data, self.order)
         return scales | {"whitening": least_squares.LagRegression(self, scales, data, self.order).whitening()}
 
     def parameter_dims(self) -> Dims:

@@ -71,14 +71,16 @@ def test_a_switching_mean_keeps_its_gradient_where_a_regime_underflows():
 
 def test_a_column_that_starts_late_costs_the_others_only_the_values_that_pin_it_down():
     rng = np.random.default_rng(0)
-    coefficients, cov, y = rng.normal(0, 0.4, (1, 2, 2)), np.array([[1.0, 0.4], [0.4, 0.7]]), rng.normal(size=(8, 2))
-    y[:5, 1] = np.nan
-    law = VectorAutoregressive(coefficients, INTERCEPT, cov, length=8, start_sd=np.array([2.0, 3.0]))
-    system = np.array([y[0, 0], 0]), np.diag([0, 9.0]), coefficients[0], cov, np.eye(2), np.zeros((2, 2))
-    later = np.vstack([[np.nan, np.nan], y[1:]])
-    whole, given = (dense_gaussian(*system, later[:end], INTERCEPT).log_likelihood for end in (None, 2))
+    coefficients, cov, y = rng.normal(0, 0.4, (2, 2, 2)), np.array([[1.0, 0.4], [0.4, 0.7]]), rng.normal(size=(9, 2))
+    y[:6, 1] = np.nan
+    law = VectorAutoregressive(coefficients, INTERCEPT, cov, length=9, start_sd=np.full(2, 2), late_sd=np.full(2, 3))
+    start = np.array([y[1, 0], 0, y[0, 0], 0]), np.kron([[13.0, 9], [9, 9]], np.diag([0, 1]))
+    companion = np.vstack([np.hstack(coefficients), np.eye(2, 4)])
+    system = *start, companion, np.pad(cov, (0, 2)), np.eye(2, 4), np.zeros((2, 2))
+    later = np.vstack([[np.nan, np.nan], y[2:]])
+    whole, given = (dense_gaussian(*system, later[:end], np.pad(INTERCEPT, (0, 2))).log_likelihood for end in (None, 3))
     value, terms = quick_jit(lambda: (law.log_prob(y), law.one_step(y)))()
-    assert np.isnan(terms).tolist() == [True] * 2 + [False] * 6
+    assert np.isnan(terms).tolist() == [True] * 4 + [False] * 5
     assert [value, np.nansum(terms)] == pytest.approx([whole - given] * 2, rel=1e-10)
 
 

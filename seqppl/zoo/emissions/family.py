@@ -1,34 +1,16 @@
 """What an emission family supplies: default priors, a law, and an estimate from weighted data."""
 
-import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 import numpyro.distributions as dist
-from numpyro.distributions import Distribution, constraints, transforms
+from numpyro.distributions import Distribution
 
 from seqppl.data import Sequences
 from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.emissions.weighted import Weighted
 from seqppl.zoo.scaling import filled, prior_scales
-
-
-def narrowest(scales: Any) -> Any:
-    """The least spread that the data can show: below it, tied values would get a probability above one."""
-    return scales["resolution"] / math.sqrt(2 * math.pi)
-
-
-def spread_prior(scales: Any) -> Distribution:
-    above_floor = transforms.AffineTransform(narrowest(scales), 1.0, domain=constraints.positive)
-    return dist.TransformedDistribution(dist.HalfNormal(2.5 * scales["sd"]), above_floor)
-
-
-def collapsed_state(spread: np.ndarray, floor: Any, visits: np.ndarray, handful: int = 5) -> int | None:
-    """A state as narrow as the data can show, or a very narrow one that rests on a handful of values."""
-    few = (visits < handful).reshape(-1, *[1] * (spread.ndim - 1)) & (spread < spread.max(0) / 20)
-    collapsed = ((spread < 1.01 * floor) | few).reshape(len(spread), -1).any(1) & (visits > 0)
-    return int(collapsed.argmax()) if collapsed.any() else None
 
 
 class Family:
