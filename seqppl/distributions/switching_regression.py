@@ -44,7 +44,7 @@ class SwitchingRegression(DiscreteLatent):
     axes: ClassVar = dict(
         zip((*arg_constraints, "origin"), ("K", "KK", "Kp", "K", "K", "K", "", "", "", ""), strict=True)
     )
-    pytree_data_fields = ("origin",)
+    pytree_data_fields = tuple(axes)
     pytree_aux_fields = ("remembered", "rounded")
     mean: Any = None
     # How many earlier regimes the chain's own state holds.

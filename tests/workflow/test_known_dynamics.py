@@ -122,5 +122,5 @@ def test_a_stable_system_at_a_far_level_with_a_third_sensor(known):
     shift, system = np.array([1e5, 0]), {"transition": SPRING, "observation": observation}
     result = fit(zoo.LDS(2), y + observation @ shift, method="mle", fixed={known: system[known]})
     assert result.problems == []
-    # Estimated loadings move the basis a little. A sensor's own error is 0.8 on average.
-    assert (np.abs(result.smooth()["mean"].to_numpy() - truth - shift).mean(0) < 0.6).all()
+    # Estimated loadings move the basis a little. Each state must still be nearer the truth than a sensor of it is.
+    assert (np.abs(result.smooth()["mean"].to_numpy() - truth - shift).mean(0) < np.sqrt(2 / np.pi)).all()

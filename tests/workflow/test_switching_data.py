@@ -56,5 +56,5 @@ def test_a_regime_narrower_than_the_rounding_keeps_its_spread():
 def test_a_collapse_names_its_row():
     y = np.random.default_rng(0).normal(size=80)
     y[37] = 1e4
-    with pytest.raises(ValueError, match="one row, the value 10000 at .*37"):
+    with pytest.raises(ValueError, match=r"one row, the value 10000 at .*37"):
         fit(zoo.SwitchingAR(2, 0, ("mean", "noise_sd")), y, "mle", init={"mean": [0, 1e4]})
