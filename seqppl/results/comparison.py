@@ -16,6 +16,7 @@ from seqppl.results import forecasts, pointwise
 from seqppl.results.diagnostics import MOST_PARETO_K, FitWarning
 from seqppl.results.fit import Fit
 from seqppl.results.replay import one_step
+from seqppl.results.score_units import require_same_units
 
 
 def _named(fits: Mapping[str, Fit] | Sequence[Fit]) -> dict[str, Fit]:
@@ -49,6 +50,7 @@ def _require_comparable(fits: dict[str, Fit]) -> None:
                 f"Compare posteriors with posteriors, or point estimates with their like; {name} is by {fit.method}."
             )
     _require_same_data(fits)
+    require_same_units(fits, {name: fit.replay.scene() for name, fit in fits.items()})
 
 
 def _same_values(data: Sequences, other: Sequences) -> bool:
@@ -111,17 +113,12 @@ def _seen_in_training(new: Sequences, training: Sequences) -> np.ndarray:
 
 def _on_new_data(fits: dict[str, Fit], data: Any, by: str) -> pd.DataFrame:
     _require_same_data(fits)
-    (first, reference), *_ = fits.items()
-    scores = {}
-    for name, fit in fits.items():
-        if fit.replay.law.support.is_discrete != reference.replay.law.support.is_discrete:
-            raise ValueError(
-                f"Of {first} and {name}, one gives probabilities and the other densities, which cannot be compared. "
-                "Use models of the same kind of value."
-            )
-        scene = fit.replay.scene(data)
-        scores[name] = forecasts.log_scores(fit.replay, scene)
-    # The last fit's scene serves for all, since they read the same data alike.
+    scenes = {name: fit.replay.scene(data) for name, fit in fits.items()}
+    require_same_units(fits, scenes)
+    scores = {name: forecasts.log_scores(fit.replay, scenes[name]) for name, fit in fits.items()}
+    # One fit's scene serves for all, since they read the same data alike.
+    name, fit = next(iter(fits.items()))
+    scene = scenes[name]
     unseen = ~_seen_in_training(scene.data, fit.replay.scene().data)
     each = pd.DataFrame(scores, scene.data.starts.cumsum())[unseen].dropna()
     if each.empty:
@@ -146,7 +143,8 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point", *, data:
 
     Only the points that every model scores count, so models that take different numbers of first values as
     given are compared fairly. `difference` is the shortfall against the best, with its standard error.
-    Point estimates are ranked by AIC on those same points.
+    Point estimates are ranked by AIC on those same points. A model of probabilities, such as one of counts, is not
+    compared with a model of densities.
     """
     require_choice("by", by, ("point", "sequence"))
     named = _named(fits)

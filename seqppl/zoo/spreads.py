@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from numpyro.distributions import Distribution
+from jax import Array
+from numpyro.distributions import Distribution, constraints
 
 from seqppl.data import Sequences
 
@@ -27,6 +29,29 @@ def spread_prior(scales: Any, heavy_tails: bool = False) -> Distribution:
     if heavy_tails and "core_sd" in scales:
         return dist.HalfCauchy(_PRIOR_WIDTH * scales["core_sd"])
     return dist.HalfNormal(_PRIOR_WIDTH * scales["sd"])
+
+
+class FadingNearZero(Distribution):
+    """`base_dist` above `knee`, with a density that falls to 0 as a square below it.
+
+    Where a state's values all round to one, every smaller spread fits as well, and the edges of the interval
+    become walls on which a sampler diverges. The value is ((u + knee)^3 - knee^3)^(1/3), for u from `base_dist`.
+    """
+
+    support = constraints.positive
+    pytree_data_fields = ("base_dist", "knee")
+
+    def __init__(self, base_dist: Distribution, knee: Any, *, validate_args: bool | None = None) -> None:
+        self.base_dist, self.knee = base_dist, knee
+        super().__init__(np.broadcast_shapes(base_dist.batch_shape, np.shape(knee)), validate_args=validate_args)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        shifted = self.base_dist.expand(self.batch_shape).sample(key, sample_shape) + self.knee
+        return shifted * jnp.cbrt(1 - (self.knee / shifted) ** 3)
+
+    def log_prob(self, value: Array) -> Array:
+        log_ratio = jnp.logaddexp(0, 3 * (jnp.log(self.knee) - jnp.log(value))) / 3
+        return self.base_dist.log_prob(abs(value * jnp.exp(log_ratio) - self.knee)) - 2 * log_ratio
 
 
 def narrowest(resolution: Any) -> Any:

@@ -84,6 +84,12 @@ class Continuous(Family):
         """The resolution of the columns whose density is used."""
         return self.as_spread(np.where(self.width > 0, 0, self.scales["resolution"]))
 
+    def spread_prior(self, scales: Any, heavy_tails: bool = False) -> Distribution:
+        prior = spreads.spread_prior(scales, heavy_tails)
+        if "rounding" not in self.scales:
+            return prior
+        return spreads.FadingNearZero(prior, _UNRESOLVED * self.as_spread(self.width))
+
     def recorded(self, law: Distribution) -> Distribution:
         if "rounding" not in self.scales:
             return law

@@ -16,7 +16,7 @@ from seqppl.zoo.emissions.continuous import Continuous
 from seqppl.zoo.emissions.weighted import Weighted
 from seqppl.zoo.regimes import normalised
 from seqppl.zoo.scaling import prior_scales
-from seqppl.zoo.spreads import describe_collapse, location_prior, spread_prior
+from seqppl.zoo.spreads import describe_collapse, location_prior
 
 # A t starts with these degrees of freedom. So many of its scales then lie between its quartiles.
 _START_DF, _QUARTILE_RANGE = 6.0, 1.435
@@ -69,7 +69,7 @@ class Elliptical(Continuous):
         scales = self.scales
         if self.covariance == "spherical":
             scales = {name: scales[name].max() for name in ("sd", "core_sd") if name in scales}
-        return location_prior(self.scales), spread_prior(scales, self.heavy_tails)
+        return location_prior(self.scales), self.spread_prior(scales, self.heavy_tails)
 
     def parameters(self) -> tuple[Any, ...]:
         dims = self.dims()

@@ -13,7 +13,7 @@ from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.effects import link_for
 from seqppl.zoo.emissions.continuous import Continuous
 from seqppl.zoo.emissions.weighted import Weighted
-from seqppl.zoo.spreads import collapse, location_prior, spread_prior
+from seqppl.zoo.spreads import collapse, location_prior
 from seqppl.zoo.supports import SortedNormal, SparseDirichlet
 
 
@@ -45,7 +45,7 @@ class GaussianMixture(Continuous):
 
         mean = model.derive(name, shape, ordered_means, location_prior(self.scales))
         mean = model.varied(name, mean, link_for(constraints.real, self.scales["sd"]))
-        sd = self.parameter("sd", spread_prior(self.scales).expand(shape))
+        sd = self.parameter("sd", self.spread_prior(self.scales).expand(shape))
         return join(self.law, mean, sd, self.parameter("weight", SparseDirichlet(2.0, np.ones(shape, bool))))
 
     def estimate(self, data: Weighted) -> tuple[np.ndarray, ...]:

@@ -49,7 +49,7 @@ class Gamma(Continuous):
         _require_positive(data, "gamma")
 
     def priors(self) -> tuple[Distribution, ...]:
-        return self.size_prior(), spread_prior(self.scales)
+        return self.size_prior(), self.spread_prior(self.scales)
 
     def law(self, mean: Any, sd: Any) -> Distribution:
         return dist.Gamma((mean / sd) ** 2, mean / sd**2)

@@ -1,0 +1,94 @@
+"""Whether the scores of several fits are in the same units: a probability is never set against a density."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpyro.distributions as dist
+
+from seqppl.distributions import Columns, Rounded
+from seqppl.results.fit import Fit
+from seqppl.results.scenes import Scene
+
+# A density stands for an interval's probability, within 0.2%, where its logarithm falls by less than this from
+# the middle to the ends. That holds for a normal wider than 0.6 of the interval. So many rows may fail it.
+_MAX_BEND, _MAX_SHARE = 0.35, 0.01
+
+
+class _Units(NamedTuple):
+    """How one column is scored."""
+
+    whole: bool = False  # by probabilities of whole numbers or symbols
+    width: float = 0.0  # by probabilities of intervals, divided by this
+    atom_at_zero: bool = False  # by a probability at 0
+    other_atoms: bool = False  # by probabilities of repeated values, divided by a nominal width
+
+
+def _units(law: Any, column: int) -> _Units:
+    if isinstance(law, Columns):
+        return _units(law.parts[column], 0)
+    if isinstance(law, dist.Independent | dist.ExpandedDistribution):
+        return _units(law.base_dist, column)
+    if isinstance(law, dist.MixtureSameFamily):
+        return _units(law.component_distribution, column)
+    if isinstance(getattr(law, "emission", None), dist.Distribution):
+        return _units(law.emission, column)
+    if law.support.is_discrete:
+        return _Units(whole=True)
+    width, origin = (np.ravel(getattr(law, name, 0)).take(column, mode="clip") for name in ("resolution", "origin"))
+    hurdle = isinstance(law.base_dist if isinstance(law, Rounded) else law, dist.HurdleProbs | dist.HurdleLogits)
+    return _Units(False, float(width), hurdle, bool(width and np.isnan(origin)))
+
+
+def _mismatch(own: _Units, other: _Units, values: np.ndarray) -> str | None:
+    """Where `own` gives a probability and `other` a density, and what to do."""
+    if other.whole or (other.width == 1 and not other.other_atoms):
+        return None
+    if own.whole:
+        return "Use models of the same kind of value. An HMM of real values gives probabilities with resolution=1."
+    if own.atom_at_zero and not other.atom_at_zero and (values == 0).any():
+        return "The zeros have a probability of their own in only one. Use zero_inflated_gamma in both."
+    if own.other_atoms and own.width != other.width:
+        return "Values that repeat exactly have a probability of their own in only one. Set them to NaN in both."
+    return None
+
+
+def _too_narrow(fit: Fit, scene: Scene, widths: np.ndarray) -> bool:
+    """Whether the fit's density bends within intervals of these widths, as a second difference of its scores shows."""
+    rows, columns = np.arange(len(scene.data.values)), np.flatnonzero(widths)
+    # One column a row, and with signs that alternate, so that a model of changes sees the shift too.
+    shift, turn = np.zeros(scene.data.table.shape), columns[rows % len(columns)]
+    shift[rows, turn] = widths[turn] / 2 * (-1) ** rows
+    values, shift = scene.data.values, shift.reshape(scene.data.values.shape)
+    below, middle, above = (
+        fit.replay.first_terms(replace(scene, data=replace(scene.data, values=values + side * shift)))
+        for side in (-1, 0, 1)
+    )
+    with np.errstate(invalid="ignore"):
+        bend = middle - (below + above) / 2
+    return bool((np.isfinite(bend) & (bend > _MAX_BEND)).mean() > _MAX_SHARE)
+
+
+def require_same_units(fits: Mapping[str, Fit], scenes: Mapping[str, Scene]) -> None:
+    data = next(iter(scenes.values())).data
+    units = {name: [_units(fit.replay.law, k) for k in range(len(data.columns))] for name, fit in fits.items()}
+    for name in fits:
+        for rival in fits:
+            for column, values, own, other in zip(data.columns, data.table.T, units[name], units[rival], strict=True):
+                if fix := _mismatch(own, other, values):
+                    raise ValueError(
+                        f"Of {name} and {rival}, one gives probabilities and the other densities for {column!r}, "
+                        f"which cannot be compared. {fix}"
+                    )
+
+    widths = {name: np.array([1.0 if one.whole else one.width for one in own]) for name, own in units.items()}
+    widest = np.max(list(widths.values()), 0)
+    for name, fit in fits.items():
+        finer = widths[name] < widest
+        if finer.any() and _too_narrow(fit, scenes[name], widest * finer):
+            raise ValueError(
+                f"The data is rounded to steps of {widest[finer].max():g}, and another fit gives probabilities of "
+                f"those intervals. {name} gives densities, and is too narrow for them to stand for such "
+                "probabilities. Compare models that all allow for the rounding."
+            )
