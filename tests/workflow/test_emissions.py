@@ -139,7 +139,7 @@ def test_priors_reach_a_rare_state_and_are_not_stretched_by_a_stray_value():
 
     clean, stray = (prior_scales(as_sequences(np.append(EXACT, last))) for last in (20, 1e9))
     assert "core_sd" not in clean
-    assert [stray["core_mean"], stray["core_sd"]] == pytest.approx([clean["mean"], clean["sd"]], rel=0.01)
+    np.testing.assert_allclose([stray["core_mean"], stray["core_sd"]], [clean["mean"], clean["sd"]], rtol=0.01)
 
 
 def awkward_values(name):

@@ -16,6 +16,8 @@ from seqppl.zoo.resolution import find_grid, rounding, stated_rounding
 # In steps of the grid: a density overstates a spread below the first by over 2%, and intervals bound one below the
 # second only from above.
 _NARROW, _UNRESOLVED = 1.5, 0.1
+# Values that are said to be exact may have a spread below their least gap, down to this share of it.
+_STATED_EXACT = 1e-3
 _MIN_LEVELS = 32
 
 
@@ -82,7 +84,8 @@ class Continuous(Family):
     @property
     def density_resolution(self) -> np.ndarray:
         """The resolution of the columns whose density is used."""
-        return self.as_spread(np.where(self.width > 0, 0, self.scales["resolution"]))
+        resolution = self.scales["resolution"] * (1 if self.model.resolution is None else _STATED_EXACT)
+        return self.as_spread(np.where(self.width > 0, 0, resolution))
 
     def spread_prior(self, scales: Any, heavy_tails: bool = False) -> Distribution:
         prior = spreads.spread_prior(scales, heavy_tails)
