@@ -1,6 +1,7 @@
 """Fits that 0.2.0 saved, in format 1, as today's models express them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,10 @@ class AnchoredLDS(zoo.LDS):
     @property
     def _keeps_users_basis(self) -> bool:
         return False
+
+    def labels(self, data: Sequences) -> dict[str, Sequence[Any]]:
+        numbered = dict.fromkeys(("latent", "other_latent", "state"), range(self.latent_dim))
+        return super().labels(data) | (numbered if self.given("observation") else {})
 
 
 def model_of(family: type, old: Settings, fixed: dict[str, Any], data: Sequences) -> zoo.Model:
@@ -89,7 +94,8 @@ def change_in(model: zoo.Model, data: Sequences, fit: Fit | None, error: Excepti
     that nothing here explains is damage.
     """
     if fit is None:
-        return f"it is now refused ({error})" if "would score many copies" in str(error) else None
+        refusals = ["would score many copies", *(f"prior for {name} allows" for name in model.priors)]
+        return f"it is now refused ({error})" if any(text in str(error) for text in refusals) else None
     factors = [factor for text in model.formulas.values() for factor in Formula(text).factors.values()]
     if any(_had_whole_number_arithmetic(factor, data.covariates) for factor in factors):
         return "its formula's arithmetic on integers could overflow, and is now done in floating point"

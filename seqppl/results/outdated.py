@@ -44,6 +44,10 @@ class OutdatedFit(Fit):
         raise ValueError(f"Only the parameters of this fit can be reported. {self.estimate.problems[0]}")
 
     @property
+    def title(self) -> str:
+        return f"{self.model}, fitted by {self.method} to {len(self.data.values):,} time steps"
+
+    @property
     def notes(self) -> list[str]:
         return diagnostics.notes(self._summary, self.estimate)
 

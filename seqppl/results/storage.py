@@ -162,7 +162,7 @@ def rebuild(saved: Saved, given: Any) -> Fit:
     with unless_damaged(saved.path):
         if change := _change(saved, given, model, data, fit, cause):
             with_advice(estimate, change)
-            return fit or OutdatedFit(saved, name, data, estimate)
+            return fit or OutdatedFit(saved, model, data, estimate)
     if given is None:
         raise ValueError(
             f"{saved.path} is damaged: its draws do not give the likelihood that was saved with them."

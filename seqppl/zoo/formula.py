@@ -31,7 +31,8 @@ class Design:
             name: reader_for(name, table[name], formula.is_categorical(name)) for name in formula.term_variables
         }
         values, self._spec = self._matrix(table, data)
-        self.terms = tuple(self._spec.column_names[1:])
+        # A spline that keeps its whole basis has the labels that it had when that was the default.
+        self.terms = tuple(name.replace(", constraints=None", "") for name in self._spec.column_names[1:])
         for term, column in zip(self.terms, values.T, strict=True):
             if np.ptp(column) == 0:
                 raise ValueError(f"The term {term!r} of {formula.text!r} never varies, so it has no effect. Drop it.")

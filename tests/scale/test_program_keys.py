@@ -21,6 +21,7 @@ import seqppl
 from seqppl import zoo
 from seqppl.data import as_sequences
 from seqppl.distributions import Autoregressive, TimeVarying
+from seqppl.infer import program
 from seqppl.infer.compiling import compiled
 from seqppl.infer.isolation import one_blas_thread
 from seqppl.infer.program import Program, is_observed, log_density
@@ -130,6 +131,12 @@ def test_the_guards_see_a_large_constant_change(fit, tmp_path, monkeypatch):
         seqppl.load(tmp_path / "fit.nc", by_name)
 
 
+def test_a_pickle_from_a_process_with_other_fingerprints_still_answers(fit, monkeypatch):
+    pickled, expected, fingerprint = pickle.dumps(fit), fit.log_score(), program._fingerprint
+    monkeypatch.setattr(program, "_fingerprint", lambda model: fingerprint(model)[::-1])
+    assert_allclose(pickle.loads(pickled).log_score(), expected)
+
+
 def test_constants_that_only_longer_data_reads_are_part_of_its_key(fit, monkeypatch):
     longer = np.r_[Y, np.zeros(20)]
     for later in (1.0, -2.0):
@@ -137,8 +144,8 @@ def test_constants_that_only_longer_data_reads_are_part_of_its_key(fit, monkeypa
         assert_allclose(fit.log_score(longer)[LENGTH:], stats.norm.logpdf(later * fit.params["slope"]))
 
 
-def log_likelihood(program):
-    return log_density(program.replay({"slope": 3.0}), is_observed)
+def log_likelihood(model):
+    return log_density(model.replay({"slope": 3.0}), is_observed)
 
 
 EXPECTED = stats.norm.logpdf(Y - 3 * X[:LENGTH]).sum()
@@ -157,7 +164,7 @@ EXPECTED = stats.norm.logpdf(Y - 3 * X[:LENGTH]).sum()
 def test_a_handler_around_a_call_stays_out_of_its_program(handler, float64):
     with handlers.trace() as seen, handler():
         before = len(seen)
-        assert_allclose(compiled(lambda program: log_likelihood(program))(program_of(by_name)), EXPECTED)
+        assert_allclose(compiled(log_likelihood)(program_of(by_name)), EXPECTED)
         assert len(seen) == before
         numpyro.deterministic("still_handled", 1.0)
         assert len(seen) == before + 1
