@@ -59,7 +59,7 @@ def _(emission: dist.BernoulliProbs, value: Array) -> Array:
 
 @family_log_prob.register
 def _(emission: dist.Poisson, value: Array) -> Array:
-    return special.log_poisson(*_floats(value, emission.rate))
+    return special.poisson_log_pmf(*_floats(value, emission.rate))
 
 
 @family_cdf_bounds.register
@@ -83,7 +83,7 @@ def _(emission: dist.Poisson, key: Array, batch: tuple[int, ...]) -> Array:
 
 @family_log_prob.register
 def _(emission: dist.GammaPoisson | dist.NegativeBinomialLogits, value: Array) -> Array:
-    return special.log_negative_binomial(*_floats(value, emission.concentration, 1 / emission.rate))
+    return special.negative_binomial_log_pmf(*_floats(value, emission.concentration, 1 / emission.rate))
 
 
 @family_cdf_bounds.register
@@ -100,7 +100,7 @@ def _(emission: dist.GammaPoisson, key: Array, batch: tuple[int, ...]) -> Array:
 
 @family_log_prob.register
 def _(emission: Binomial, value: Array) -> Array:
-    return special.log_binomial(*_floats(value, emission.total_count - value, *_chances(emission)))
+    return special.binomial_log_pmf(*_floats(value, emission.total_count, *_chances(emission)))
 
 
 @family_cdf_bounds.register
@@ -142,8 +142,7 @@ def _(emission: dist.BetaBinomial, value: Array) -> Array:
 
 @family_log_prob.register
 def _(emission: dist.Gamma, value: Array) -> Array:
-    shape, rate, value = _floats(emission.concentration, emission.rate, value)
-    return special.log_poisson(shape, rate * value) + jnp.log(shape) - jnp.log(value)
+    return special.gamma_log_pdf(*_floats(value, emission.concentration, emission.rate))
 
 
 @family_cdf_bounds.register

@@ -4,13 +4,15 @@ They follow Loader's saddle-point form: the log-density at the peak, less a devi
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln, i0e
 
-from seqppl.kernels.autodiff import safe_log
+from seqppl.kernels.autodiff import fast_if, safe_log
 
 _LOG_2PI = math.log(2 * math.pi)
 # Stirling's series in odd powers of 1/x, and the x from which it has full precision.
@@ -57,6 +59,51 @@ def log_negative_binomial(count: Any, size: Any, odds: Any) -> Array:
         + (log_peak(size) - log_peak(size + count))
         - size * (ratio - 1 - jnp.log(ratio))
         - jnp.log1p(count / size)
+    )
+
+
+def _textbook_if_small(size: Array, textbook: Callable[[], Array], careful: Callable[[], Array]) -> Array:
+    """A textbook form takes half the time. Its error is about `size` units in the last place."""
+    small = (size < jnp.finfo(size.dtype).eps ** -0.3).all()
+    # Without the checkpoint, a gradient would set aside the memory of both branches.
+    return fast_if(small, textbook, jax.checkpoint(careful))
+
+
+def _times_log(count: Array, x: Array) -> Array:
+    return count * jnp.where(count > 0, safe_log(x), 0)
+
+
+@jax.jit
+def poisson_log_pmf(count: Array, mean: Array) -> Array:
+    return _textbook_if_small(
+        mean, lambda: _times_log(count, mean) - gammaln(count + 1) - mean, lambda: log_poisson(count, mean)
+    )
+
+
+@jax.jit
+def binomial_log_pmf(count: Array, trials: Array, p: Array, q: Array) -> Array:
+    def textbook() -> Array:
+        ways = gammaln(trials + 1) - gammaln(count + 1) - gammaln(trials - count + 1)
+        return ways + _times_log(count, p) + _times_log(trials - count, q)
+
+    return _textbook_if_small(trials, textbook, lambda: log_binomial(count, trials - count, p, q))
+
+
+@jax.jit
+def negative_binomial_log_pmf(count: Array, size: Array, odds: Array) -> Array:
+    def textbook() -> Array:
+        ways = gammaln(size + count) - gammaln(size) - gammaln(count + 1)
+        return ways + _times_log(count, odds / (1 + odds)) - size * jnp.log1p(odds)
+
+    return _textbook_if_small(size + count, textbook, lambda: log_negative_binomial(count, size, odds))
+
+
+@jax.jit
+def gamma_log_pdf(x: Array, shape: Array, rate: Array) -> Array:
+    return _textbook_if_small(
+        shape,
+        lambda: (shape - 1) * jnp.log(x) - rate * x + (shape * jnp.log(rate) - gammaln(shape)),
+        lambda: log_poisson(shape, rate * x) + jnp.log(shape) - jnp.log(x),
     )
 
 

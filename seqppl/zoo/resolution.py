@@ -11,6 +11,8 @@ from seqppl.data import Sequences
 _TOLERANCE = 0.02
 # So many gaps must lie on a grid, and such a share of them all.
 _MIN_GAPS, _MIN_SHARE = 12, 0.8
+# Among so many values without a tie, a grid would be too fine to matter.
+_MAX_UNTIED = 10_000
 # Within a flat density, a window has a third of the values of one three times as wide. A peak has over this share.
 _PEAK_SHARE, _PEAK_LEVEL = 0.4, 1e-4
 _PEAK_RADII = (0, 1, 2)
@@ -57,6 +59,8 @@ def _enough(gaps: int, counts: np.ndarray) -> bool:
 def find_grid(column: np.ndarray) -> Grid | None:
     """The grid on which nearly all values lie, whatever their units and origin."""
     values, counts = _distinct(column)
+    if len(values) == counts.sum() > _MAX_UNTIED:
+        return None
     step, repeated = _step(values, counts), counts > 1
     # Many stray values, such as interpolated ones, split every gap. The repeated values still show the grid.
     if step is None and counts[repeated].sum() >= _MIN_SHARE * counts.sum():

@@ -142,10 +142,12 @@ def test_a_density_and_its_slope_keep_their_digits(name):
     law, exact, rows = FAMILIES[name]
     y, first, *rest = np.array(rows, float).T
 
-    def stretched(log_factor):
+    def stretched(log_factor, y, first, *rest):
         return log_density(law(first * jax.numpy.exp(log_factor), *rest), y, True)
 
-    ours, slopes = jax.jit(lambda at: jax.jvp(stretched, (at,), (np.ones(len(y)),)))(np.zeros(len(y)))
+    # Row by row, so that each takes the form that suits its own size.
+    each = jax.jit(jax.value_and_grad(stretched))
+    ours, slopes = np.array([each(0.0, *row) for row in zip(y, first, *rest, strict=True)]).T
     with mp.workdps(120):
         rows, step = [[mp.mpf(float(x)) for x in row] for row in rows], mp.mpf(10) ** -35
         expected = [exact(*row) for row in rows]
@@ -234,7 +236,7 @@ def test_draws_follow_the_distribution_function(name):
 
     below, at_most = drawn(*np.array(SAMPLED[name], float).T)
     uniform = below + np.random.default_rng(0).random(below.shape) * (at_most - below)
-    assert stats.kstest(uniform, "uniform", axis=0).pvalue.min() > 1e-3
+    assert min(stats.kstest(column, "uniform").pvalue for column in uniform.T) > 1e-3
 
 
 def test_a_plain_numpyro_family_is_exact_within_a_users_chain():
