@@ -5,6 +5,8 @@ import numpy as np
 # A quadratic stands for a log-density if it misses it by no more than this, in nats.
 _MISFIT = 0.3
 _BISECTIONS = 12
+# In units of the last digit.
+_RESOLVED = 1000
 # A mode that is lower than the highest by so many nats is not worth a search.
 _NEGLIGIBLE = 8
 
@@ -23,7 +25,10 @@ def effective_size(log_weights: np.ndarray) -> np.ndarray:
 def moments(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean, and a root of the covariance."""
     mean = (weights[:, None] @ points)[:, 0]
-    return mean, np.linalg.qr(np.sqrt(weights)[..., None] * (points - mean[:, None]), mode="r").mT
+    # No narrower than the numbers can resolve, where a subject's constant values drive its spread toward zero.
+    resolution = _RESOLVED * np.spacing(1 + np.abs(mean))[..., None] * np.eye(mean.shape[1])
+    deviations = np.sqrt(weights)[..., None] * (points - mean[:, None])
+    return mean, np.linalg.qr(np.concatenate([deviations, resolution], 1), mode="r").mT
 
 
 def tempered(earlier: np.ndarray, later: np.ndarray, least: float) -> np.ndarray:
@@ -55,7 +60,8 @@ def laplace(points: np.ndarray, log_density: np.ndarray) -> tuple[np.ndarray, np
     finite = np.isfinite(log_density).all(1)
     values = np.where(finite[:, None], log_density, 0)[..., None]
     values = values - values.mean(1, keepdims=True)
-    fitted = np.linalg.solve(design.mT @ design, design.mT @ values)
+    ridge = _RESOLVED * np.spacing(float(count)) * np.eye(design.shape[-1])
+    fitted = np.linalg.solve(design.mT @ design + ridge, design.mT @ values)
     misfit = np.sqrt(np.square(values - design @ fitted).sum((1, 2)) / (count - design.shape[-1] - 1))
     upper = np.zeros(root.shape)
     upper[:, rows, columns] = fitted[:, dimension:, 0]

@@ -266,6 +266,17 @@ def test_the_sampler_matches_quadrature_however_skewed_narrow_or_far_the_posteri
     assert marginal == pytest.approx(special.logsumexp(log_joint[:, -1]) + np.log(0.001), abs=0.1)
 
 
+def test_the_sampler_owns_up_where_constant_values_leave_no_spread():
+    def log_likelihood(points, _):
+        level, log_sd = np.moveaxis(points, -1, 0)
+        return 200 * stats.norm.logpdf(1, level, np.exp(log_sd.clip(-300)))
+
+    sample = importance.adaptive_sample(log_likelihood, np.array([1]), 2, np.arange(2))
+    assert not sample.enough.any()
+    best = np.take_along_axis(sample.points[:, 0], sample.log_weights.argmax(-1)[..., None], 1)
+    np.testing.assert_allclose(best[..., 0], 1)
+
+
 def test_the_sampler_weighs_two_narrow_modes():
     """Either state of a mixture may be the lower one, and only the prior tells the two readings apart."""
     y = rng(0).normal(np.tile([1.0, 4.0], 40), 0.5)

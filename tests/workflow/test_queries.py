@@ -177,3 +177,12 @@ def test_single_simulations_from_different_seeds_have_different_parameters():
     result = fit(zoo.AR(1), rng(0).normal(size=8), method="prior", fixed=fixed, draws=200)
     levels = [result.simulate(seed=seed).values.mean() for seed in range(100)]
     assert np.std(levels) == pytest.approx(result.posterior["mean"].std().item(), rel=0.2)
+
+
+@pytest.mark.slow
+def test_a_backtest_leaves_out_a_sequence_that_has_not_begun():
+    model, fixed = SHORT["ar"][:2]
+    y = rng(0).normal(size=(2, 12))
+    y[1, :9] = np.nan
+    scores = seqppl.backtest(model, list(y), origins=[10], horizon=2, fixed=fixed, progress=False).scores
+    assert list(scores.index) == [(0, 10), (0, 11)] and scores.notna().all(axis=None)
