@@ -60,7 +60,8 @@ class Fit(Estimated):
     @property
     def params(self) -> Values:
         """The posterior means, or the point estimate."""
-        return {str(name): np.asarray(draws.values.mean((0, 1))) for name, draws in self.posterior.items()}
+        draws = self.naming.unwrapped(self.estimate.draws)
+        return {name: np.asarray(draws[name].mean((0, 1))) for name in self.naming.names}
 
     @property
     def modes(self) -> pd.DataFrame:
