@@ -62,8 +62,10 @@ class Naming:
         return draws
 
     def dataset(self, values: Values, leading: tuple[str, ...], names: Sequence[str] | None = None) -> xr.Dataset:
+        # ArviZ needs the names of the leading axes, so a site called "draw" is shown as "draw_".
         variables = {
-            name: ((*leading, *self.dims[name]), values[name]) for name in (self.names if names is None else names)
+            name + "_" * (name in leading): ((*leading, *self.dims[name]), values[name])
+            for name in (self.names if names is None else names)
         }
         dataset = xr.Dataset(variables)
         coords = {

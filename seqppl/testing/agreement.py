@@ -3,13 +3,13 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences
 from seqppl.fitting import as_model, read
+from seqppl.infer.placement import on_host
 from seqppl.infer.preparation import build_target
 from seqppl.infer.starts import find_starts, given_values
 from seqppl.infer.target import evaluate
@@ -97,7 +97,7 @@ def check_model(
             f"The data has {sequences.values.size:,} values, and check_model takes at most {MOST_VALUES:,}, since it "
             "simulates them hundreds of times. Pass a part: a hundred steps will do."
         )
-    with jax.enable_x64(True):
+    with on_host():
         probe = _probe(unprepared.prepared(sequences, fixed), sequences, init or {}, seed)
         outcomes = {name: _outcome(check, probe) for name, check in CHECKS.items()}
     report = pd.DataFrame.from_dict(outcomes, orient="index", columns=["result", "detail"]).rename_axis("check")

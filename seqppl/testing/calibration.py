@@ -16,6 +16,7 @@ from seqppl.arguments import require_whole
 from seqppl.data import Sequences
 from seqppl.fitting import as_model, fit_prepared, read
 from seqppl.infer import labels
+from seqppl.infer.placement import on_host
 from seqppl.infer.symmetry import find_symmetry
 from seqppl.infer.target import Target, constrain, evaluate, locate, pick
 from seqppl.results import Fit
@@ -152,7 +153,7 @@ def calibrate(
         raise ValueError(f"Calibration needs a posterior: use 'nuts', 'pmmh' or 'svi', not {options['method']!r}.")
     unprepared = as_model(model, covariates)
     sequences = read(unprepared, data, column, id, time, wide)
-    with jax.enable_x64(True):
+    with on_host():
         prepared = unprepared.prepared(sequences, fixed)
         study = _Study(prepared, sequences, seed, ranked, options)
         records = _run(study, replications, None if store is None else Path(store), progress)

@@ -12,8 +12,14 @@ from .case import SUBJECTS, Case, Layout, Values, draw_path, long_run, one_of, s
 TRIALS = 20
 
 
-def _gamma(mean: Any, sd: Any, **_: Any) -> Any:
+def _gamma(mean: Any, sd: Any) -> Any:
     return stats.gamma((mean / sd) ** 2, scale=sd**2 / mean)
+
+
+def _negative_binomial(mean: Any, dispersion: Any) -> Any:
+    # SciPy's loses its digits where the law is a Poisson for every purpose.
+    excess = np.maximum(dispersion**2, 1e-9 / mean)
+    return stats.nbinom(1 / excess, 1 / (1 + mean * excess))
 
 
 class Family(NamedTuple):
@@ -32,9 +38,7 @@ FAMILIES = {
     "gamma": Family(_gamma, "mean", spread="sd"),
     "exponential": Family(lambda mean: stats.expon(0, mean), "mean"),
     "poisson": Family(lambda rate: stats.poisson(rate), "rate"),
-    "negative_binomial": Family(
-        lambda mean, dispersion: stats.nbinom(dispersion**-2, 1 / (1 + mean * dispersion**2)), "mean"
-    ),
+    "negative_binomial": Family(_negative_binomial, "mean"),
     "binomial": Family(lambda probability: stats.binom(TRIALS, probability), "probability", "logit"),
     "von_mises": Family(lambda mean, concentration: stats.vonmises(concentration, mean), "mean", "identity"),
 }
