@@ -97,9 +97,12 @@ class SwitchingAutoregressive(SwitchingRegression):
         return self._as(SwitchingRegression)
 
     def _across_gaps(self, window: int | None = None) -> SwitchingRegression:
+        """A `window` other than the usual one must span every gap."""
         if not self.order:
             return self._plain()
-        return self._as(SwitchingAcrossGaps, remembered=(window or self.window) - 1, plain=self._plain())
+        return self._as(
+            SwitchingAcrossGaps, remembered=(window or self.window) - 1, plain=self._plain(), spans_gaps=bool(window)
+        )
 
     def _reach(self, y: Any) -> Any:
         """The most steps that a gap leaves in doubt: an int where that is known now."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from seqppl.distributions.autoregressive import conditional_problem
-from seqppl.distributions.base import Parameters
+from seqppl.distributions.base import Parameters, Path
 from seqppl.distributions.discrete_latent import StateProbabilities
 from seqppl.distributions.switching_regression import SwitchingRegression, error_density
 from seqppl.kernels import discrete, gaussian, gaussian_sum, windows
@@ -41,11 +41,13 @@ class SwitchingAcrossGaps(SwitchingRegression):
     """The queries of `SwitchingAutoregressive` for any sequence.
 
     The Gaussian-sum filter gives each value's density, given the past, for each window of regimes. With those as its
-    emissions, the chain over windows answers every question about the regimes.
+    emissions, the chain over windows is a hidden Markov model with the same filter and likelihood.
     """
 
     # The same model, with the short windows that suffice away from gaps.
     plain: SwitchingRegression
+    # Whether the windows are known to span every gap. That model's smoother is then exact too.
+    spans_gaps: bool
 
     @property
     def _components(self) -> int:
@@ -117,6 +119,45 @@ class SwitchingAcrossGaps(SwitchingRegression):
     def one_step(self, y: Any) -> Array:
         found = self._each(lambda *own: gaussian_sum.updates(error_density, self._sweep(*own), self._components), y)
         return jnp.where(self._scored(y), found.log_increment, jnp.nan)
+
+    def _posterior(self, parameters: Parameters, y: Array) -> discrete.Chain:
+        """The regimes given y, as a chain over windows. Its `initial` holds the marginals at every time."""
+        prior, opening = self._chain(parameters), self._opening(parameters, y)
+        probs = gaussian_sum.smooth(error_density, self._steps(parameters, y, *opening), opening[-1], self._components)
+        moves = prior.at_destination(probs)
+        total = moves.sum(-1, keepdims=True)
+        moves = jnp.where(total > 0, moves / jnp.where(total > 0, total, 1), prior.transition)
+        return discrete.Chain(probs, moves, opening[-1])
+
+    def _log_increments(self, y: Any) -> Array:
+        return jnp.where(self._scored(y), self.one_step(y), 0)
+
+    def smooth(self, y: Any) -> StateProbabilities:
+        if self.spans_gaps:
+            return super().smooth(y)
+        return self._probabilities(self._each(self._posterior, y).initial, self._log_increments(y))
+
+    def path_posterior(self, y: Any) -> tuple[Array, Array]:
+        probs, moves, starts = self._each(self._posterior, y)
+        return probs, jnp.where(starts[..., None, None], 0, jnp.roll(probs, 1, -2)[..., None] * moves)
+
+    def pairwise(self, y: Any) -> Array:
+        probs, _, starts = self._each(self._posterior, y)
+        return jnp.where(starts[..., None, None], 0, probs.reshape(*starts.shape, -1, self.states, self.states).sum(-3))
+
+    def viterbi(self, y: Any) -> Path:
+        def single(parameters: Parameters, y: Array) -> tuple[Array, Array]:
+            chain = self._posterior(parameters, y)
+            return discrete.best_path(chain, jnp.zeros_like(chain.initial))
+
+        states, terms = self._each(single, y)
+        return Path(self._shown_states(states), (terms + self._log_increments(y)).sum(-1))
+
+    def sample_states(self, key: Array, y: Any) -> Array:
+        def single(parameters: Parameters, y: Array, key: Array) -> Array:
+            return discrete.sample_prior_path(key, self._posterior(parameters, y), len(y))
+
+        return self._shown_states(self._map(single, (self._values(y), 1), key=key))
 
     def leave_one_out(self, y: Any) -> Array:
         def single(parameters: Parameters, y: Array) -> Array:

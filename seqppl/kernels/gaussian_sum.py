@@ -76,7 +76,8 @@ def _weigh(log_probs: Array, now: Steps, log_emission: Array) -> tuple[Array, Ar
     return total, merged - finite_or_zero(total), jnp.exp(joint - finite_or_zero(merged))
 
 
-def advance(density: Density, mixture: Mixture, now: Steps) -> tuple[Mixture, Update]:
+def advance(density: Density, mixture: Mixture, now: Steps, tilt: Array | float = 0.0) -> tuple[Mixture, Update]:
+    """`tilt` is added to the log weight of each window."""
     (regimes, order), components = now.weights.shape, len(mixture.log_probs)
     mean, cov = (moment.repeat(regimes, -1) for moment in mixture[1:])
     weights, shift, variance, value = (
@@ -87,7 +88,7 @@ def advance(density: Density, mixture: Mixture, now: Steps) -> tuple[Mixture, Up
     expected = shift + (weights * mean).sum(0)
     error, sd = jnp.where(now.observed, value - expected, 0), jnp.sqrt(variance)
     total, log_probs, shares = _weigh(
-        mixture.log_probs, now, jnp.where(now.scored, density(error, sd, now.resolution), 0)
+        mixture.log_probs, now, jnp.where(now.scored, density(error, sd, now.resolution), 0) + tilt
     )
 
     # The oldest value is dropped. An observed one sharpens the others, and has no variance of its own.
@@ -181,6 +182,32 @@ def log_likelihood(density: Density, sweep: Sweep, components: int) -> Array:
     """The gradient is taken here, so that a caller who branches round this holds no mixtures for it."""
     total = partial(_total, density, components)
     return with_gradient(total, jax.value_and_grad(total, (0,), allow_int=True))(sweep)
+
+
+def smooth(density: Density, steps: Steps, starts: Array, components: int) -> Array:
+    """p(window at t | y), as the slope of the log-likelihood in that window's weight.
+
+    Unlike a backward pass over the windows, it sees what later values say about a regime that was merged away.
+    """
+
+    length, regimes = steps.shift.shape
+    # As in `discrete.Chain`, the regimes before a sequence are all 0.
+    first = points(
+        jnp.where(np.arange(components) == 0, 0, -jnp.inf).astype(steps.shift.dtype), steps.past[0], components
+    )
+
+    @jax.checkpoint
+    def step(mixture: Mixture, inputs: tuple[Array, Steps, Array]) -> tuple[Mixture, Array]:
+        log_probs = jnp.where(inputs[0], first.log_probs, mixture.log_probs)
+        mixture, update = advance(density, mixture._replace(log_probs=log_probs), *inputs[1:])
+        return mixture, update.log_increment
+
+    def total(tilts: Array) -> Array:
+        return lax.scan(step, first, (starts, steps, tilts))[1].sum()
+
+    # The likelihood is an approximation, so a slope that should be next to nothing may be below zero.
+    slopes = jax.grad(total)(jnp.zeros((length, components * regimes), steps.shift.dtype)).clip(0)
+    return slopes / slopes.sum(1, keepdims=True)
 
 
 def leave_one_out(density: Density, sweep: Sweep, more: Array, log_increments: Array, log_beta: Array) -> Array:

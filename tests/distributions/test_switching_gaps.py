@@ -28,7 +28,8 @@ def case(states, order, switching_mean, gaps, length=10, seed=0, shared=False):
 
 HAMILTON = case(2, 2, True, [1, 6, 9])
 CASES = [
-    pytest.param(*HAMILTON, id="mean"),
+    pytest.param(*case(2, 1, True, [3, 4, 7]), id="mean"),
+    pytest.param(*HAMILTON, id="gap at the start", marks=pytest.mark.slow),
     pytest.param(*case(3, 1, False, [2, 3, 5], 8), id="intercept", marks=pytest.mark.slow),
     pytest.param(*case(2, 4, True, [5], 11), id="order 4", marks=pytest.mark.study),
 ]
@@ -62,7 +63,7 @@ def test_the_other_queries_are_exact():
         assert left_out[t] == pytest.approx(exact.log_likelihood - without.log_likelihood, abs=tolerance)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_paths_and_missing_values_are_drawn_from_their_posterior():
     model, y = HAMILTON
     law, exact = SwitchingAutoregressive(**model, length=len(y)), enumerate_paths(y, **model)
@@ -84,6 +85,15 @@ def test_the_online_filter_follows_through_gaps():
 
 
 @pytest.mark.slow
+def test_the_sequences_of_a_panel_are_smoothed_apart():
+    model, y = HAMILTON
+    both, exact = np.r_[y, np.nan, y], enumerate_paths(y, **model | {"initial": model["initial"] @ model["transition"]})
+    law = SwitchingAutoregressive(**model, length=21, starts=np.arange(21) == 10)
+    probs = quick_jit(lambda: law.smooth(both).probs)()
+    assert_close([probs[:10], probs[11:]], [enumerate_paths(y, **model).smoothed, exact.smoothed])
+
+
+@pytest.mark.study
 def test_a_panel_and_its_gradient_whichever_form_its_gaps_call_for():
     model, y = case(2, 1, True, [], 18)
     starts = np.arange(18) == 9
@@ -124,11 +134,11 @@ def test_rounded_values_are_scored_by_their_intervals_given_the_recorded_past():
     assert not (drawn % 1).any()
 
 
-def errors_beyond_the_window(states, order, switching_mean, length, shared, cases=40):
+def errors_beyond_the_window(states, order, switching_mean, length):
     """Of the log-likelihood and of the smoothed probabilities, where one stretch of gaps fills the series."""
     smooth = jax.jit(lambda model, y: SwitchingAutoregressive(**model, length=length)._across_gaps().smooth(y))
     errors = []
-    for seed in range(cases):
+    for seed, shared in itertools.product(range(40), (True, False)):
         inner = np.arange(order, length - order)
         gaps = inner[::2] if seed % 2 and order > 1 else inner
         model, y = case(states, order, switching_mean, gaps, length, seed, shared)
@@ -138,10 +148,9 @@ def errors_beyond_the_window(states, order, switching_mean, length, shared, case
 
 
 @pytest.mark.study
-@pytest.mark.parametrize(
-    "shape", [(2, 1, True, 13), (2, 1, False, 13), (2, 2, True, 13), (2, 2, False, 13), (3, 1, True, 9)]
-)
-@pytest.mark.parametrize("shared", [True, False], ids=["the level switches", "everything switches"])
-def test_the_error_beyond_the_window_is_as_the_manual_states(shape, shared):
-    errors = errors_beyond_the_window(*shape, shared)
-    print(shape, shared, np.median(errors, 0), np.quantile(errors, 0.9, axis=0), errors.max(0))
+def test_the_error_beyond_the_window_is_as_the_manual_states():
+    shapes = [(2, 1, True, 13), (2, 1, False, 13), (2, 2, True, 13), (2, 2, False, 13), (3, 1, True, 9)]
+    errors = np.vstack([errors_beyond_the_window(*shape) for shape in shapes])
+    found = np.quantile(errors, [0.5, 0.9, 0.99, 1], axis=0)
+    np.testing.assert_array_less(found, [[1e-10, 1e-10], [0.002, 0.001], [0.21, 0.08], [0.42, 0.28]])
+    assert (found[1] > 1e-6).all(), "The window must be too short for these gaps."
