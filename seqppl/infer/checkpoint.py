@@ -12,7 +12,8 @@ import numpy as np
 from seqppl.arguments import as_plain
 from seqppl.data.replacing import replacing
 
-FORMAT = 1
+# Format 1 differs only in that the coefficients of autoregressions were not whitened.
+FORMAT = 2
 LEAST_INTERVAL = 10.0
 # Writing takes at most one part in so many of the time.
 _PATIENCE = 50
@@ -40,13 +41,21 @@ class Checkpoint:
             header["seqppl_checkpoint"]
         except (zipfile.BadZipFile, IsADirectoryError, ValueError, KeyError, TypeError, EOFError):
             raise ValueError(f"{self.path} is not a checkpoint, or is damaged. Give checkpoint= a new name.") from None
+        if header["seqppl_checkpoint"] == 1:
+            self._header["seqppl_checkpoint"] = 1
         if changed := [name for name, value in self._header.items() if header.get(name) != value]:
             raise self.mismatch(f"it differs in {', '.join(changed)}")
         for key, value in arrays.items():
             name, field = key.split("/")
             self._records.setdefault(name, {})[field] = value
 
+    @property
+    def format(self) -> int:
+        return self._header["seqppl_checkpoint"]
+
     def mismatch(self, reason: str) -> ValueError:
+        if self.format == 1:
+            reason += " (seqppl 0.2.0 wrote it, and a model that has changed since must start afresh)"
         return ValueError(
             f"The checkpoint {self.path} belongs to another fit: {reason}. Repeat the call that made it, or give "
             "checkpoint= a new name."

@@ -61,8 +61,9 @@ def test_a_killed_process_is_resumed(tmp_path, transitions):
     assert_same_draws(resumed, seqppl.fit(MODEL, Y, **OPTIONS))
 
 
-def test_a_checkpoint_of_format_1_is_resumed_with_its_draws(tmp_path, transitions):
-    path = shutil.copy(support.ROOT / "tests" / "saved" / "checkpoint_1.npz", tmp_path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_each_format_is_resumed_with_its_draws(tmp_path, transitions, version):
+    path = shutil.copy(support.ROOT / "tests" / "saved" / f"checkpoint_{version}.npz", tmp_path)
     with np.load(path) as stored:
         finished = stored["thinning1-chain0/rows"]
     fit = seqppl.fit(MODEL, Y, checkpoint=path, **OPTIONS)
