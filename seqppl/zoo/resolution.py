@@ -46,7 +46,9 @@ def _step(values: np.ndarray, counts: np.ndarray) -> float | None:
     for step in gaps[middles[np.argsort(-support, kind="stable")[:3]]]:
         multiples = np.round(gaps / step)
         fitting = (multiples > 0) & (np.abs(gaps / step - multiples) < _TOLERANCE)
-        if weights @ fitting >= _MIN_SHARE * before[-1] and _enough(weights @ fitting, counts):
+        # Any gap is a multiple of itself, and of the sliver that a nudged value leaves.
+        trivial = fitting.sum() < 2 or (step == gaps[0] < _TOLERANCE * gaps[1] and weights[0] == 1)
+        if not trivial and weights @ fitting >= _MIN_SHARE * before[-1] and _enough(weights @ fitting, counts):
             return float(f"{step:.10g}")
     return None
 

@@ -41,6 +41,11 @@ def test_the_grid_is_found_in_any_units_and_despite_stray_values(seed):
     assert width(unit * (y + random.uniform(-1e4, 1e4))) == pytest.approx(unit, rel=1e-9)
 
 
+def test_a_few_values_beside_two_common_ones_show_the_grid_and_a_nudge_does_not():
+    assert width(np.repeat([1, 4, 4.001, 5], [30, 28, 1, 1])) == pytest.approx(1, abs=0.002)
+    assert find_grid(np.repeat([0, 0.001, 1], [43, 1, 16])) is None
+
+
 def test_the_grid_survives_a_conversion_that_rounds_again():
     assert width(((ROUNDED + 40 - 32) / 1.8).round(3).astype(np.float32)) == pytest.approx(1 / 1.8, rel=2e-3)
 
@@ -81,7 +86,7 @@ def test_a_state_narrower_than_the_rounding_is_recovered_and_its_queries_agree()
 @pytest.mark.study
 @pytest.mark.parametrize("name", ["student_t", "gamma", "zero_inflated_gamma", "log_normal", "von_mises"])
 def test_each_family_recovers_a_spread_below_the_rounding(name):
-    unit = 0.1 if name == "von_mises" else 1
+    unit = 0.05 if name == "von_mises" else 1
     values = mle(zoo.HMM(2, name), unit * ROUNDED).params
     narrow = zoo.HMM(2, name).prepared(unit * ROUNDED)._families()[0].spreads(values).min()
     assert narrow / unit == pytest.approx(EXACT[STATES == 0].std(), abs=0.04)
