@@ -13,6 +13,7 @@ from seqppl.infer.checkpoint import Checkpoint
 from seqppl.infer.compiling import random_keys
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.modes import Landscape, find_modes, rough_mode
+from seqppl.infer.old_checkpoints import in_coordinates_of
 from seqppl.infer.target import Symmetry, Target, constrain, from_prior
 from seqppl.infer.weighing import Run, Weighed, weigh
 from seqppl.zoo.base import Values
@@ -99,6 +100,7 @@ def sample(
         raise ValueError(f"target_accept must lie between 0 and 1, such as 0.95; got {target_accept!r}.")
     sizes = {"chains": chains, "warmup": warmup, "draws": draws, "target_accept": target_accept}
     saved = None if checkpoint is None else _open_checkpoint(checkpoint, task, sizes)
+    task = in_coordinates_of(saved, task)
     nuts.start_compiling(task.target)
     landscape = locate_modes(task, task.target)
 
