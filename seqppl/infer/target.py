@@ -28,7 +28,7 @@ from seqppl.infer.program import (
 )
 from seqppl.infer.shards import Shards
 from seqppl.zoo.base import Values
-from seqppl.zoo.supports import SparseSimplex
+from seqppl.zoo.supports import Masked, SparseSimplex
 
 _CHUNK = 64
 
@@ -87,10 +87,11 @@ POSTERIOR, POSTERIOR_MODE, LIKELIHOOD = Objective(True, True), Objective(True, F
 
 def slot_of(site: Site) -> Slot:
     support = base_support(site["fn"].support)
+    entries = support.base if isinstance(support, Masked) else support
     return Slot(
         site["name"],
         tuple(biject_to(site["fn"].support).inverse_shape(jnp.shape(site["value"]))),
-        support is constraints.real or support is constraints.ordered_vector,
+        entries is constraints.real or entries is constraints.ordered_vector,
         support is constraints.simplex or isinstance(support, SparseSimplex),
     )
 
