@@ -50,7 +50,7 @@ class SequenceDistribution(Distribution):
     # Whether the likelihood is computed, and not estimated by particles.
     exact: ClassVar[bool] = True
     pytree_data_fields: tuple[str, ...] = ("starts",)
-    pytree_aux_fields: tuple[str, ...] = ("varying", "complete")
+    pytree_aux_fields: tuple[str, ...] = ("varying", "complete", "unbroken")
     starts: Any
 
     def __init__(
@@ -65,7 +65,7 @@ class SequenceDistribution(Distribution):
         if not isinstance(length, int | np.integer) or length < 1:
             raise ValueError(f"length must be the number of time steps, at least 1; got {length!r}.")
         self.varying = frozenset(name for name, value in parameters.items() if isinstance(value, TimeVarying))
-        self.complete = False
+        self.complete = self.unbroken = False
         self.starts = None if starts is None else np.array(starts, bool) if validation.is_concrete(starts) else starts
         if starts is not None and np.shape(self.starts)[-1:] != (length,):
             raise ValueError(f"starts needs one entry for each of {length} steps; got shape {np.shape(starts)}.")
@@ -128,8 +128,11 @@ class SequenceDistribution(Distribution):
         expanded._batch_shape = np.broadcast_shapes(self.batch_shape, tuple(batch_shape))
         return expanded
 
-    def laid_out(self, length: int, starts: Any = None, *, complete: bool = False) -> Self:
-        """The same model over other time steps. `complete` promises that no value is missing."""
+    def laid_out(self, length: int, starts: Any = None, *, complete: bool = False, unbroken: bool = False) -> Self:
+        """The same model over other time steps.
+
+        `complete` promises that no value is missing, and `unbroken` that no sequence resumes after a gap.
+        """
         if self.varying and length != self.length:
             raise ValueError(
                 f"{', '.join(sorted(self.varying))} varies over time and is known for {self.length} steps "
@@ -137,7 +140,7 @@ class SequenceDistribution(Distribution):
             )
         other = copy.copy(self)
         other._event_shape = (length, *self.event_shape[1:])
-        other.starts, other.complete = starts, complete
+        other.starts, other.complete, other.unbroken = starts, complete, unbroken
         return other
 
     def outline(self) -> Self:

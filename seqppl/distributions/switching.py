@@ -88,6 +88,10 @@ class SwitchingAutoregressive(SwitchingRegression):
         """How many regimes in a row are told apart around a gap."""
         return window(self.states, self.order, bool(self.remembered))
 
+    @property
+    def gap_combinations(self) -> int:
+        return self.states**self.window if self.order else self.states
+
     def _as(self, form: type[SwitchingRegression], **changes: Any) -> SwitchingRegression:
         law = object.__new__(form)
         vars(law).update(vars(self), **changes)
@@ -106,7 +110,7 @@ class SwitchingAutoregressive(SwitchingRegression):
 
     def _reach(self, y: Any) -> Any:
         """The most steps that a gap leaves in doubt: an int where that is known now."""
-        if not self.order or self._known_complete(y):
+        if not self.order or self.unbroken or self._known_complete(y):
             return 0
 
         def reach(y: Array, starts: Array) -> Array:

@@ -46,13 +46,19 @@ def site_at(program: Program, values: Values, key: Any, unseen: Unseen) -> dict[
 
 @over_draws
 def _ask(
-    shared: Any, draw: Any, question: Question | Continuations, complete: bool, own_values: bool, weighed: bool
+    shared: Any,
+    draw: Any,
+    question: Question | Continuations,
+    complete: bool,
+    unbroken: bool,
+    own_values: bool,
+    weighed: bool,
 ) -> Any:
     (program, y, starts, rows), (values, key, unseen) = shared, draw
     site = site_at(program, values, key, unseen)
     y = site["value"] if own_values else y
     batch = y.ndim - site["fn"].event_dim
-    law = site["fn"].laid_out(y.shape[batch], starts, complete=complete)
+    law = site["fn"].laid_out(y.shape[batch], starts, complete=complete, unbroken=unbroken)
     if isinstance(question, Continuations):
         return getattr(law.continuation(y, rows), question.answer)(as_key(key), (question.paths,))
     answer = question(law, y, as_key(key))
@@ -71,12 +77,19 @@ class Asker:
     own_values: bool  # whether what the site observes depends on the parameters
 
     @property
+    def unbroken(self) -> bool:
+        """Whether values are missing only at the ends of sequences, as in a forecast."""
+        missing = np.isnan(self.scene.data.table)
+        return not (missing[:-1] & ~missing[1:] & ~self.scene.data.starts[1:, None]).any()
+
+    @property
     def cells(self) -> int:
         """Roughly, the work of one answer."""
         width = max(
             self.scene.data.values[0].size,
             getattr(self.law, "states", 1) ** 2,
             getattr(self.law, "particles", 1) // 20,
+            1 if self.unbroken else getattr(self.law, "gap_combinations", 1) // 16,
         )
         return len(self.scene.data.values) * width
 
@@ -102,6 +115,7 @@ class Asker:
             1 if len(chosen) == 1 else int(np.clip(_CELLS_IN_CHUNK // self.cells, 1, _MOST_DRAWS_IN_CHUNK)),
             question=question,
             complete=scene.data.complete,
+            unbroken=self.unbroken,
             own_values=self.own_values,
             weighed=weighed,
         )
