@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Real
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,6 +16,7 @@ from seqppl.distributions.base import constant
 from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.emissions import FAMILIES, Family, Weighted
 from seqppl.zoo.regimes import RegimeModel
+from seqppl.zoo.resolution import checked_step
 
 
 @dataclass(eq=False, repr=False)
@@ -56,9 +56,9 @@ class HMM(RegimeModel):
         if self.components is not None:
             require_whole("components", self.components, minimum=2)
         if isinstance(self.resolution, Mapping):
-            self.resolution = {str(column): _step(step) for column, step in self.resolution.items()}
+            self.resolution = {str(column): checked_step(step) for column, step in self.resolution.items()}
         elif self.resolution is not None:
-            self.resolution = _step(self.resolution)
+            self.resolution = checked_step(self.resolution)
         if "binomial" in self._family_names.values() and not isinstance(self.trials, str):
             require_whole("trials, which binomial emissions need,", self.trials, minimum=1)
 
@@ -274,12 +274,6 @@ class HMM(RegimeModel):
 
     def remarks(self, data: Sequences) -> list[str]:
         return [remark for family, part in self._split(data) for remark in family.remarks(part)]
-
-
-def _step(resolution: Any) -> float:
-    if not (isinstance(resolution, Real) and 0 <= float(resolution) < np.inf):
-        raise ValueError(f"resolution is the step to which values were rounded, or 0 for none; got {resolution!r}.")
-    return float(resolution)
 
 
 def _join(law: Callable[..., Any], *parameters: Any) -> Any:

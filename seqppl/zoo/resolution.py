@@ -1,6 +1,7 @@
 """The grid to which data was rounded, and whether any state may be narrow enough for that to matter."""
 
-from typing import NamedTuple
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betainc
@@ -25,6 +26,12 @@ _MIN_REPEATS, _ATOM_SHARE = 10, 0.2
 class Grid(NamedTuple):
     width: float
     origin: float  # NaN where there is no grid, and the width only gives a repeated value a probability
+
+
+def checked_step(resolution: Any) -> float:
+    if not (isinstance(resolution, Real) and 0 <= float(resolution) < np.inf):
+        raise ValueError(f"resolution is the step to which values were rounded, or 0 for none; got {resolution!r}.")
+    return float(resolution)
 
 
 def _distinct(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -21,10 +21,9 @@ from seqppl.zoo import spreads
 from seqppl.zoo.ar import require_order
 from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.effects import lift, link_for
-from seqppl.zoo.hmm import _step
 from seqppl.zoo.least_squares import require_scored, start_sd
 from seqppl.zoo.regimes import RegimeModel
-from seqppl.zoo.resolution import rounding, stated_rounding
+from seqppl.zoo.resolution import checked_step, rounding, stated_rounding
 from seqppl.zoo.scaling import filled, lag_table, prior_scales, regress
 
 _PARTS = ("mean", "intercept", "coefficients", "noise_sd")
@@ -61,7 +60,7 @@ class SwitchingAR(RegimeModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_order(self.order, minimum=0)
-        self.resolution = None if self.resolution is None else _step(self.resolution)
+        self.resolution = None if self.resolution is None else checked_step(self.resolution)
         self.switching = (self.switching,) if isinstance(self.switching, str) else tuple(self.switching)
         for part in self.switching or [None]:
             require_choice("switching", part, _PARTS)
