@@ -88,12 +88,12 @@ class _Whitened(Distribution):
 
 
 class whitened(Messenger):
-    """Within this, a site whose entries may be any real numbers is sampled in the coordinates of `factors`."""
+    """Within this, a site whose entries may be any real numbers is sampled in the coordinates of `factors`, if any."""
 
-    def __init__(self, factors: dict[str, Any]) -> None:
+    def __init__(self, factors: dict[str, Any] | None) -> None:
         super().__init__()
         self.factors = factors
 
     def process_message(self, msg: dict[str, Any]) -> None:
-        if msg["type"] == "sample" and base_support(msg["fn"].support) is constraints.real:
+        if self.factors and msg["type"] == "sample" and base_support(msg["fn"].support) is constraints.real:
             msg["fn"] = _Whitened(msg["fn"], self.factors)
