@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import update_wrapper, wraps
+from operator import attrgetter
 from typing import Any
 
 import jax
@@ -47,7 +48,7 @@ class compiled:
 def _shared_device(leaves: list[Any]) -> Any:
     for leaf in leaves:
         if isinstance(leaf, jax.Array) and leaf.sharding.num_devices > 1:
-            return min(leaf.sharding.addressable_devices, key=lambda device: device.id)
+            return min(leaf.sharding.addressable_devices, key=attrgetter("id"))
     return None
 
 

@@ -56,6 +56,7 @@ class Executable:
         self._call = call
         skeleton = call.structure.unflatten(range(len(call.types)))
         self._device = device_for(skeleton)
+        self._structure: Any
         self._order, self._structure = jax.tree.flatten(portable(skeleton))
         self._types = [call.types[leaf] for leaf in self._order]
         self._place = None

@@ -163,7 +163,7 @@ def _fingerprint(program: Program) -> str:
 
 def _hidden_markov_states(program: Program) -> int | None:
     """How many states the model has, if all that it observes is one hidden Markov chain."""
-    laws = []
+    laws: list[Any] = []
     with on_host(), contextlib.suppress(TypeError, ValueError, LookupError):
         jax.eval_shape(
             lambda own, z: laws.extend(site["fn"] for site in sequence_sites(_trace_at(own, z))), program, 0.0

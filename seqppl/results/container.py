@@ -79,10 +79,10 @@ def _legal(dataset: xr.Dataset) -> xr.Dataset:
             renamed[name] += "_"
         taken.add(renamed[name])
     dataset = dataset.rename(renamed)
-    for name, labels in dataset.coords.items():
+    for coordinate, labels in dataset.coords.items():
         if labels.dtype.kind in "OUT":
             texts = np.array([_legal_text(label) for label in labels.values], object)
-            dataset = dataset.assign_coords({name: (labels.dims, texts)})
+            dataset = dataset.assign_coords({coordinate: (labels.dims, texts)})
     return dataset
 
 
@@ -141,7 +141,7 @@ def _groups(path: Path) -> dict[str, xr.Dataset]:
             _require_intact(file)
             _require_self_contained(file)
             file.seek(0)
-            as_stored = {"decode_times": False, "decode_timedelta": False, "mask_and_scale": False}
+            as_stored: Any = {"decode_times": False, "decode_timedelta": False, "mask_and_scale": False}
             with xr.open_datatree(file, engine="h5netcdf", **as_stored) as tree:
                 return {name: node.to_dataset().load() for name, node in tree.children.items()}
         except Exception as error:

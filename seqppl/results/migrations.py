@@ -87,20 +87,23 @@ def is_no_longer_read(settings: Settings) -> bool:
     return bool(refused) and known and not re.search(r"\\|__", text)
 
 
-def change_in(model: zoo.Model, data: Sequences, fit: Fit | None, error: Exception | None) -> str | None:
-    """What makes the model compute something else than it did, where no argument brings the old form back.
+def refusal_of(model: zoo.Model, error: Exception, from_file: bool) -> str | None:
+    """The reason, if today's checks refuse what 0.2.0 fitted. A model that was passed may simply be the wrong one."""
+    new_checks = ["would score many copies", *(f"prior for {name} allows" for name in model.priors)]
+    refused = isinstance(error, ValueError) and (from_file or any(text in str(error) for text in new_checks))
+    return f"it is now refused ({error})" if refused else None
 
-    `fit` has the old draws in today's model, unless `error` stopped that. The file has no checksum, so a difference
-    that nothing here explains is damage.
+
+def change_in(fit: Fit) -> str | None:
+    """What gives the old draws another likelihood today, where no argument brings the old form back.
+
+    The file has no checksum, so a difference that nothing here explains is damage.
     """
-    if fit is None:
-        refusals = ["would score many copies", *(f"prior for {name} allows" for name in model.priors)]
-        return f"it is now refused ({error})" if any(text in str(error) for text in refusals) else None
-    factors = [factor for text in model.formulas.values() for factor in Formula(text).factors.values()]
-    if any(_had_whole_number_arithmetic(factor, data.covariates) for factor in factors):
+    factors = [factor for text in fit.model.formulas.values() for factor in Formula(text).factors.values()]
+    if any(_had_whole_number_arithmetic(factor, fit.data.covariates) for factor in factors):
         return "its formula's arithmetic on integers could overflow, and is now done in floating point"
     law = fit.replay.law
-    if _skipped_values(law, data):
+    if _skipped_values(law, fit.data):
         return "values near a gap that were left out of the likelihood now count"
     if isinstance(law, HiddenMarkov) and _lost_digits(law.emission):
         return "the density of its emissions lost digits at such extreme parameters, and is now exact"

@@ -71,7 +71,6 @@ def _sequence_fit(attributes: dict[str, Any], arrays: Arrays, groups: Groups) ->
             "numbers": old["numbers"],
             "problems": old["problems"],
         },
-        "reported": old["posterior"],
         "log_likelihood": old["witness"],
     }
 

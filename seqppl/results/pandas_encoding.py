@@ -66,7 +66,7 @@ def _label_parts(labels: pd.Index) -> list[Any]:
         places: dict[tuple[type, Any], int] = {}
         codes = np.array([places.setdefault((type(label), label), len(places)) for label in labels.tolist()], np.int64)
         dtype = labels.dtype if isinstance(labels.dtype, pd.StringDtype) else str(labels.dtype)
-        parts = [codes, [label for _, label in places], dtype, labels.name]
+        parts: list[Any] = [codes, [label for _, label in places], dtype, labels.name]
         _labels(*parts)
     except (TypeError, ValueError, NotImplementedError) as error:
         raise NotPortable(f"a column of {labels.dtype} that starts with {labels[0]!r}") from error

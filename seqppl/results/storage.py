@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import xarray as xr
 
 from seqppl import zoo
 from seqppl.data import Sequences
@@ -61,35 +62,33 @@ def save(fit: Fit, path: Path) -> None:
         "method": fit.method,
         "model": _describe_model(fit.model),
         "data": fields_of(fit.data),
-        "estimate": fields_of(fit.estimate),
-        "reported": fit.naming.names,
+        "estimate": fields_of(fit.estimate) | {"draws": _unless_shown(fit.estimate.draws, groups["posterior"])},
         "log_likelihood": _reference_log_likelihood(fit),
         "releases": _releases(),
     }
-    container.write(path, KIND, *_without_repeats(description, groups))
+    container.write(path, KIND, description, groups)
 
 
-def _without_repeats(description: dict[str, Any], groups: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Draws that the posterior group holds as they are, under their own name, become None in the description."""
+def _unless_shown(draws: dict[str, np.ndarray], posterior: xr.Dataset) -> dict[str, np.ndarray | None]:
+    """The draws, with None for those that the posterior group holds as they are, under their own name."""
 
-    def repeated(name: str, draws: np.ndarray) -> bool:
-        shown = container.is_legal_name(name) and name in groups["posterior"].data_vars
-        return shown and np.array_equal(groups["posterior"][name], draws, equal_nan=True)
+    def is_shown(name: str) -> bool:
+        named = container.is_legal_name(name) and name in posterior.data_vars
+        return named and np.array_equal(posterior[name], draws[name], equal_nan=True)
 
-    draws = {name: None if repeated(name, own) else own for name, own in description["estimate"]["draws"].items()}
-    return description | {"estimate": description["estimate"] | {"draws": draws}}, groups
+    return {name: None if is_shown(name) else own for name, own in draws.items()}
 
 
 def _assemble(model: Model, described: dict[str, Any], data: Sequences, method: str, estimate: Estimate) -> Fit:
     with on_host():
         model = model.prepared(data, described["fixed"])
-        if isinstance(model, _ZOO.get(described.get("zoo"), Model)):
+        if isinstance(model, _ZOO.get(described.get("zoo", ""), Model)):
             # The scales that the fit used, whatever rule this version has for them.
             model.scales |= described["scales"]
         program, outline = identified(Program.of(model, data))
     shapes = {name: draws.shape[2:] for name, draws in estimate.draws.items()}
     if shapes != {name: shape.shape for name, shape in outline.shapes.items()}:
-        raise ValueError("it has other parameters")
+        raise LookupError("The model has other parameters than the draws.")
     return Fit(model, data, method, estimate, program, outline)
 
 
@@ -122,14 +121,14 @@ def _model(saved: Saved, given: Any, data: Sequences) -> Model:
         return family(**settings)
 
 
-def _change(saved: Saved, given: Any, model: Model, data: Sequences, fit: Fit | None, error: Any) -> str | None:
+def _change(saved: Saved, given: Any, model: Model, fit: Fit | None, error: Any) -> str | None:
     """Why the right model, with a sound file, may not give the likelihood that was saved."""
     if given is not None:
         same_name = saved.description["model"]["name"].partition("(")[0] == repr(model).partition("(")[0]
         if not same_name or saved.version > 1:
             return None
     if saved.version == 1:
-        return migrations.change_in(model, data, fit, error)
+        return migrations.change_in(fit) if fit else migrations.refusal_of(model, error, given is None)
     # The checksum has vouched for the file.
     return "seqppl or its libraries now give it another likelihood"
 
@@ -160,7 +159,7 @@ def rebuild(saved: Saved, given: Any) -> Fit:
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         fit, cause = None, error
     with unless_damaged(saved.path):
-        if change := _change(saved, given, model, data, fit, cause):
+        if change := _change(saved, given, model, fit, cause):
             with_advice(estimate, change)
             return fit or OutdatedFit(saved, model, data, estimate)
     if given is None:

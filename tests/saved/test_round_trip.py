@@ -179,6 +179,7 @@ def test_a_prior_that_its_constructor_would_not_give_again_is_left_to_the_user()
     )
 
 
+@pytest.mark.slow
 def test_any_name_may_be_a_sites(tmp_path):
     names = ["draw", "chain", "a/b", "a|b", ".", "", "nul\0", "_nc4_non_coord_x", "time", "é"]
 
@@ -189,6 +190,7 @@ def test_any_name_may_be_a_sites(tmp_path):
     assert_comes_back(fitted(model, Y), tmp_path, model)
 
 
+@pytest.mark.slow
 def test_ids_and_symbols_keep_their_types(tmp_path):
     symbols = [bool(y > 0) for y in Y]
     assert_comes_back(fitted(zoo.Markov(), {1: symbols[:12], "b": symbols[12:]}), tmp_path)
