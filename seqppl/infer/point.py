@@ -124,7 +124,7 @@ def inspect(task: Task, objective: Objective, result: OptimisationResult) -> Opt
 def collapse_error(collapse: str) -> ValueError:
     return ValueError(
         f"The likelihood has no maximum from any start tried: {collapse}. Use fewer states, hold that parameter "
-        "with fixed=, or use method='nuts', whose priors keep it in range."
+        "with fixed=, or use method='nuts', which integrates over it."
     )
 
 

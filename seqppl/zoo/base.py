@@ -89,10 +89,6 @@ class Model:
         """Random, plausible values of the parameters; None to draw them from the prior."""
         return None
 
-    def guess_from(self, path: np.ndarray, data: Sequences, rng: np.random.Generator) -> Values | None:
-        """Values of the parameters that suit this path of hidden states, with which a search splits and merges them."""
-        return None
-
     def as_sites(self, values: Values) -> Values:
         """Values of the sampled sites, from those of the parameters that are derived from them."""
         return values
@@ -124,11 +120,6 @@ class Model:
     def remarks(self, data: Sequences) -> list[str]:
         """What a reader of the results should know about how this data meets this model."""
         return []
-
-    @property
-    def telling_states_apart(self) -> tuple[str, ...]:
-        """The parameters by which states are recognised, the one that orders them first."""
-        return ()
 
     @property
     def angles(self) -> tuple[str, ...]:

@@ -37,7 +37,7 @@ class Design:
             if np.ptp(column) == 0:
                 raise ValueError(f"The term {term!r} of {formula.text!r} never varies, so it has no effect. Drop it.")
         indicator = np.isin(values, (0, 1)).all(0)
-        self._centre = np.where(indicator, 0, values.mean(0))
+        self.centre = np.where(indicator, 0, values.mean(0))
         self.groups = {name: levels_of(table[name]) for name in formula.groups}
         self.scales = {
             "spread": np.where(indicator, 1, values.std(0)),
@@ -83,6 +83,6 @@ class Design:
         """The centred design matrix, and each row's level in each group; -1 for a level not seen in training."""
         table = covariate_table(data, self.formula.variables)
         return {
-            "matrix": self._matrix(table, data)[0] - self._centre,
+            "matrix": self._matrix(table, data)[0] - self.centre,
             "levels": {name: places(table[name], levels) for name, levels in self.groups.items()},
         }

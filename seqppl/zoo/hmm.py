@@ -215,11 +215,6 @@ class HMM(RegimeModel):
         return labels | {name: alphabet for name, alphabet in alphabets.items() if alphabet}
 
     @property
-    def telling_states_apart(self) -> tuple[str, ...]:
-        names = (family.prefix + name for family in self._families() for name in family.names)
-        return tuple(name for name in names if name not in self.angles)
-
-    @property
     def angles(self) -> tuple[str, ...]:
         return tuple(f"{prefix}mean" for prefix, name in self._family_names.items() if name == "von_mises")
 

@@ -190,5 +190,5 @@ def measure_basis(model: Model, states: int, scales: Any, data: Sequences) -> di
         "to_decaying_state": unit[:, None] * (levels * decaying) @ weights,
         "drifts": np.linalg.qr(drifts * (unit / spread)[:, None])[0],
         "correlated": _correlated_states(transition, observation),
-        "control_means": Design(Formula(controls), data)._centre if controls else np.zeros(0),
+        "control_means": Design(Formula(controls), data).centre if controls else np.zeros(0),
     }

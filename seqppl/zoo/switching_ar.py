@@ -158,11 +158,6 @@ class SwitchingAR(RegimeModel):
     def labels(self, data: Sequences) -> dict[str, Sequence[Any]]:
         return {"lag": range(1, self.order + 1)}
 
-    @property
-    def telling_states_apart(self) -> tuple[str, ...]:
-        names = (name for name in _PARTS if name in self.switching and name in self.parameter_dims())
-        return tuple("_centred_intercept" if name == "intercept" and not self.given(name) else name for name in names)
-
     def _standardised(self, data: Sequences) -> tuple[np.ndarray, np.ndarray]:
         """The values, and the table of their lags."""
         y = (filled(data)[:, 0] - self.scales["mean"]) / self.scales["sd"]
