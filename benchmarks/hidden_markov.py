@@ -102,7 +102,7 @@ def em_iteration(p: Parameters, y: np.ndarray) -> list[float]:
         return np.array(hmmlearn_at(start, "scaling", iterations).fit(y[:, None]).monitor_.history)
 
     # The standard errors at the end belong to no iteration, and their time would only add noise to the difference.
-    with mock.patch("seqppl.infer.point.standard_errors", return_value={}):
+    with mock.patch("seqppl.infer.optimise.point.standard_errors", return_value={}):
         require_agreement(own(long)[:-1], peer(long))
         seconds = in_turns(*(partial(side, count) for side in (own, peer) for count in (short, long)))
     return [(seconds[k + 1] - seconds[k]) / (long - short) for k in (0, 2)]

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from fresh import in_fresh_process, peak_bytes
 
-MOST_GROWTH = 12
+MAX_GROWTH = 12
 GIGABYTE = 1e9
 
 
@@ -131,8 +131,8 @@ def measure(work: Callable[..., float], **arguments: Any) -> Cost:
 
 def _growth(work: str, small: Cost, large: Cost) -> list[Figure]:
     return [
-        Figure(work, "time, ratio", large.seconds / small.seconds, MOST_GROWTH),
-        Figure(work, "memory, ratio", large.added / small.added, MOST_GROWTH),
+        Figure(work, "time, ratio", large.seconds / small.seconds, MAX_GROWTH),
+        Figure(work, "memory, ratio", large.added / small.added, MAX_GROWTH),
     ]
 
 

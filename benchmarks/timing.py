@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-MOST_TURNS, FEWEST_TURNS, SECONDS = 41, 5, 2.0
+MAX_TURNS, FEWEST_TURNS, SECONDS = 41, 5, 2.0
 
 
 class Result(NamedTuple):
@@ -37,7 +37,7 @@ def in_turns(*sides: Callable[[], Any]) -> list[float]:
         jax.block_until_ready(side())
     seconds: list[list[float]] = [[] for _ in sides]
     deadline = time.perf_counter() + SECONDS
-    while len(seconds[0]) < FEWEST_TURNS or (len(seconds[0]) < MOST_TURNS and time.perf_counter() < deadline):
+    while len(seconds[0]) < FEWEST_TURNS or (len(seconds[0]) < MAX_TURNS and time.perf_counter() < deadline):
         for side, times in zip(sides, seconds, strict=True):
             if not times or times[-1] < 0.1:
                 jax.block_until_ready(side())

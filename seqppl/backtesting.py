@@ -16,11 +16,11 @@ from seqppl.data import Sequences
 from seqppl.data.labels import positions
 from seqppl.distributions import NeuralAutoregressive
 from seqppl.fitting import as_model, fit_prepared, read
-from seqppl.infer.placement import on_host
 from seqppl.results import Fit, FitWarning, forecasts, history
 from seqppl.results.parameters import unwrap
-from seqppl.results.scenes import Scene
+from seqppl.results.scenes import ObservedData
 from seqppl.results.tables import tails
+from seqppl.runtime.placement import on_host
 from seqppl.zoo import Model
 from seqppl.zoo.custom import Custom
 
@@ -65,7 +65,7 @@ def _without_future(model: Model, data: Sequences, future: np.ndarray) -> Sequen
 
 def _fit_at(
     model: Model, data: Sequences, origin: int, horizon: int, fixed: Any, options: dict[str, Any]
-) -> tuple[Fit, Scene, Scene]:
+) -> tuple[Fit, ObservedData, ObservedData]:
     """The fit to the first `origin` steps; the scene with all later values missing; and the scene with them."""
     past = data.head(origin)
     with on_host():
@@ -92,7 +92,9 @@ def _after_filling(law: Any, y: Any, key: Any) -> Any:
     return law.one_step(law.impute(key, y))
 
 
-def _log_scores(fit: Fit, blank: Scene, truth: Scene, rows: np.ndarray, step: np.ndarray, seed: int) -> np.ndarray:
+def _log_scores(
+    fit: Fit, blank: ObservedData, truth: ObservedData, rows: np.ndarray, step: np.ndarray, seed: int
+) -> np.ndarray:
     """log p(y at each row | the data before the origin)."""
     scores = np.full(len(rows), np.nan)
     for horizon in np.unique(step):
@@ -111,7 +113,9 @@ def _log_scores(fit: Fit, blank: Scene, truth: Scene, rows: np.ndarray, step: np
     return scores
 
 
-def _score(fit: Fit, blank: Scene, truth: Scene, origin: int, horizon: int, level: float, seed: int) -> pd.DataFrame:
+def _score(
+    fit: Fit, blank: ObservedData, truth: ObservedData, origin: int, horizon: int, level: float, seed: int
+) -> pd.DataFrame:
     step = positions(truth.data.lengths) - origin + 1
     rows = np.flatnonzero((step >= 1) & (step <= horizon))
     observed = truth.data.table[rows].copy()

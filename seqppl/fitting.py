@@ -11,16 +11,20 @@ import numpy as np
 from seqppl.arguments import options_for, require_choice, require_sizes, require_whole
 from seqppl.data import Sequences
 from seqppl.data.wide import columns_as_sequences
-from seqppl.infer import adam, em, optimise, pmmh, point, sampling, svi
+from seqppl.density.preparation import build_target
+from seqppl.infer import svi
 from seqppl.infer.devices import across, pinned
 from seqppl.infer.estimate import Estimate, Task
-from seqppl.infer.isolation import one_blas_thread
-from seqppl.infer.placement import on_host
-from seqppl.infer.preparation import build_target
-from seqppl.infer.starts import given_values
+from seqppl.infer.mcmc import pmmh, sampling
+from seqppl.infer.optimise import em, point
+from seqppl.infer.optimise import maximum as optimise
+from seqppl.infer.optimise.starts import given_values
+from seqppl.infer.training import adam
 from seqppl.language import LANGUAGE_MODELS, fit_language, refuse_language
 from seqppl.results import Fit, FitWarning, diagnostics
 from seqppl.results.parameters import Naming, summarise
+from seqppl.runtime.isolation import one_blas_thread
+from seqppl.runtime.placement import on_host
 from seqppl.zoo.base import Model
 from seqppl.zoo.custom import Custom
 
@@ -28,7 +32,7 @@ from seqppl.zoo.custom import Custom
 # `wraps` shows the sampler's options to `options_for`.
 @wraps(sampling.sample)
 def _nuts(task: Task, **options: Any) -> Estimate:
-    naming = Naming(task.model, task.data, task.outline)
+    naming = Naming(task.model, task.data, task.info)
 
     def unsettled(estimate: Estimate) -> bool:
         return diagnostics.more_care_would_help(summarise(naming, estimate, chains=True), estimate)
@@ -158,8 +162,8 @@ def fit_prepared(
     """`fit`, for a model whose priors are already frozen. It gives no warning."""
     method = model.method_for(method)
     with on_host():
-        target, outline = build_target(model, data)
-    method = ("nuts" if outline.exact else "pmmh") if method is None else method
+        target, info = build_target(model, data)
+    method = ("nuts" if info.exact else "pmmh") if method is None else method
     require_choice("method", method, METHODS)
     sizes = {"chains": chains, "warmup": warmup, "draws": draws}
     require_sizes(sizes | {"seed": seed} | options)
@@ -168,22 +172,22 @@ def fit_prepared(
     options = options_for(METHODS[method], sizes, options, f"method={method!r}")
 
     with on_host(), one_blas_thread:
-        worked, worked_target, worked_outline = model, target, outline
-        if not outline.exact and method not in ("pmmh", "prior"):
+        worked, worked_target, worked_info = model, target, info
+        if not info.exact and method not in ("pmmh", "prior"):
             worked = _with_gradients(model, method)
-            worked_target, worked_outline = build_target(worked, data)
-        given = given_values(worked, data, worked_outline, init or {})
+            worked_target, worked_info = build_target(worked, data)
+        given = given_values(worked, data, worked_info, init or {})
         task = Task(
             worked,
             data,
             jax.device_put(worked_target),
-            worked_outline,
+            worked_info,
             np.random.default_rng(seed),
             given,
             starts,
             progress,
         )
         estimate = across(devices, task, method, METHODS[method], options) if target.size else point.known(task)
-    estimate.draws = {name: estimate.draws[name] for name in outline.order}
+    estimate.draws = {name: estimate.draws[name] for name in info.order}
     estimate.problems += model.problems(estimate.draws, data) if method != "prior" and target.size else []
-    return Fit(model, data, method, estimate, pinned(target.program, devices), outline)
+    return Fit(model, data, method, estimate, pinned(target.program, devices), info)

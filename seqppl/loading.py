@@ -4,11 +4,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from seqppl.results import container
+from seqppl.results.saving import container
 
 # Each is imported only when a file of its kind is opened.
 _READERS = {
-    "sequence": "seqppl.results.storage",
+    "sequence": "seqppl.results.saving.storage",
     "tagger": "seqppl.tagging.storage",
     "word_vectors": "seqppl.words.storage",
 }

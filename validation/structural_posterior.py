@@ -14,7 +14,7 @@ from calibration import ROOT, STUDIES
 from scipy.linalg import block_diag, null_space
 from scipy.special import softmax
 
-from seqppl.infer.target import constrain
+from seqppl.density.target import constrain
 from seqppl.testing import ranks
 from seqppl.testing.calibration import _BLOCK, _Study, _target
 

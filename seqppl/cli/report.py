@@ -8,7 +8,7 @@ import pandas as pd
 
 from seqppl.results import Fit
 
-_MOST_ROWS_PRINTED = 200
+_MAX_ROWS_PRINTED = 200
 
 
 def say(text: str) -> None:
@@ -70,4 +70,4 @@ def show(title: str, table: pd.DataFrame, *, index: bool = True) -> None:
             _number(x, n) if decimals is None or np.isnan(x) else f"{x:.{decimals}f}"
             for x, n in zip(column, digits, strict=True)
         ]
-    say(f"\n{title}\n{cells.to_string(index=index, max_rows=_MOST_ROWS_PRINTED, min_rows=40)}")
+    say(f"\n{title}\n{cells.to_string(index=index, max_rows=_MAX_ROWS_PRINTED, min_rows=40)}")

@@ -10,7 +10,7 @@ from seqppl.data.checks import (
 )
 from seqppl.data.convert import as_sequences
 from seqppl.data.covariates import covariate_table, with_future
-from seqppl.data.files import read_table, write_table
+from seqppl.data.io.files import read_table, write_table
 from seqppl.data.sequences import Sequences
 
 __all__ = [

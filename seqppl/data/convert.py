@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl.data import time_codes, time_cycles
-from seqppl.data.jitter import on_grid
 from seqppl.data.labels import describe, labelled
 from seqppl.data.rows import Rows, as_rows, refuse_ambiguous_lists
 from seqppl.data.sequences import Sequences
-from seqppl.data.spacing import fill_skipped, find_spacing, has_frequency
-from seqppl.data.times import CYCLES, parse_times, plain_name
+from seqppl.data.times import codes as time_codes
+from seqppl.data.times import cycles as time_cycles
+from seqppl.data.times.jitter import on_grid
+from seqppl.data.times.parsing import CYCLES, parse_times, plain_name
+from seqppl.data.times.spacing import fill_skipped, find_spacing, has_frequency
 from seqppl.data.values import encode, encode_by_column
 from seqppl.data.wide import rows_as_sequences
 

@@ -11,8 +11,8 @@ from seqppl.data.identity import find_labels
 from seqppl.data.labels import labelled, listing, positions
 from seqppl.data.rows import as_frame, find_column, match_columns
 from seqppl.data.sequences import Sequences
-from seqppl.data.time_columns import times_in
-from seqppl.data.times import plain_name
+from seqppl.data.times.columns import times_in
+from seqppl.data.times.parsing import plain_name
 
 
 def constant_within(data: Sequences, column: pd.Series) -> bool:

@@ -11,7 +11,7 @@ from seqppl.data.convert import as_sequences
 from seqppl.data.covariates import as_type_of
 from seqppl.data.labels import listing
 from seqppl.data.sequences import Sequences
-from seqppl.data.times import plain_name
+from seqppl.data.times.parsing import plain_name
 from seqppl.data.wide import COLUMN_IDS, columns_as_sequences
 
 

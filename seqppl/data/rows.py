@@ -9,8 +9,8 @@ import pandas as pd
 from seqppl.data.column_types import plain_table, without_accidental_order
 from seqppl.data.labels import listing, positions
 from seqppl.data.limits import require_within_row_limit
-from seqppl.data.time_columns import complete_time, detect_time, join_all, require_joined
-from seqppl.data.times import TIME_NAMES, holds_dates, is_plainly_time, plain_name
+from seqppl.data.times.columns import complete_time, detect_time, join_all, require_joined
+from seqppl.data.times.parsing import TIME_NAMES, holds_dates, is_plainly_time, plain_name
 
 
 class Rows(NamedTuple):

@@ -9,7 +9,7 @@ import pandas as pd
 from seqppl.arguments import require_whole
 from seqppl.data.labels import describe, labelled, positions
 from seqppl.data.limits import require_within_row_limit
-from seqppl.data.spacing import following_times
+from seqppl.data.times.spacing import following_times
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from seqppl.kernels.neural import Body
 
 _NETWORK = dict.fromkeys(("embedding", "weights", "readout", "bias"), constraints.real)
 # Inputs level off at this many standard deviations, so that neither an outlier nor a simulation can run away.
-_MOST_INPUT = 4.0
+_MAX_INPUT = 4.0
 
 
 class NeuralCategorical(NeuralAutoregressive):
@@ -149,7 +149,7 @@ class NeuralGaussian(NeuralAutoregressive):
     def _embedded(self, parameters: Parameters, past: Array) -> Array:
         last, before = jnp.moveaxis(self._standardised(parameters, past), -1, 0)
         change = jnp.where(jnp.isnan(past[..., 1]), 0, last - parameters["persistence"] * before) / parameters["noise"]
-        inputs = _MOST_INPUT * jnp.tanh(jnp.stack([last, change], -1) / _MOST_INPUT)
+        inputs = _MAX_INPUT * jnp.tanh(jnp.stack([last, change], -1) / _MAX_INPUT)
         embedding = parameters["embedding"]
         return embedding[0] + inputs.astype(embedding.dtype) @ embedding[1:]
 

@@ -21,9 +21,9 @@ from seqppl.reference import ParticleCollapseWarning
 
 # The weights have collapsed when the effective sample size is below either of these.
 _FEWEST_EFFECTIVE = 2
-_LEAST_EFFECTIVE_SHARE = 0.01
+_MIN_EFFECTIVE_SHARE = 0.01
 # More integer states than this are taken for counts, which have no labels to trade.
-_MOST_REGIMES = 16
+_MAX_REGIMES = 16
 
 
 def require_key(key: Any) -> None:
@@ -46,7 +46,7 @@ def _report(log_increments: np.ndarray, ess: np.ndarray, particles: int, needs_s
             f"The observation at {first_step(impossible)} is impossible under every one of {particles} "
             "particles. Check that value, or use more particles or a proposal."
         )
-    if (collapsed := ess < max(_FEWEST_EFFECTIVE, _LEAST_EFFECTIVE_SHARE * particles)).any():
+    if (collapsed := ess < max(_FEWEST_EFFECTIVE, _MIN_EFFECTIVE_SHARE * particles)).any():
         warnings.warn(
             f"The particle filter collapsed at {first_step(collapsed)}, to {ess[collapsed][0]:.1f} effective "
             f"particles of {particles}; {collapsed.sum()} of {collapsed.size} steps collapsed. Its estimates "
@@ -81,7 +81,7 @@ class ParticleLatent(SequenceDistribution):
     @property
     def regimes(self) -> int | None:
         """`state_count`, if the states are few enough to be summed over."""
-        return self.state_count if self.state_count and self.state_count <= _MOST_REGIMES else None
+        return self.state_count if self.state_count and self.state_count <= _MAX_REGIMES else None
 
     def _value_shape(self) -> tuple[int, ...]:
         return self._laws.value_shape

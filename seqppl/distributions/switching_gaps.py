@@ -16,7 +16,7 @@ from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian_sum import Steps, Sweep
 
 # The filter follows up to so many combinations of regimes, or the second number if a lone missing value needs them.
-_USUAL_COMBINATIONS, _MOST_COMBINATIONS = 256, 1024
+_USUAL_COMBINATIONS, _MAX_COMBINATIONS = 256, 1024
 _FEW_COMBINATIONS = 64
 
 
@@ -27,7 +27,7 @@ def _regimes_within(combinations: int, states: int) -> int:
 def window(states: int, order: int, switching_mean: bool) -> int:
     """How many regimes in a row the filter tells apart."""
     before = order * switching_mean
-    lone_gap = min(before + 1 + order, _regimes_within(_MOST_COMBINATIONS, states))
+    lone_gap = min(before + 1 + order, _regimes_within(_MAX_COMBINATIONS, states))
     return max(before + 1, 2, lone_gap, _regimes_within(_USUAL_COMBINATIONS, states))
 
 

@@ -16,14 +16,14 @@ import numpyro
 import scipy
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from seqppl.infer import threads
+from seqppl.density.program import Program
+from seqppl.density.shards import AXIS, Shards, spread
+from seqppl.density.target import LIKELIHOOD, Target, constrain, evaluate, locate, pick
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.minibatch import stacked_parts
-from seqppl.infer.placement import Placement
-from seqppl.infer.point import score_and_derive, sites_of
-from seqppl.infer.program import Program
-from seqppl.infer.shards import AXIS, Shards, spread
-from seqppl.infer.target import LIKELIHOOD, Target, constrain, evaluate, locate, pick
+from seqppl.infer.optimise.point import score_and_derive, sites_of
+from seqppl.runtime import threads
+from seqppl.runtime.placement import Placement
 
 _METHODS = ("nuts", "svi", "map", "mle")
 _TRIAL_POINTS = 3
@@ -61,7 +61,7 @@ def _require_shardable(task: Task, method: str, options: dict[str, Any], count: 
         )
     if task.target.program.constants is not None:
         raise ValueError("devices= needs a model that treats its data with jax.numpy only, not with NumPy or Python.")
-    if not task.outline.observed:
+    if not task.info.observed:
         raise ValueError(f"{task.model} has no site that sums over sequences, so devices= has nothing to share out.")
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from tqdm import tqdm
 
 from seqppl.data import Sequences
-from seqppl.infer.preparation import Outline
-from seqppl.infer.starts import Starts, find_starts
-from seqppl.infer.target import Target
+from seqppl.density.preparation import ModelInfo
+from seqppl.density.target import Target
+from seqppl.infer.optimise.starts import Starts, find_starts
 from seqppl.zoo.base import Model, Values
 
 
@@ -19,7 +19,7 @@ class Task:
     model: Model
     data: Sequences
     target: Target
-    outline: Outline
+    info: ModelInfo
     rng: np.random.Generator
     init: Values
     starts: int | None

@@ -7,8 +7,8 @@ import numpy as np
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences
+from seqppl.density.program import Program
 from seqppl.infer.estimate import Task
-from seqppl.infer.program import Program
 
 
 def _padded(data: Sequences, rows: np.ndarray, lengths: tuple[int, ...], carried: tuple[str, ...]) -> Sequences:

@@ -9,15 +9,15 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_feasible
 
-from seqppl.infer.compiling import as_key, compiled, for_all, over_draws, random_keys
+from seqppl.density.program import Program
+from seqppl.density.target import Target
 from seqppl.infer.estimate import Estimate, Task
-from seqppl.infer.lbfgs import MOST_DENSE
+from seqppl.infer.mcmc.sampling import APPRECIABLE_MASS, estimate_from, locate_modes
+from seqppl.infer.mcmc.weighing import Regions, Run, Weighed
 from seqppl.infer.minibatch import minibatches
-from seqppl.infer.modes import Metric
-from seqppl.infer.program import Program
-from seqppl.infer.sampling import APPRECIABLE_MASS, estimate_from, locate_modes
-from seqppl.infer.target import Target
-from seqppl.infer.weighing import Regions, Run, Weighed
+from seqppl.infer.optimise.lbfgs import MAX_DENSE
+from seqppl.infer.optimise.modes import Metric
+from seqppl.runtime.compiling import as_key, compiled, for_all, over_draws, random_keys
 
 GUIDES = {
     "full": autoguide.AutoMultivariateNormal,
@@ -92,7 +92,7 @@ def variational(
     batch_size: int | None = None,
     max_iterations: int = 20_000,
 ) -> Estimate:
-    guide = guide or ("full" if task.target.size <= MOST_DENSE else "diagonal")
+    guide = guide or ("full" if task.target.size <= MAX_DENSE else "diagonal")
     family = GUIDES.get(guide, guide) if isinstance(guide, str) else guide
     if not (isinstance(family, type) and issubclass(family, autoguide.AutoGuide)):
         raise ValueError(

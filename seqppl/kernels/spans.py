@@ -19,7 +19,7 @@ from seqppl.kernels.autodiff import fast_if
 _BLOCK = 32
 _SHORTEST = 8 * _BLOCK
 # A span of discrete states costs as many times more arithmetic as there are states.
-_MOST_STATES = 32
+_MAX_STATES = 32
 
 # For tests and benchmarks: `with forced_block(n)` runs blocks of n steps on any device, or none if n is 0.
 forced_block = jax.make_user_context(None)
@@ -37,7 +37,7 @@ def chosen(length: int, states: int) -> bool:
     """
     if forced_block.value is not None:
         return 0 < forced_block.value < length
-    return length >= _SHORTEST and states <= _MOST_STATES and _platform() != "cpu"
+    return length >= _SHORTEST and states <= _MAX_STATES and _platform() != "cpu"
 
 
 class Spans(NamedTuple):

@@ -16,7 +16,7 @@ from seqppl.plots.style import GREY, line_style
 from seqppl.plots.timeline import Timeline
 from seqppl.results import Fit
 
-_MOST_BY_DEFAULT = 6
+_MAX_BY_DEFAULT = 6
 # An sd this many times the usual one is that of a diffuse start.
 _VAGUE = 20
 
@@ -47,7 +47,7 @@ def states(
     shown = select(fit, sequence)
     table = (fit.filter if filtered else fit.smooth)(level=level)
     labels = labels_in(fit, table)
-    wanted = labels[:_MOST_BY_DEFAULT] if state is None else state if isinstance(state, list) else [state]
+    wanted = labels[:_MAX_BY_DEFAULT] if state is None else state if isinstance(state, list) else [state]
     entries = [position("state", label, labels) for label in wanted]
     groups = [entries] if isinstance(ax, Axes) else [[entry] for entry in entries]
     axes = several_axes(ax, len(groups), stacked=True)

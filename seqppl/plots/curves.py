@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from seqppl.plots.canvas import COMPACT, one_axes
-from seqppl.plots.labels import MOST_IN_LEGEND, add_legend, annotate, name_x_ticks, state_name
+from seqppl.plots.labels import MAX_IN_LEGEND, add_legend, annotate, name_x_ticks, state_name
 from seqppl.plots.selection import position, thinned
 from seqppl.plots.shading import require_discrete
 from seqppl.plots.style import colour, line_style, marker
@@ -39,7 +39,7 @@ def transition_curves(
     moves = table.index.droplevel(0).unique().tolist()
     if origin is None:
         moves = [(start, end) for start, end in moves if start != end]
-        if len(moves) > MOST_IN_LEGEND:
+        if len(moves) > MAX_IN_LEGEND:
             raise ValueError(f"{len(moves)} moves are too many for one plot. Choose a state with origin=.")
     else:
         position("origin", origin, list(dict.fromkeys(start for start, _ in moves)))

@@ -15,8 +15,8 @@ from seqppl.plots.selection import select, thinned
 from seqppl.plots.style import INK, PALE, area_style, line_style, marker
 from seqppl.results import Fit
 
-_MOST_BARS = 8
-_MOST_MARKED = 40
+_MAX_BARS = 8
+_MAX_MARKED = 40
 # A density can be unbounded, so the axis ends at so many times the histogram's height.
 _HEADROOM = 2
 # With this share of the data in one bin, only a logarithmic axis shows the rest.
@@ -37,7 +37,7 @@ def draw_emissions(ax: Axes, mixture: Mixture) -> Axes:
     symbols, total = mixture.shown.symbols, mixture.parts.sum(1)
     histogram = ax.stairs(mixture.histogram, mixture.edges, fill=True, color=PALE, linewidth=0)
     entries: list[tuple[Any, str]] = [(histogram, "observed")]
-    stacked = symbols is not None or (mixture.discrete and len(mixture.grid) <= _MOST_BARS)
+    stacked = symbols is not None or (mixture.discrete and len(mixture.grid) <= _MAX_BARS)
     if stacked:
         entries += _bars(ax, mixture)
     else:
@@ -52,7 +52,7 @@ def draw_emissions(ax: Axes, mixture: Mixture) -> Axes:
         name_x_ticks(ax, symbols)
     tallest = mixture.histogram.max()
     top = np.clip(np.nanmax(total), tallest, _HEADROOM * tallest)
-    if not stacked and tallest > _LOPSIDED * mixture.histogram.sum() and len(mixture.histogram) > _MOST_BARS:
+    if not stacked and tallest > _LOPSIDED * mixture.histogram.sum() and len(mixture.histogram) > _MAX_BARS:
         ax.set_yscale("log")
         ax.set_ylim(mixture.histogram[mixture.histogram > 0].min() / 3, 1.5 * top)
     else:
@@ -64,7 +64,7 @@ def draw_emissions(ax: Axes, mixture: Mixture) -> Axes:
 
 
 def _curves(ax: Axes, mixture: Mixture) -> list[tuple[Any, str]]:
-    marked = mixture.discrete and len(mixture.grid) <= _MOST_MARKED
+    marked = mixture.discrete and len(mixture.grid) <= _MAX_MARKED
     entries = []
     for k, label in enumerate(mixture.labels):
         style = line_style(k)

@@ -19,7 +19,7 @@ from seqppl.plots.timeline import Timeline
 from seqppl.results import Fit
 
 LEVELS = (0.5, 0.95)
-_LEAST_HISTORY = 40
+_MIN_HISTORY = 40
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def draw_forecast(ax: Axes, outlook: Outlook, history: int | None = None) -> Axe
         annotate(ax, shown.titled(f"Forecast of {shown.name}"), timeline.name, ylabel)
         return ax
 
-    past = min(max(3 * len(ahead), _LEAST_HISTORY) if history is None else history, len(shown.values))
+    past = min(max(3 * len(ahead), _MIN_HISTORY) if history is None else history, len(shown.values))
     recent = slice(len(shown.values) - past, None)
     timeline = Timeline(shown.times[recent].append(ahead).rename(shown.times.name))
     # Columns of symbols have no statistics in the table.

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-MOST_IN_LEGEND = 12
+MAX_IN_LEGEND = 12
 DOUBTFUL = "This fit may not be trustworthy: see fit.problems."
 
 # Sizes of small text, in inches.
@@ -68,7 +68,7 @@ def _every_few(count: int, most: int) -> range:
 
 def add_legend(ax: Axes, entries: Sequence[tuple[Any, str]]) -> None:
     """A legend of (artist, name) pairs, beside the axes, where it hides no data."""
-    shown, rest = entries[:MOST_IN_LEGEND], len(entries) - MOST_IN_LEGEND
+    shown, rest = entries[:MAX_IN_LEGEND], len(entries) - MAX_IN_LEGEND
     rows = max(int(inches(ax)[1] / 0.14), 6)
     # Some versions of matplotlib drop a name that starts with "_", so the names go in afterwards.
     legend = ax.legend(

@@ -14,7 +14,7 @@ from seqppl.plots.selection import Selection
 from seqppl.results import Fit
 
 _GRID_POINTS = 300
-_MOST_BINS = 60
+_MAX_BINS = 60
 # An emission that varies is evaluated at every time and grid point, for draws that make so many times in all.
 _VARYING_STEPS = 50_000
 _SAMPLES = 200_000
@@ -117,10 +117,10 @@ def _bins(values: np.ndarray, discrete: bool, symbols: Any) -> tuple[np.ndarray,
     inside = values[(values >= low - reach) & (values <= high + reach)]
     low, high = inside.min(), inside.max()
     if discrete:
-        width = np.ceil((high - low + 1) / _MOST_BINS)
+        width = np.ceil((high - low + 1) / _MAX_BINS)
         grid = np.unique(np.linspace(low, high, _GRID_POINTS).round())
         return np.arange(low, high + width + 1, width) - 0.5, grid
-    edges = np.histogram_bin_edges(inside, int(np.clip(1.5 * np.sqrt(len(inside)), 8, _MOST_BINS)))
+    edges = np.histogram_bin_edges(inside, int(np.clip(1.5 * np.sqrt(len(inside)), 8, _MAX_BINS)))
     # Bins that hold unequal numbers of a coarse grid's points would look like a comb.
     width, step = edges[1] - edges[0], np.diff(np.unique(inside)).min(initial=np.inf)
     if width / 5 < step < np.inf:

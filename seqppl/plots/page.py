@@ -29,10 +29,10 @@ from seqppl.results.dynamics import transition_covariates
 Panel = Callable[[Axes], Any]
 
 # In inches. The page is at most A4.
-_WIDTH, _MOST_HEIGHT = 8.27, 11.69
+_WIDTH, _MAX_HEIGHT = 8.27, 11.69
 _TIMELINE_HEIGHT, _SUMMARY_HEIGHT, _TEXT_HEIGHT = 1.6, 2.1, 0.25
-_MOST_SERIES = 3
-_MOST_TIMELINES = 5
+_MAX_SERIES = 3
+_MAX_TIMELINES = 5
 _FORECAST_STEPS = (3, 24)
 # A network simulates one step at a time, so the page asks it for no more steps than this in all.
 _NETWORK_STEPS, _NETWORK_DRAWS = 200_000, (40, 200)
@@ -65,7 +65,7 @@ def overview(fit: Fit, *, sequence: Hashable = None, column: Hashable = None, dr
         answers = True
     first = select(light, sequence, column) if answers else Selection.of(fit.data, sequence, column)
     sequences = [first] if sequence is not None else [replace(first, sequence=k) for k in _longest(first.data)]
-    first, width = sequences[0], min(len(first.data.columns), _MOST_SERIES)
+    first, width = sequences[0], min(len(first.data.columns), _MAX_SERIES)
     columns = [first] if column is not None else [replace(first, column=k) for k in range(width)]
     series = sequences if len(sequences) > 1 else columns
 
@@ -88,7 +88,7 @@ def overview(fit: Fit, *, sequence: Hashable = None, column: Hashable = None, dr
 
 
 def _longest(data: Sequences) -> list[int]:
-    return np.argsort(np.negative(data.lengths), kind="stable")[:_MOST_SERIES].tolist()
+    return np.argsort(np.negative(data.lengths), kind="stable")[:_MAX_SERIES].tolist()
 
 
 def _plan_prior(plan: _Plan, fit: Fit, series: list[Selection], columns: list[Selection], *, only_shown: bool) -> None:
@@ -128,7 +128,7 @@ def _plan_bands(plan: _Plan, fit: Fit, series: list[Selection]) -> None:
         rows = [row for row, shown in enumerate(series) if shown.column == column]
         for row in rows:
             plan.timelines[row] = partial(panel, shown=series[row])
-        if not rows and fit.has_hidden_states and len(plan.timelines) < _MOST_TIMELINES:
+        if not rows and fit.has_hidden_states and len(plan.timelines) < _MAX_TIMELINES:
             plan.timelines.append(partial(panel, shown=series[0]))
 
 
@@ -171,7 +171,7 @@ def _lay_out(plan: _Plan, title: str) -> Figure:
     heading = textwrap.wrap(title, 90, max_lines=3)
     notes = [line for note in plan.notes for line in textwrap.wrap(note, 125, max_lines=2)]
     heights = [_TIMELINE_HEIGHT * len(plan.timelines), *[_SUMMARY_HEIGHT] * len(rows)]
-    height = min(sum(heights) + _TEXT_HEIGHT * (len(heading) + len(notes)), _MOST_HEIGHT)
+    height = min(sum(heights) + _TEXT_HEIGHT * (len(heading) + len(notes)), _MAX_HEIGHT)
     figure = plt.figure(figsize=(_WIDTH, height), layout=ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.05))
     figure.suptitle("\n".join(heading), fontsize="medium", fontweight="bold", **LITERAL)
     if notes:

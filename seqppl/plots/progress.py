@@ -10,7 +10,7 @@ from seqppl.plots.selection import require_fit
 from seqppl.plots.style import GREY, MODEL
 from seqppl.results import Fit
 
-_MOST_MARKED = 40
+_MAX_MARKED = 40
 
 
 def trace(fit: Fit, ax: Axes | None = None) -> Axes:
@@ -23,7 +23,7 @@ def trace(fit: Fit, ax: Axes | None = None) -> Axes:
         return _learning_curves(ax, fit)
     variational = fit.method == "svi"
     steps = np.arange(len(fit.trace)) + variational
-    ax.plot(steps, fit.trace, color=MODEL, linewidth=1.4, marker="." if len(steps) <= _MOST_MARKED else "")
+    ax.plot(steps, fit.trace, color=MODEL, linewidth=1.4, marker="." if len(steps) <= _MAX_MARKED else "")
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     ax.ticklabel_format(axis="y", useOffset=False)
     labels = ("round", "ELBO") if variational else ("iteration", "log-likelihood")

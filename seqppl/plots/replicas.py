@@ -17,7 +17,7 @@ from seqppl.results import Fit
 from seqppl.results.checks import autocorrelations, replicate
 
 _SHARES = np.linspace(0.005, 0.995, 100)
-_LEAST_DRAWS = 40
+_MIN_DRAWS = 40
 # A chain with more possible moves than this gets fewer draws.
 _CHEAP_MOVES = 100
 _SERIES_SHOWN = 5
@@ -56,7 +56,7 @@ def simulate(fit: Fit, draws: int | None = None, seed: int = 0) -> np.ndarray:
     """[draw, time, column], as `Fit.simulate` gives them but with symbols left as codes."""
     if draws is None:
         moves = np.prod(fit.replay.law.transition.shape[-2:]) if fit.has_discrete_states else 1
-        draws = max(int(affordable_draws(fit) * min(_CHEAP_MOVES / moves, 1)), _LEAST_DRAWS)
+        draws = max(int(affordable_draws(fit) * min(_CHEAP_MOVES / moves, 1)), _MIN_DRAWS)
     return replicate(fit.replay, fit.replay.scene(), draws, seed)
 
 

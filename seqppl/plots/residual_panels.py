@@ -11,7 +11,7 @@ from scipy import stats
 from seqppl.plots.canvas import as_result, chosen_panels, several_axes
 from seqppl.plots.labels import annotate
 from seqppl.plots.selection import Selection, select, thinned
-from seqppl.plots.series import MOST_POINTS
+from seqppl.plots.series import MAX_POINTS
 from seqppl.plots.style import GREY, MODEL, PALE
 from seqppl.plots.timeline import Timeline
 from seqppl.results import Fit
@@ -19,7 +19,7 @@ from seqppl.results.checks import autocorrelations
 
 _TAILS = (0.025, 0.975)
 _BOUND = stats.norm.ppf(_TAILS[1])
-_MOST_LAGS = 30
+_MAX_LAGS = 30
 
 
 def residuals(
@@ -61,7 +61,7 @@ def residuals_of(fit: Fit, shown: Selection, *, only_shown: bool, seed: int = 0)
 
 
 def lag_count(shown: Selection) -> int:
-    return int(np.clip(max(shown.data.lengths) // 4, 1, _MOST_LAGS))
+    return int(np.clip(max(shown.data.lengths) // 4, 1, _MAX_LAGS))
 
 
 def _dots(count: int) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def _dots(count: int) -> dict[str, Any]:
 def _series(ax: Axes, shown: Selection, errors: np.ndarray) -> None:
     timeline, own = Timeline(shown.times), errors[shown.rows]
     ax.axhspan(-_BOUND, _BOUND, color=PALE, linewidth=0, zorder=0)
-    ax.plot(timeline.x, own, rasterized=len(own) > MOST_POINTS, **_dots(len(own)))
+    ax.plot(timeline.x, own, rasterized=len(own) > MAX_POINTS, **_dots(len(own)))
     timeline.mark(ax)
     ylabel = f"residual of {shown.name}" if len(shown.data.columns) > 1 else "residual"
     annotate(ax, shown.titled("Residuals"), timeline.name, ylabel)
@@ -86,10 +86,10 @@ def _quantiles(ax: Axes, shown: Selection, errors: np.ndarray) -> None:
     ordered = np.sort(errors[~np.isnan(errors)])
     count = len(ordered)
     ranks = np.arange(count)
-    if count > MOST_POINTS:
+    if count > MAX_POINTS:
         # Evenly along the axis, which keeps every point of the tails.
         reach = stats.norm.isf(0.5 / count)
-        ranks = np.unique((stats.norm.cdf(np.linspace(-reach, reach, MOST_POINTS // 4)) * count).astype(int))
+        ranks = np.unique((stats.norm.cdf(np.linspace(-reach, reach, MAX_POINTS // 4)) * count).astype(int))
     expected = stats.norm.ppf((ranks + 0.5) / count)
     # Each order statistic of uniform values has a beta distribution.
     lower, upper = (stats.norm.ppf(stats.beta.ppf(tail, ranks + 1, count - ranks)) for tail in _TAILS)

@@ -11,13 +11,13 @@ import pandas as pd
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences
-from seqppl.infer.target import pick
+from seqppl.density.target import pick
 from seqppl.results import Fit
 
 # By default a plot uses as many draws as make so many time steps in all, within these bounds.
 _STEPS_IN_ALL = 1_000_000
 _DRAWS = (10, 400)
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 
 
 def require_fit(fit: Any) -> None:
@@ -48,7 +48,7 @@ def position(argument: str, wanted: Any, names: list[Any]) -> int:
     if wanted is None:
         return 0
     if wanted not in names:
-        listed = ", ".join(map(repr, names[:_MOST_LISTED])) + ", ..." * (len(names) > _MOST_LISTED)
+        listed = ", ".join(map(repr, names[:_MAX_LISTED])) + ", ..." * (len(names) > _MAX_LISTED)
         raise ValueError(f"{argument} must be one of {listed}; got {wanted!r}.")
     return names.index(wanted)
 

@@ -13,19 +13,19 @@ from seqppl.plots.style import INK
 from seqppl.plots.timeline import Timeline
 
 # Finer than print can show.
-MOST_POINTS = 4000
-_MOST_JOINED_SYMBOLS = 150
+MAX_POINTS = 4000
+_MAX_JOINED_SYMBOLS = 150
 
 
-def block_starts(length: int, most: int = MOST_POINTS) -> np.ndarray:
+def block_starts(length: int, most: int = MAX_POINTS) -> np.ndarray:
     return np.arange(0, length, -(-length // most))
 
 
 def extreme_rows(y: np.ndarray) -> np.ndarray:
     """The rows of each block's least and greatest value. Unlike every n-th row, they keep the outliers."""
-    if len(y) <= MOST_POINTS:
+    if len(y) <= MAX_POINTS:
         return np.arange(len(y))
-    starts = block_starts(len(y), MOST_POINTS // 2)
+    starts = block_starts(len(y), MAX_POINTS // 2)
     blocks = np.pad(y, (0, -len(y) % starts[1]), constant_values=np.nan).reshape(len(starts), -1)
     missing = np.isnan(blocks)
     least, greatest = (
@@ -56,14 +56,14 @@ def draw_values(ax: Axes, x: np.ndarray, y: np.ndarray, symbols: Sequence[Any] |
     """Observations: a line of numbers, or a row of marks for each symbol."""
     style.setdefault("color", INK)
     if symbols is None:
-        style.setdefault("linewidth", 0.9 if len(x) < 500 else 0.5 if len(x) < MOST_POINTS else 0.25)
+        style.setdefault("linewidth", 0.9 if len(x) < 500 else 0.5 if len(x) < MAX_POINTS else 0.25)
         return draw_line(ax, x, y, **style)
     name_y_ticks(ax, symbols)
     ax.set_ylim(-0.5, len(symbols) - 0.5)
-    if len(x) <= _MOST_JOINED_SYMBOLS:
+    if len(x) <= _MAX_JOINED_SYMBOLS:
         return ax.plot(x, y, ".-", markersize=4, linewidth=0.5, drawstyle="steps-mid", **style)[0]
     # One mark for each symbol that occurs in a block.
-    block = np.arange(len(x)) * MOST_POINTS // len(x)
+    block = np.arange(len(x)) * MAX_POINTS // len(x)
     rows = np.unique(block * (len(symbols) + 1) + np.nan_to_num(y, nan=len(symbols)), return_index=True)[1]
     return ax.plot(x[rows], y[rows], "|", markersize=min(8, 60 / len(symbols)), markeredgewidth=0.5, **style)[0]
 

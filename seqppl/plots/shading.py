@@ -9,9 +9,9 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
 from seqppl.plots.canvas import WIDE, one_axes
-from seqppl.plots.labels import MOST_IN_LEGEND, add_legend, annotate, name_y_ticks, state_name
+from seqppl.plots.labels import MAX_IN_LEGEND, add_legend, annotate, name_y_ticks, state_name
 from seqppl.plots.selection import Selection, select, thinned
-from seqppl.plots.series import MOST_POINTS, block_starts, draw_series
+from seqppl.plots.series import MAX_POINTS, block_starts, draw_series
 from seqppl.plots.style import area_style
 from seqppl.plots.timeline import Timeline
 from seqppl.results import Fit
@@ -69,13 +69,13 @@ def draw_regimes(ax: Axes, shown: Selection, path: pd.Series, labels: pd.Index) 
             transform=ax.get_xaxis_transform(),
             zorder=0,
             snap=False,
-            rasterized=len(bounds) > MOST_POINTS,
+            rasterized=len(bounds) > MAX_POINTS,
             in_layout=False,
             **area_style(code, len(labels), 0.4),
         )
         if own.any():
             ax.add_artist(patch)
-        if own.any() or len(labels) <= MOST_IN_LEGEND:
+        if own.any() or len(labels) <= MAX_IN_LEGEND:
             entries.append((patch, state_name(label)))
     add_legend(ax, entries)
     return ax
@@ -92,10 +92,10 @@ def draw_probabilities(ax: Axes, shown: Selection, table: pd.DataFrame, kind: st
 
 def draw_stack(ax: Axes, edges: np.ndarray, probs: np.ndarray, names: list[str]) -> str:
     """probs[time, name] stacked, or a row for each where they are many. Returns the vertical axis's label."""
-    starts = block_starts(len(probs), MOST_POINTS // 2)
+    starts = block_starts(len(probs), MAX_POINTS // 2)
     probs = np.add.reduceat(probs, starts) / np.diff(starts, append=len(probs))[:, None]
     edges = np.r_[edges[starts], edges[-1]]
-    if len(names) > MOST_IN_LEGEND:
+    if len(names) > MAX_IN_LEGEND:
         rows = np.arange(len(names) + 1) - 0.5
         mesh = ax.pcolormesh(edges, rows, probs.T, cmap="Blues", vmin=0, rasterized=True)
         bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.02, 0, 0.02, 1)))

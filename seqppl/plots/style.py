@@ -14,7 +14,7 @@ PALE = "#D9D9D9"
 _DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
 _MARKERS = "os^Dv<>"
 _HATCHES = ("", "///", "\\\\\\", "...", "xxx", "|||", "---", "++")
-_MOST_BY_COLOUR_ALONE = 4
+_MAX_BY_COLOUR_ALONE = 4
 
 
 def colour(number: int) -> str:
@@ -41,5 +41,5 @@ def area_style(number: int, count: int, strength: float = 0.8) -> dict[str, Any]
         "facecolor": tint(colour(number), strength),
         "edgecolor": tint(INK, strength),
         "linewidth": 0,
-        "hatch": hatch if hatch and count > _MOST_BY_COLOUR_ALONE else None,
+        "hatch": hatch if hatch and count > _MAX_BY_COLOUR_ALONE else None,
     }

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from seqppl.infer.compiling import as_key, in_chunks, over_draws
-from seqppl.infer.placement import on_host
-from seqppl.infer.program import Program, sequence_sites
-from seqppl.infer.target import pick
-from seqppl.results.scenes import Scene
+from seqppl.density.program import Program, sequence_sites
+from seqppl.density.target import pick
+from seqppl.results.scenes import ObservedData
+from seqppl.runtime.compiling import as_key, in_chunks, over_draws
+from seqppl.runtime.placement import on_host
 from seqppl.zoo.base import Values
 
 # `question(law, y, key)` returns arrays with time on the axis after the batch.
@@ -19,7 +19,7 @@ Question = Callable[[Any, Any, Any], Any]
 # By parameter and grouping: the standardised intercepts of new groups, [..., group, free entry].
 Unseen = dict[str, dict[str, Any]]
 
-_MOST_DRAWS_IN_CHUNK = 50
+_MAX_DRAWS_IN_CHUNK = 50
 _CELLS_IN_CHUNK = 200_000
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
@@ -71,7 +71,7 @@ def _ask(
 
 @dataclass(frozen=True)
 class Asker:
-    scene: Scene
+    scene: ObservedData
     law: Any  # for its shapes
     draws: Values
     own_values: bool  # whether what the site observes depends on the parameters
@@ -112,7 +112,7 @@ class Asker:
             _ask,
             (scene.program, scene.y, scene.starts, rows),
             (pick(self.draws, chosen), keys, unseen),
-            1 if len(chosen) == 1 else int(np.clip(_CELLS_IN_CHUNK // self.cells, 1, _MOST_DRAWS_IN_CHUNK)),
+            1 if len(chosen) == 1 else int(np.clip(_CELLS_IN_CHUNK // self.cells, 1, _MAX_DRAWS_IN_CHUNK)),
             question=question,
             complete=scene.data.complete,
             unbroken=self.unbroken,

@@ -15,7 +15,7 @@ from seqppl.results.asking import stacked
 from seqppl.results.history import require_scored
 from seqppl.results.parameters import LOWER, UPPER
 from seqppl.results.replay import Replay
-from seqppl.results.scenes import Scene
+from seqppl.results.scenes import ObservedData
 
 
 def _bounds(law: Any, y: Any, key: Any) -> Any:
@@ -26,7 +26,7 @@ def _replica(law: Any, y: Any, key: Any) -> Any:
     return law.replicate(key, y)
 
 
-def residuals(replay: Replay, scene: Scene, seed: int) -> np.ndarray:
+def residuals(replay: Replay, scene: ObservedData, seed: int) -> np.ndarray:
     """[time, column]. Where a value has a probability of its own, its score is drawn from the range that covers."""
     replay.require_possible(scene)
     if groups := replay.new_groups(scene):
@@ -86,7 +86,7 @@ def residual_tests(errors: np.ndarray, data: Sequences, lags: int | None) -> pd.
     )
 
 
-def replicas(replay: Replay, scene: Scene, draws: int, seed: int) -> Iterator[np.ndarray]:
+def replicas(replay: Replay, scene: ObservedData, draws: int, seed: int) -> Iterator[np.ndarray]:
     """[draw, time, column], in chunks: new data at the same times. Values that the model takes as given are kept."""
     replay.require_generative("Simulation")
     require_whole("draws", draws, minimum=1)
@@ -94,7 +94,7 @@ def replicas(replay: Replay, scene: Scene, draws: int, seed: int) -> Iterator[np
     return (chunk.reshape(len(chunk), len(scene.data.values), -1).astype(float) for chunk in chunks)
 
 
-def replicate(replay: Replay, scene: Scene, draws: int, seed: int) -> np.ndarray:
+def replicate(replay: Replay, scene: ObservedData, draws: int, seed: int) -> np.ndarray:
     return stacked(replicas(replay, scene, draws, seed), draws)
 
 

@@ -13,7 +13,7 @@ from seqppl.data.identity import find_rows
 from seqppl.data.labels import positions
 from seqppl.distributions import NeuralAutoregressive
 from seqppl.results import forecasts, pointwise
-from seqppl.results.diagnostics import MOST_PARETO_K, FitWarning
+from seqppl.results.diagnostics import MAX_PARETO_K, FitWarning
 from seqppl.results.fit import Fit
 from seqppl.results.replay import one_step
 from seqppl.results.score_units import require_same_units
@@ -177,14 +177,14 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point", *, data:
         rows[name] = {
             "p_loo": in_sample.sum() - held_out[name].sum(),
             "units": len(pareto_k),
-            "unreliable": int((~(pareto_k <= MOST_PARETO_K)).sum()),
+            "unreliable": int((~(pareto_k <= MAX_PARETO_K)).sum()),
         }
 
     table = _ranked(pd.DataFrame(held_out)).join(pd.DataFrame.from_dict(rows, orient="index"))
     if table["unreliable"].any():
         counts = ", ".join(f"{count} for {name}" for name, count in table["unreliable"].items() if count)
         warnings.warn(
-            f"Some {by}s weigh too much on the fit for LOO to be reliable (Pareto k above {MOST_PARETO_K}): {counts}. "
+            f"Some {by}s weigh too much on the fit for LOO to be reliable (Pareto k above {MAX_PARETO_K}): {counts}. "
             "Unless the differences are large, use seqppl.backtest.",
             FitWarning,
             stacklevel=2,

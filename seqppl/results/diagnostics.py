@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 
 from seqppl.data.labels import listing
-from seqppl.infer import adam
 from seqppl.infer.estimate import Estimate
-from seqppl.infer.laplace import MOST_COORDINATES
-from seqppl.infer.sampling import APPRECIABLE_MASS
-from seqppl.infer.trajectory import MAX_TREE_DEPTH
+from seqppl.infer.mcmc.sampling import APPRECIABLE_MASS
+from seqppl.infer.mcmc.trajectory import MAX_TREE_DEPTH
+from seqppl.infer.optimise.laplace import MAX_COORDINATES
+from seqppl.infer.training import adam
 
-MOST_R_HAT = 1.01
-LEAST_ESS = 400
-MOST_PARETO_K = 0.7
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+MAX_PARETO_K = 0.7
 
 
 class FitWarning(UserWarning):
@@ -28,14 +28,14 @@ def sampling_problems(summary: pd.DataFrame, estimate: Estimate) -> list[str]:
     r_hat, ess = _worst(summary)
     stats = estimate.sample_stats
     problems = []
-    if r_hat.max() > MOST_R_HAT:
+    if r_hat.max() > MAX_R_HAT:
         problems.append(
             f"The chains disagree: r-hat is {r_hat.max():.3f} for {r_hat.idxmax()}, and should be "
-            f"at most {MOST_R_HAT}. Try more draws and warmup; if it stays, try a smaller model or firmer priors."
+            f"at most {MAX_R_HAT}. Try more draws and warmup; if it stays, try a smaller model or firmer priors."
         )
-    elif ess.min() < LEAST_ESS:
+    elif ess.min() < MIN_ESS:
         problems.append(
-            f"There are few effective draws: {ess.min():.0f} for {ess.idxmin()}, where {LEAST_ESS} are "
+            f"There are few effective draws: {ess.min():.0f} for {ess.idxmin()}, where {MIN_ESS} are "
             "needed. Try more draws."
         )
     if divergent := int(np.sum(stats.get("diverging", 0))):
@@ -52,16 +52,16 @@ def more_care_would_help(summary: pd.DataFrame, estimate: Estimate) -> bool:
     """Whether the run failed narrowly, for a reason other than that few draws were asked for."""
     r_hat, ess = _worst(summary)
     diverging = estimate.sample_stats["diverging"]
-    slow = diverging.size >= 5 * LEAST_ESS and (r_hat.max() > MOST_R_HAT or ess.min() < LEAST_ESS)
+    slow = diverging.size >= 5 * MIN_ESS and (r_hat.max() > MAX_R_HAT or ess.min() < MIN_ESS)
     return bool(slow or diverging.any()) and r_hat.max() < 1.3
 
 
 def approximation_problems(pareto_k: float, advice: str) -> list[str]:
-    if pareto_k <= MOST_PARETO_K:
+    if pareto_k <= MAX_PARETO_K:
         return []
     return [
         f"The approximation misses part of the posterior: Pareto k is {pareto_k:.2f}, and should be at most "
-        f"{MOST_PARETO_K}. {advice}"
+        f"{MAX_PARETO_K}. {advice}"
     ]
 
 
@@ -78,7 +78,7 @@ def notes(summary: pd.DataFrame, estimate: Estimate) -> list[str]:
             "The posterior has several modes, and the draws cover them all. Means average over them: see fit.modes."
         )
     if "log_likelihood" in estimate.numbers and not estimate.errors:
-        found.append(f"No standard errors: they need a finite curvature, and at most {MOST_COORDINATES:,} parameters.")
+        found.append(f"No standard errors: they need a finite curvature, and at most {MAX_COORDINATES:,} parameters.")
     elif estimate.errors and (flat := summary.index[summary["sd"].isna()]).size:
         found.append(f"No standard error, being on a boundary or not identified: {listing(flat, 6)}.")
     return found

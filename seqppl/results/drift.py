@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from seqppl.infer.placement import on_host
-from seqppl.infer.preparation import Outline
-from seqppl.infer.program import Program
-from seqppl.infer.target import Target, evaluate
+from seqppl.density.preparation import ModelInfo
+from seqppl.density.program import Program
+from seqppl.density.target import Target, evaluate
+from seqppl.runtime.placement import on_host
 
 
-class Watch:
+class ChangeDetector:
     """The fingerprint decides. But NumPyro orders its operations differently in each process, and a fingerprint with
     them, so a pickle carries the model's density at some points too."""
 
-    def __init__(self, program: Program, outline: Outline) -> None:
-        self._program, self._outline = program, outline
+    def __init__(self, program: Program, info: ModelInfo) -> None:
+        self._program, self._info = program, info
         self._fingerprint = program.fingerprint
         self._pickled_densities: np.ndarray | None = None
 
@@ -24,7 +24,7 @@ class Watch:
         return vars(self) | {"_pickled_densities": self._densities(self._program) if known else None}
 
     def _densities(self, program: Program) -> np.ndarray:
-        target = Target(program, self._outline.slots, self._outline.exact)
+        target = Target(program, self._info.latent_sites, self._info.exact)
         with on_host():
             return np.array([evaluate(target, z).value for z in np.random.default_rng(0).normal(size=(3, target.size))])
 

@@ -16,23 +16,23 @@ import pandas as pd
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences, covariate_table
 from seqppl.data.labels import listing, positions
-from seqppl.infer.compiling import for_all, in_chunks, over_draws, random_keys
-from seqppl.infer.laplace import INTERVAL
-from seqppl.infer.placement import on_host
-from seqppl.infer.program import Program
-from seqppl.infer.target import pick
+from seqppl.density.program import Program
+from seqppl.density.target import pick
+from seqppl.infer.optimise.laplace import INTERVAL
 from seqppl.kernels import discrete
 from seqppl.results import states
 from seqppl.results.asking import on_host_chunks, site_at
-from seqppl.results.new_groups import group_levels
+from seqppl.results.new_groups.intercepts import group_levels
 from seqppl.results.parameters import LOWER, UPPER
 from seqppl.results.replay import Replay
+from seqppl.runtime.compiling import for_all, in_chunks, over_draws, random_keys
+from seqppl.runtime.placement import on_host
 
 # Matrix work is held to about so many operations, and so many matrices, by thinning the draws.
 _OPERATIONS, _MATRICES = 2e9, 2e6
-_CELLS_AT_ONCE, _MOST_CELLS = 2_000_000, 200_000_000
+_CELLS_AT_ONCE, _MAX_CELLS = 2_000_000, 200_000_000
 _CURVE_POINTS = 60
-MOST_HISTORIES = 1024
+MAX_HISTORIES = 1024
 
 
 @over_draws
@@ -68,7 +68,7 @@ def _chunk_size(rows: int, histories: int) -> int:
 def _matrices(replay: Replay, program: Program, rows: int) -> Iterator[np.ndarray]:
     """[draw, row, from, to], some draws at a time."""
     histories = replay.law.transition.shape[-2]
-    if rows > 1 and rows * histories**2 > _MOST_CELLS:
+    if rows > 1 and rows * histories**2 > _MAX_CELLS:
         raise ValueError(f"A chain on {histories:,} histories at each of {rows:,} rows is too large for this.")
     count = int(np.clip(min(_OPERATIONS / histories**3, _MATRICES) / rows, min(20, replay.count), replay.count))
     chosen = np.arange(count) * replay.count // count
@@ -105,8 +105,8 @@ def _population(replay: Replay, at: Mapping[str, Any] | None) -> tuple[Iterator[
 def _square(matrices: np.ndarray) -> np.ndarray:
     """A chain of higher order as a chain over its histories."""
     histories, symbols = matrices.shape[-2:]
-    if histories > MOST_HISTORIES:
-        raise ValueError(f"The chain has {histories:,} histories, and the limit for this is {MOST_HISTORIES:,}.")
+    if histories > MAX_HISTORIES:
+        raise ValueError(f"The chain has {histories:,} histories, and the limit for this is {MAX_HISTORIES:,}.")
     square = np.zeros((*matrices.shape[:-1], histories))
     rows = np.arange(histories)[:, None]
     square[..., rows, (rows * symbols + np.arange(symbols)) % histories] = matrices

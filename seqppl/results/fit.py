@@ -11,10 +11,10 @@ import xarray as xr
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences
+from seqppl.density.preparation import ModelInfo
+from seqppl.density.program import Program
 from seqppl.distributions import Autoregressive, MarkovChain, NeuralAutoregressive, VectorAutoregressive
 from seqppl.infer.estimate import Estimate
-from seqppl.infer.preparation import Outline
-from seqppl.infer.program import Program
 from seqppl.results import arviz_adapter, checks, diagnostics, dynamics, forecasts, history, pointwise, states
 from seqppl.results.estimated import Estimated
 from seqppl.results.online import OnlineFilter
@@ -44,11 +44,11 @@ class Fit(Estimated):
         method: str,
         estimate: Estimate,
         program: Program,
-        outline: Outline,
+        info: ModelInfo,
     ) -> None:
         self.model, self.data, self.method, self.estimate = model, data, method, estimate
-        self.naming = Naming(model, data, outline)
-        self.replay = Replay(model, program, outline, data, estimate.draws)
+        self.naming = Naming(model, data, info)
+        self.replay = Replay(model, program, info, data, estimate.draws)
 
     # The parameters.
 
@@ -251,12 +251,12 @@ class Fit(Estimated):
 
     def save(self, path: str | Path) -> None:
         """Write one netCDF file, which `seqppl.load` and ArviZ both read."""
-        from seqppl.results.storage import save  # Storage builds fits, so it imports this module.
+        from seqppl.results.saving.storage import save  # Storage builds fits, so it imports this module.
 
         save(self, Path(path))
 
     @property
     def title(self) -> str:
         sequences = f" in {len(self.data.lengths):,} sequences" if len(self.data.lengths) > 1 else ""
-        how = f"fitted by {self.method} to" if self.replay.outline.slots else "with known parameters, on"
+        how = f"fitted by {self.method} to" if self.replay.info.latent_sites else "with known parameters, on"
         return f"{self.model}, {how} {len(self.data.values):,} time steps{sequences}"

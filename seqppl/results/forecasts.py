@@ -13,7 +13,7 @@ from seqppl.results.asking import Continuations, one_step
 from seqppl.results.history import require_history
 from seqppl.results.parameters import unwrap
 from seqppl.results.replay import Replay
-from seqppl.results.scenes import Scene
+from seqppl.results.scenes import ObservedData
 from seqppl.results.tables import mixture_statistics, statistics_table, tails
 
 # Where intervals are simulated, the number of paths: as many as so many steps in all allow, within these bounds.
@@ -36,26 +36,28 @@ def _symbol_probs(law: Any, y: Any, key: Any) -> Any:
     return law.fitted_probs(y)
 
 
-def simulate_rows(replay: Replay, scene: Scene, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
+def simulate_rows(replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
     """[draw, row, column]: joint draws of the missing values at these rows."""
     paths = replay.collect(imputed, scene, draws=draws, seed=seed, rows=rows)
     return paths.reshape(draws, len(rows), -1).astype(float, copy=False)
 
 
 def continued(
-    replay: Replay, scene: Scene, rows: np.ndarray, seed: int, answer: str, draws: int = _NETWORK_PATHS
+    replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int, answer: str, draws: int = _NETWORK_PATHS
 ) -> np.ndarray:
     """[pass, ...]: an answer of a network's `Continuation`, from at least `draws` paths in all."""
     passes = min(_NETWORK_PASSES, draws, replay.count)
     return replay.collect(Continuations(-(-draws // passes), answer), scene, draws=passes, seed=seed, rows=rows)
 
 
-def simulate_future(replay: Replay, scene: Scene, rows: np.ndarray, seed: int, draws: int | None = None) -> np.ndarray:
+def simulate_future(
+    replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int, draws: int | None = None
+) -> np.ndarray:
     """`simulate_rows`, for rows that follow all the data of their sequence."""
     if isinstance(replay.law, NeuralAutoregressive):
         paths = continued(replay, scene, rows, seed, "sample", draws or _NETWORK_PATHS)
         return paths.swapaxes(0, 1).reshape(-1, len(rows), 1)[:draws]
-    passes = int(np.clip(_SIMULATED_STEPS / len(scene.data.values) * replay.outline.exact, *_PATHS))
+    passes = int(np.clip(_SIMULATED_STEPS / len(scene.data.values) * replay.info.exact, *_PATHS))
     if not isinstance(replay.law, HiddenMarkov) or replay.law.varying or scene.batch:
         return simulate_rows(replay, scene, rows, seed, draws or passes)
     draws = draws or int(np.clip(_SIMULATED_STEPS / len(rows), *_PATHS))
@@ -64,7 +66,7 @@ def simulate_future(replay: Replay, scene: Scene, rows: np.ndarray, seed: int, d
     return paths.swapaxes(0, 1).reshape(-1, len(rows), scene.data.values[0].size)[:draws].astype(float, copy=False)
 
 
-def simulate_marginals(replay: Replay, scene: Scene, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
+def simulate_marginals(replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
     """`simulate_future`, where each value need only be right on its own. A Gaussian model then needs no paths."""
     if not isinstance(replay.law, GaussianLatent):
         return simulate_future(replay, scene, rows, seed, draws)
@@ -77,7 +79,7 @@ def simulate_marginals(replay: Replay, scene: Scene, rows: np.ndarray, seed: int
 
 
 def predictive_statistics(
-    replay: Replay, scene: Scene, rows: np.ndarray, level: float, seed: int
+    replay: Replay, scene: ObservedData, rows: np.ndarray, level: float, seed: int
 ) -> dict[str, np.ndarray]:
     """Mean, sd and interval of the missing values at these rows: exact where that is known, else simulated."""
     if isinstance(replay.law, GaussianLatent):
@@ -102,7 +104,7 @@ def predictive_statistics(
     return statistics
 
 
-def _symbol_probabilities(replay: Replay, scene: Scene, rows: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+def _symbol_probabilities(replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int) -> dict[str, np.ndarray]:
     """[row, symbol] for each column of symbols: exact where that is known, else simulated."""
     data = scene.data
     if isinstance(replay.law, MarkovChain):
@@ -121,7 +123,7 @@ def _symbol_probabilities(replay: Replay, scene: Scene, rows: np.ndarray, seed: 
     return {data.columns[0]: probs[:, : len(data.symbols or ())]}
 
 
-def _symbol_table(replay: Replay, scene: Scene, rows: np.ndarray, seed: int) -> pd.DataFrame:
+def _symbol_table(replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int) -> pd.DataFrame:
     data, single, table = scene.data, len(scene.data.columns) == 1, {}
     for column, own in _symbol_probabilities(replay, scene, rows, seed).items():
         symbols = pd.Index(data.alphabet(column) or (), tupleize_cols=False)
@@ -133,7 +135,7 @@ def _symbol_table(replay: Replay, scene: Scene, rows: np.ndarray, seed: int) -> 
     return pd.DataFrame(table, data.index[rows])
 
 
-def forecast(replay: Replay, scene: Scene, rows: np.ndarray, level: float, seed: int) -> pd.DataFrame:
+def forecast(replay: Replay, scene: ObservedData, rows: np.ndarray, level: float, seed: int) -> pd.DataFrame:
     tails(level)
     replay.require_possible(scene)
     require_history(replay, scene, rows, "to forecast from")
@@ -153,7 +155,9 @@ def forecast(replay: Replay, scene: Scene, rows: np.ndarray, level: float, seed:
     return pd.concat([table, pd.concat({"state": probs}, axis=1)], axis=1).rename_axis(columns=[None, None])
 
 
-def log_scores(replay: Replay, scene: Scene, rows: np.ndarray | None = None, given: Scene | None = None) -> np.ndarray:
+def log_scores(
+    replay: Replay, scene: ObservedData, rows: np.ndarray | None = None, given: ObservedData | None = None
+) -> np.ndarray:
     """log p(y[t] | y[:t]), with the parameters averaged over the draws.
 
     New groups' intercepts are integrated over, given the values before each row, or else those of `given`.

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from seqppl.results.replay import Replay
-from seqppl.results.scenes import Scene
+from seqppl.results.scenes import ObservedData
 
 
-def _trial(replay: Replay, scene: Scene, rows: np.ndarray) -> np.ndarray:
+def _trial(replay: Replay, scene: ObservedData, rows: np.ndarray) -> np.ndarray:
     """Which rows would go unscored if these held ordinary values."""
     training, values = replay.scene().data.table, scene.data.values.copy()
     values[rows] = training[np.isnan(training).argmin(0), np.arange(training.shape[1])].reshape(values.shape[1:])
@@ -17,7 +17,7 @@ def _trial(replay: Replay, scene: Scene, rows: np.ndarray) -> np.ndarray:
     return np.isnan(terms) & ~np.logical_or.accumulate(np.isneginf(terms))
 
 
-def too_short(replay: Replay, scene: Scene, rows: np.ndarray) -> np.ndarray:
+def too_short(replay: Replay, scene: ObservedData, rows: np.ndarray) -> np.ndarray:
     """For each of these future rows, whether the model would still take some future value of its sequence as given."""
     sequence = scene.data.starts.cumsum()
     doubtful = rows[~np.isin(sequence[rows], sequence[~np.isnan(replay.first_terms(scene))])]
@@ -25,7 +25,7 @@ def too_short(replay: Replay, scene: Scene, rows: np.ndarray) -> np.ndarray:
     return np.isin(sequence[rows], sequence[unscored])
 
 
-def _refusal(replay: Replay, scene: Scene, row: int, purpose: str) -> ValueError:
+def _refusal(replay: Replay, scene: ObservedData, row: int, purpose: str) -> ValueError:
     data = scene.data
     sequence = data.starts.cumsum()
     count = np.count_nonzero(~np.isnan(data.table[sequence == sequence[row]]).all(1))
@@ -37,13 +37,13 @@ def _refusal(replay: Replay, scene: Scene, row: int, purpose: str) -> ValueError
     )
 
 
-def require_history(replay: Replay, scene: Scene, rows: np.ndarray, purpose: str) -> None:
+def require_history(replay: Replay, scene: ObservedData, rows: np.ndarray, purpose: str) -> None:
     """Refuse to predict these future rows where the past does not determine their law."""
     if (short := too_short(replay, scene, rows)).any():
         raise _refusal(replay, scene, rows[short.argmax()], purpose)
 
 
-def require_scored(replay: Replay, scene: Scene, purpose: str) -> None:
+def require_scored(replay: Replay, scene: ObservedData, purpose: str) -> None:
     """Refuse data in which the model describes no value, since it takes them all as given."""
     if not np.isnan(replay.first_terms(scene)).all():
         return

@@ -12,20 +12,20 @@ from scipy.special import logsumexp
 from seqppl.data import Sequences, as_sequences, covariate_table, with_future
 from seqppl.data.covariates import changing_covariates
 from seqppl.data.identity import find_labels
+from seqppl.density.target import pick
 from seqppl.distributions import LabelledHiddenMarkov
-from seqppl.infer.compiling import for_all, over_draws, random_keys
-from seqppl.infer.placement import on_host
-from seqppl.infer.target import pick
 from seqppl.results import states
 from seqppl.results.asking import Unseen, evenly, site_at
 from seqppl.results.history import require_history
-from seqppl.results.new_groups import Weighted, group_levels
-from seqppl.results.proposals import effective_size
+from seqppl.results.new_groups.intercepts import Weighted, group_levels
+from seqppl.results.new_groups.proposals import effective_size
 from seqppl.results.replay import Replay
+from seqppl.runtime.compiling import for_all, over_draws, random_keys
+from seqppl.runtime.placement import on_host
 
 _CHUNK, _CHUNK_WITH_POINTS = 50, 512
 # New groups' intercepts are inferred afresh when the effective share of points falls so low, on average or at worst.
-_MEAN_SHARE, _LEAST_SHARE = 0.6, 0.1
+_MEAN_SHARE, _MIN_SHARE = 0.6, 0.1
 
 
 @over_draws
@@ -173,7 +173,7 @@ class OnlineFilter:
             draws, each = self._points.log_weights.shape
             log_weights = self._points.log_weights + increments.reshape(draws, each)
             shares = effective_size(log_weights) / each
-            if shares.mean() > _MEAN_SHARE and shares.min() > _LEAST_SHARE:
+            if shares.mean() > _MEAN_SHARE and shares.min() > _MIN_SHARE:
                 self._state, self._points = state, self._points._replace(log_weights=log_weights)
                 by_draw = jax.tree.map(lambda part: part.reshape(draws, 1, each, *part.shape[2:]), (terms, marginals))
                 weighted = Weighted(log_weights[:, None], *by_draw, np.arange(draws))

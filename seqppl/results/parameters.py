@@ -9,9 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from seqppl.data import Sequences
+from seqppl.density.preparation import ModelInfo
 from seqppl.infer.estimate import Estimate
-from seqppl.infer.laplace import INTERVAL
-from seqppl.infer.preparation import Outline
+from seqppl.infer.optimise.laplace import INTERVAL
 from seqppl.results.convergence import convergence
 from seqppl.zoo.base import Model, Values
 
@@ -31,26 +31,26 @@ def plain_labels(labels: Any) -> np.ndarray:
 class Naming:
     """Which parameters are reported, in what order, and what their axes and entries are called."""
 
-    def __init__(self, model: Model, data: Sequences, outline: Outline) -> None:
+    def __init__(self, model: Model, data: Sequences, info: ModelInfo) -> None:
         declared = model.dims()
         # A zoo model reports what it declares; sites with a leading underscore only serve to build those.
         self.names = [
-            name for name in declared or outline.order if name in outline.shapes and not (declared and name[0] == "_")
+            name for name in declared or info.order if name in info.shapes and not (declared and name[0] == "_")
         ]
         self.angles = model.angles
-        self.dims = {name: declared.get(name) or self._own_dims(name, outline) for name in outline.order}
+        self.dims = {name: declared.get(name) or self._own_dims(name, info) for name in info.order}
         sizes = {
             dim: size
             for name, dims in self.dims.items()
-            for dim, size in zip(dims, outline.shapes[name].shape, strict=True)
+            for dim, size in zip(dims, info.shapes[name].shape, strict=True)
         }
         labels = model.coords(data)
         self.labels: dict[str, Sequence[Any]] = {dim: list(labels.get(dim, range(size))) for dim, size in sizes.items()}
 
     @staticmethod
-    def _own_dims(name: str, outline: Outline) -> tuple[str, ...]:
-        ndim, plates = outline.shapes[name].ndim, outline.plates[name]
-        taken = ("chain", "draw", *outline.order)
+    def _own_dims(name: str, info: ModelInfo) -> tuple[str, ...]:
+        ndim, plates = info.shapes[name].ndim, info.plates[name]
+        taken = ("chain", "draw", *info.order)
         named = {axis: plate for axis, plate in plates.items() if plate not in taken}
         return tuple(named.get(axis - ndim, f"{name}_dim_{axis}") for axis in range(ndim))
 

@@ -15,7 +15,7 @@ from seqppl.results.parameters import plain_labels
 from seqppl.results.replay import Replay
 
 # With more values than this, the pointwise log-likelihood is computed when it is read, and LOO goes by blocks.
-MOST_HELD = 20_000_000
+MAX_HELD = 20_000_000
 _BLOCK_CELLS = 5_000_000
 
 
@@ -46,7 +46,7 @@ def held_out(
     if by_sequence:
         firsts = np.flatnonzero(np.diff(scene.data.starts.cumsum()[kept], prepend=0))
         chunks, units = (np.add.reduceat(chunk, firsts, axis=1) for chunk in chunks), len(firsts)
-    cells = MOST_HELD if replay.count * units <= MOST_HELD else min(_BLOCK_CELLS, MOST_HELD)
+    cells = MAX_HELD if replay.count * units <= MAX_HELD else min(_BLOCK_CELLS, MAX_HELD)
     blocks = [
         (*arviz_adapter.leave_one_out(block.reshape(chains, -1, block.shape[1]), efficiency), logsumexp(block, 0))
         for block in deferred.by_columns(chunks, (replay.count, units), cells)
@@ -64,19 +64,17 @@ def _coords(index: pd.Index) -> tuple[str, dict[str, Any]]:
 
 def observation_groups(replay: Replay, chains: int, *, log_likelihood: bool | None) -> dict[str, xr.Dataset]:
     """observed_data and log_likelihood, over the points that are scored."""
-    if len(replay.outline.observed) != 1:
+    if len(replay.info.observed) != 1:
         return {}
-    data, name = replay.scene().data, replay.outline.observed[0]
+    data, name = replay.scene().data, replay.info.observed[0]
     kept = ~np.isnan(data.table).all(1)
     pointwise = None
     if log_likelihood is None:
-        log_likelihood = replay.outline.exact and not (
-            replay.feeds_back or isinstance(replay.law, NeuralAutoregressive)
-        )
+        log_likelihood = replay.info.exact and not (replay.feeds_back or isinstance(replay.law, NeuralAutoregressive))
     if log_likelihood:
         replay.require_generative("LOO by point")
         replay.require_exact()
-        if replay.count == 1 or replay.count * len(kept) <= MOST_HELD:
+        if replay.count == 1 or replay.count * len(kept) <= MAX_HELD:
             pointwise = terms(replay)
             kept = ~np.isnan(pointwise[0])
             pointwise = (pointwise if kept.all() else pointwise[:, kept]).reshape(chains, -1, kept.sum())

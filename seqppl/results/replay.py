@@ -16,40 +16,42 @@ from seqppl.arguments import require_whole
 from seqppl.data import Sequences, covariate_table, with_future
 from seqppl.data.covariates import changing_covariates
 from seqppl.data.new_data import read_like
+from seqppl.density.preparation import ModelInfo
+from seqppl.density.program import Program
+from seqppl.density.target import pick
 from seqppl.distributions import MarkovChain
-from seqppl.infer.compiling import random_keys
-from seqppl.infer.preparation import Outline
-from seqppl.infer.program import Program
-from seqppl.infer.target import pick
 from seqppl.results.asking import Asker, Continuations, Question, Unseen, evenly, one_step, stacked
-from seqppl.results.drift import Watch
-from seqppl.results.new_groups import NewGroups, has_new_groups, intercept_widths
-from seqppl.results.scenes import Scene, Sighting, alike, label_site, response_to_last_row, sight
+from seqppl.results.drift import ChangeDetector
+from seqppl.results.new_groups.intercepts import NewGroups, has_new_groups, intercept_widths
+from seqppl.results.scenes import ObservedData, SiteInfo, alike, label_site, response_to_last_row, sight
+from seqppl.runtime.compiling import random_keys
 from seqppl.zoo.base import Model, Values
 from seqppl.zoo.custom import Custom
 
 # A particle filter is run for this many of the draws.
-_MOST_FILTER_RUNS = 200
+_MAX_FILTER_RUNS = 200
 # An answer that also averages over new groups' intercepts comes from at least this many draws.
-_LEAST_WITH_NEW_GROUPS = 2000
+_MIN_WITH_NEW_GROUPS = 2000
 
 
 class Replay:
-    def __init__(self, model: Model, program: Program, outline: Outline, data: Sequences, draws: Values) -> None:
-        self.program, self.outline, self.data, self.model = program, outline, data, model
-        self.draws = {slot.name: draws[slot.name].reshape(-1, *draws[slot.name].shape[2:]) for slot in outline.slots}
+    def __init__(self, model: Model, program: Program, info: ModelInfo, data: Sequences, draws: Values) -> None:
+        self.program, self.info, self.data, self.model = program, info, data, model
+        self.draws = {
+            latent.name: draws[latent.name].reshape(-1, *draws[latent.name].shape[2:]) for latent in info.latent_sites
+        }
         # With every parameter known there is nothing to draw, and one answer is all there is.
         self.count = len(next(iter(self.draws.values()), [None]))
-        self._watch = Watch(program, outline)
-        if not outline.exact and self.count > _MOST_FILTER_RUNS:
-            self.draws = pick(self.draws, np.arange(_MOST_FILTER_RUNS) * self.count // _MOST_FILTER_RUNS)
-            self.count = _MOST_FILTER_RUNS
+        self._watch = ChangeDetector(program, info)
+        if not info.exact and self.count > _MAX_FILTER_RUNS:
+            self.draws = pick(self.draws, np.arange(_MAX_FILTER_RUNS) * self.count // _MAX_FILTER_RUNS)
+            self.count = _MAX_FILTER_RUNS
 
     def require_unchanged(self) -> None:
-        if len(self.outline.observed) != 1:
+        if len(self.info.observed) != 1:
             raise ValueError(
                 f"This needs a model with one observed site from seqppl.distributions, and {self.model} has "
-                f"{len(self.outline.observed)}. For several sequences, write the model for one and pass a list."
+                f"{len(self.info.observed)}. For several sequences, write the model for one and pass a list."
             )
         if not self._watch.unchanged():
             raise ValueError(
@@ -57,7 +59,7 @@ class Replay:
                 "outside has changed. Restore that variable, or bind it with functools.partial and fit again."
             )
 
-    def _look(self, data: Sequences) -> Sighting:
+    def _look(self, data: Sequences) -> SiteInfo:
         return sight(self.program if data is self.data else self.program.on(data), pick(self.draws, 0))
 
     @cached_property
@@ -83,7 +85,7 @@ class Replay:
         return self.values_move or not alike(self._look(self.data).parameters, self._look(shuffled).parameters)
 
     def require_exact(self) -> None:
-        if not self.outline.exact:
+        if not self.info.exact:
             raise ValueError(
                 "LOO would be invalid here: a particle filter only estimates the likelihood, and LOO's importance "
                 "weights need it exactly. Compare such models with seqppl.backtest."
@@ -101,14 +103,14 @@ class Replay:
                 "observations themselves. For lagged values, use Autoregressive or SwitchingAutoregressive."
             )
 
-    def _scene_of(self, data: Sequences) -> Scene:
+    def _scene_of(self, data: Sequences) -> ObservedData:
         law, program = self.law, self.program if data is self.data else self.program.on(data)
         if isinstance(self.model, Custom):
-            seen, batch = label_site(data, self.outline.observed[0], self._look)
+            seen, batch = label_site(data, self.info.observed[0], self._look)
         else:
             seen, batch = replace(data, values=program.y), ()
         # Where it can, the training program gives the distribution, so that new data moves none of its constants.
-        return Scene(program if law.varying or batch or self.values_move else self.program, seen, batch)
+        return ObservedData(program if law.varying or batch or self.values_move else self.program, seen, batch)
 
     @cached_property
     def _standardises(self) -> bool:
@@ -120,7 +122,7 @@ class Replay:
         return bool(response_to_last_row(self.data, self._look)[: len(self.data.values) // 2].any())
 
     @cached_property
-    def _training(self) -> Scene:
+    def _training(self) -> ObservedData:
         return self._scene_of(self.data)
 
     @cached_property
@@ -142,7 +144,7 @@ class Replay:
         self.model.check(data)
         return data
 
-    def scene(self, data: Any = None) -> Scene:
+    def scene(self, data: Any = None) -> ObservedData:
         self.require_unchanged()
         if data is None or data is self.data:
             return self._training
@@ -153,7 +155,7 @@ class Replay:
             )
         return self._scene_of(self.read(data))
 
-    def ahead(self, steps: int, data: Any = None, future: Any = None) -> tuple[Scene, np.ndarray]:
+    def ahead(self, steps: int, data: Any = None, future: Any = None) -> tuple[ObservedData, np.ndarray]:
         """The scene with each sequence continued by missing values, and the numbers of those rows."""
         require_whole("steps", steps, minimum=1)
         self.require_generative("A forecast")
@@ -169,7 +171,7 @@ class Replay:
             self.require_same_past(scene, ahead, ~is_new)
         return ahead, np.flatnonzero(is_new)
 
-    def require_same_past(self, short: Scene, long: Scene, past: np.ndarray) -> None:
+    def require_same_past(self, short: ObservedData, long: ObservedData, past: np.ndarray) -> None:
         """Refuse a user's model that, run over more steps, describes the earlier ones differently."""
         if not (isinstance(self.model, Custom) and self.law.varying):
             return
@@ -182,37 +184,37 @@ class Replay:
             terms = self.first_terms(long)[past]
         except (TypeError, ValueError) as cause:
             raise error from cause
-        if self.outline.exact and not np.allclose(terms, self.first_terms(short), rtol=1e-6, atol=1e-6, equal_nan=True):
+        if self.info.exact and not np.allclose(terms, self.first_terms(short), rtol=1e-6, atol=1e-6, equal_nan=True):
             raise error
 
-    def new_groups(self, scene: Scene, *, all_informed: bool = False) -> NewGroups | None:
+    def new_groups(self, scene: ObservedData, *, all_informed: bool = False) -> NewGroups | None:
         """The groups in the scene that have random intercepts and were not in the training data, if there are any."""
         if not has_new_groups(scene.program):
             return None
-        widths = intercept_widths(self.model, self.outline)
+        widths = intercept_widths(self.model, self.info)
         return NewGroups(self.asker(scene), self.count, widths, all_informed=all_informed)
 
-    def asker(self, scene: Scene) -> Asker:
+    def asker(self, scene: ObservedData) -> Asker:
         return Asker(scene, self.law, self.draws, self.values_move)
 
-    def answers(self, scene: Scene, draws: int | None = None) -> int:
+    def answers(self, scene: ObservedData, draws: int | None = None) -> int:
         """How many answers make an average over all that is unknown, if the posterior is thinned to `draws`."""
         count = self.count if draws is None else min(require_whole("draws", draws, minimum=1), self.count)
-        if self.outline.exact:
-            return max(count, _LEAST_WITH_NEW_GROUPS) if has_new_groups(scene.program) else count
+        if self.info.exact:
+            return max(count, _MIN_WITH_NEW_GROUPS) if has_new_groups(scene.program) else count
         # Known parameters are a single draw, but one run of a particle filter is no answer.
-        return _MOST_FILTER_RUNS if self.count == 1 or has_new_groups(scene.program) else count
+        return _MAX_FILTER_RUNS if self.count == 1 or has_new_groups(scene.program) else count
 
     def ask(
         self,
         question: Question | Continuations,
-        scene: Scene,
+        scene: ObservedData,
         *,
         draws: int | None = None,
         seed: int = 0,
         rows: np.ndarray | None = None,
         chosen: np.ndarray | None = None,
-        given: Scene | None = None,
+        given: ObservedData | None = None,
     ) -> Iterator[Any]:
         """Answers for the `chosen` draws or evenly spaced ones, a chunk at a time. Too many `draws` repeats them.
 
@@ -228,11 +230,11 @@ class Replay:
             chosen = evenly(count, self.count, seed)
         return self.asker(scene)(question, chosen, random_keys(np.random.default_rng(seed), count), unseen, rows=rows)
 
-    def collect(self, question: Question | Continuations, scene: Scene, **options: Any) -> Any:
+    def collect(self, question: Question | Continuations, scene: ObservedData, **options: Any) -> Any:
         """The answers, stacked over draws."""
         return stacked(self.ask(question, scene, **options), options.get("draws") or self.answers(scene))
 
-    def average(self, question: Question | Continuations, scene: Scene, **options: Any) -> Any:
+    def average(self, question: Question | Continuations, scene: ObservedData, **options: Any) -> Any:
         total, count = None, 0
         for chunk in self.ask(question, scene, **options):
             sums = jax.tree.map(lambda part: part.sum(0), chunk)
@@ -240,12 +242,12 @@ class Replay:
             count += len(jax.tree.leaves(chunk)[0])
         return jax.tree.map(lambda part: part / count, total)
 
-    def first_terms(self, scene: Scene) -> np.ndarray:
+    def first_terms(self, scene: ObservedData) -> np.ndarray:
         """log p(y[t] | y[:t]) at one draw, which shows what is scored and what is impossible."""
         keys = random_keys(np.random.default_rng(0), 1)
         return next(self.asker(scene)(one_step, evenly(1, self.count), keys, {}))[0]
 
-    def require_possible(self, scene: Scene) -> None:
+    def require_possible(self, scene: ObservedData) -> None:
         # The training data was possible at every draw, or it would not have been drawn.
         if scene is not self._training and (impossible := np.isneginf(self.first_terms(scene))).any():
             row = int(impossible.argmax())

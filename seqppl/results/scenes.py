@@ -11,14 +11,14 @@ import pandas as pd
 
 from seqppl.data import Sequences
 from seqppl.data.labels import labelled, positions
-from seqppl.infer.compiling import compiled
-from seqppl.infer.placement import on_host
-from seqppl.infer.program import Program, sequence_sites
+from seqppl.density.program import Program, sequence_sites
+from seqppl.runtime.compiling import compiled
+from seqppl.runtime.placement import on_host
 from seqppl.zoo.base import Values
 
 
 @dataclass(frozen=True)
-class Scene:
+class ObservedData:
     """The site's values, labelled, and the program that gives their distribution."""
 
     program: Program
@@ -37,27 +37,27 @@ class Scene:
             return None
         return self.data.starts.reshape(*self.batch, -1)
 
-    def hiding(self, hidden: np.ndarray) -> "Scene":
+    def hiding(self, hidden: np.ndarray) -> "ObservedData":
         values = self.data.values.copy()
         values[hidden] = np.nan
         return replace(self, data=replace(self.data, values=values))
 
 
-class Sighting(NamedTuple):
+class SiteInfo(NamedTuple):
     law: Any
     value: np.ndarray
     parameters: list[np.ndarray]  # of the law, as far as they are arrays
 
 
 @compiled
-def _sight(program: Program, values: Values) -> Sighting:
+def _sight(program: Program, values: Values) -> SiteInfo:
     site = sequence_sites(program.replay(values))[0]
-    return Sighting(
+    return SiteInfo(
         site["fn"].outline(), site["value"], jax.tree.leaves(site["fn"] if site["fn"].exact else site["fn"].covariates)
     )
 
 
-def sight(program: Program, values: Values) -> Sighting:
+def sight(program: Program, values: Values) -> SiteInfo:
     with on_host():
         return jax.device_get(_sight(program, values))
 
@@ -67,7 +67,7 @@ def alike(first: Any, second: Any) -> bool:
     return all(np.allclose(a, b, rtol=1e-9, atol=0, equal_nan=True) for a, b in pairs)
 
 
-def response_to_last_row(data: Sequences, look: Callable[[Sequences], Sighting]) -> np.ndarray:
+def response_to_last_row(data: Sequences, look: Callable[[Sequences], SiteInfo]) -> np.ndarray:
     """How much the site's value at each step changes when the last row of the data does."""
     values = data.values.copy()
     values[-1] = np.nan_to_num(values[-1]) + max(np.nanstd(values), float(not (values % 1 > 0).any()))
@@ -75,7 +75,7 @@ def response_to_last_row(data: Sequences, look: Callable[[Sequences], Sighting])
     return np.abs(after - before).reshape(len(before), -1).max(1)
 
 
-def label_site(data: Sequences, name: str, look: Callable[[Sequences], Sighting]) -> tuple[Sequences, tuple[int, ...]]:
+def label_site(data: Sequences, name: str, look: Callable[[Sequences], SiteInfo]) -> tuple[Sequences, tuple[int, ...]]:
     """The site's values as sequences, with the data's labels as far as they still apply; and its batch shape."""
     law, value, _ = look(data)
     batch = value.shape[: value.ndim - law.event_dim]

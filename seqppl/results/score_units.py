@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 
 from seqppl.distributions import Columns, Rounded
 from seqppl.results.fit import Fit
-from seqppl.results.scenes import Scene
+from seqppl.results.scenes import ObservedData
 
 # A density stands for an interval's probability, within 0.2%, where its logarithm falls by less than this from
 # the middle to the ends. That holds for a normal wider than 0.6 of the interval. So many rows may fail it.
@@ -54,7 +54,7 @@ def _mismatch(own: _Units, other: _Units, values: np.ndarray) -> str | None:
     return None
 
 
-def _too_narrow(fit: Fit, scene: Scene, widths: np.ndarray) -> bool:
+def _too_narrow(fit: Fit, scene: ObservedData, widths: np.ndarray) -> bool:
     """Whether the fit's density bends within intervals of these widths, as a second difference of its scores shows."""
     rows, columns = np.arange(len(scene.data.values)), np.flatnonzero(widths)
     # One column a row, and with signs that alternate, so that a model of changes sees the shift too.
@@ -70,7 +70,7 @@ def _too_narrow(fit: Fit, scene: Scene, widths: np.ndarray) -> bool:
     return bool((np.isfinite(bend) & (bend > _MAX_BEND)).mean() > _MAX_SHARE)
 
 
-def require_same_units(fits: Mapping[str, Fit], scenes: Mapping[str, Scene]) -> None:
+def require_same_units(fits: Mapping[str, Fit], scenes: Mapping[str, ObservedData]) -> None:
     data = next(iter(scenes.values())).data
     units = {name: [_units(fit.replay.law, k) for k in range(len(data.columns))] for name, fit in fits.items()}
     for name in fits:

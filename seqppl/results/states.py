@@ -8,14 +8,14 @@ import pandas as pd
 import xarray as xr
 
 from seqppl.distributions import DiscreteLatent, StateProbabilities
-from seqppl.infer.compiling import compiled
-from seqppl.infer.placement import on_host
 from seqppl.kernels.matrices import diagonal
 from seqppl.results.asking import Question, stacked
 from seqppl.results.history import require_scored
 from seqppl.results.replay import Replay
-from seqppl.results.scenes import Scene
+from seqppl.results.scenes import ObservedData
 from seqppl.results.tables import mixture_statistics, over_time, statistics_table, tails
+from seqppl.runtime.compiling import compiled
+from seqppl.runtime.placement import on_host
 
 
 def marginals(result: Any) -> Any:
@@ -53,7 +53,9 @@ def tabulate(replay: Replay, chunks: Any, count: int, index: pd.Index, level: fl
     return statistics_table(statistics, index, replay.state_labels(statistics["mean"].shape[-1]))
 
 
-def state_table(replay: Replay, question: Question, scene: Scene, draws: int | None, level: float) -> pd.DataFrame:
+def state_table(
+    replay: Replay, question: Question, scene: ObservedData, draws: int | None, level: float
+) -> pd.DataFrame:
     replay.require_possible(scene)
     count = replay.answers(scene, draws)
     if question is filtered and (groups := replay.new_groups(scene)):
@@ -72,7 +74,7 @@ def _decode(law: Any, probs: Any, pairs: Any, starts: Any) -> Any:
     return law.decode(probs, pairs, starts)
 
 
-def best_path(replay: Replay, scene: Scene, draws: int | None) -> pd.Series | pd.DataFrame:
+def best_path(replay: Replay, scene: ObservedData, draws: int | None) -> pd.Series | pd.DataFrame:
     if not is_discrete(replay):
         return state_table(replay, smoothed, scene, draws, 0.5)["mean"]
     replay.require_possible(scene)
@@ -82,12 +84,12 @@ def best_path(replay: Replay, scene: Scene, draws: int | None) -> pd.Series | pd
     return pd.Series(replay.state_labels(replay.law.states)[path], scene.data.index, name="state")
 
 
-def sample_paths(replay: Replay, scene: Scene, draws: int, seed: int) -> Iterator[np.ndarray]:
+def sample_paths(replay: Replay, scene: ObservedData, draws: int, seed: int) -> Iterator[np.ndarray]:
     replay.require_possible(scene)
     return replay.ask(_sampled, scene, draws=draws, seed=seed)
 
 
-def labelled_paths(replay: Replay, scene: Scene, draws: int, seed: int) -> xr.DataArray:
+def labelled_paths(replay: Replay, scene: ObservedData, draws: int, seed: int) -> xr.DataArray:
     chunks, count = sample_paths(replay, scene, draws, seed), draws or replay.answers(scene)
     if is_discrete(replay):
         labels = replay.state_labels(replay.law.states).to_numpy()

@@ -12,7 +12,7 @@ from seqppl.data import Sequences
 
 # Quantiles of a mixture use evenly spaced draws: as many as fit in so many cells, and at least so many.
 _MIXTURE_CELLS = 400_000
-_LEAST_COMPONENTS = 20
+_MIN_COMPONENTS = 20
 _BISECTIONS = 30
 
 
@@ -63,7 +63,7 @@ def mixture_statistics(
     for means, variances in chunks:
         if not seen:
             origin, first, second = means[0], 0.0, 0.0
-            stride = -(-count // max(_LEAST_COMPONENTS, _MIXTURE_CELLS // origin.size))
+            stride = -(-count // max(_MIN_COMPONENTS, _MIXTURE_CELLS // origin.size))
             kept = np.empty((2, 0 if level is None else -(-count // stride), *origin.shape))
         first += (means - origin).sum(0)
         second += ((means - origin) ** 2 + variances).sum(0)

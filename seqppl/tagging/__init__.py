@@ -1,7 +1,7 @@
 """Fitting and using taggers: `zoo.CRF`, `zoo.MEMM` and `zoo.HMMTagger`."""
 
-from seqppl.data.features import word_features
-from seqppl.data.grammar import simulate_sentences
+from seqppl.data.text.features import word_features
+from seqppl.data.text.grammar import simulate_sentences
 from seqppl.tagging.result import TaggerFit
 
 __all__ = ["TaggerFit", "simulate_sentences", "word_features"]

@@ -12,17 +12,17 @@ import pandas as pd
 from scipy import sparse
 
 from seqppl.data.labels import positions
-from seqppl.data.tagged import Sentences
+from seqppl.data.text.tagged import Sentences
 from seqppl.distributions.linear_chain import LinearChain
-from seqppl.infer.compiling import compiled
 from seqppl.kernels.linear_chain import is_moderate
+from seqppl.runtime.compiling import compiled
 from seqppl.zoo.base import Values
 from seqppl.zoo.tagger import Tagger
 
 # Of tokens x tags in a corpus, and of tokens x tags x tags in one sentence.
-MOST_CELLS = 100_000_000
+MAX_CELLS = 100_000_000
 _BLOCK_CELLS = 2_000_000
-_LEAST_BLOCK, _MOST_BLOCK = 256, 4096
+_MIN_BLOCK, _MAX_BLOCK = 256, 4096
 
 # Of the distribution over a block's tags, those tags, and a raw key or None.
 Question = Callable[[LinearChain, Any, Any], Any]
@@ -37,14 +37,14 @@ class Block(NamedTuple):
 
 
 def require_room(lengths: np.ndarray, tags: int) -> None:
-    if lengths.sum() * tags > MOST_CELLS:
+    if lengths.sum() * tags > MAX_CELLS:
         raise ValueError(
-            f"{lengths.sum():,} tokens with {tags} tags are past the limit of {MOST_CELLS:,} for their product. "
+            f"{lengths.sum():,} tokens with {tags} tags are past the limit of {MAX_CELLS:,} for their product. "
             "Use a part of the corpus."
         )
-    if lengths.max() * tags**2 > MOST_CELLS:
+    if lengths.max() * tags**2 > MAX_CELLS:
         raise ValueError(
-            f"A sentence has {lengths.max():,} tokens, and with {tags} tags the limit is {MOST_CELLS // tags**2:,}. "
+            f"A sentence has {lengths.max():,} tokens, and with {tags} tags the limit is {MAX_CELLS // tags**2:,}. "
             "Split it into sentences; in a table, name their column with id=."
         )
 
@@ -78,7 +78,7 @@ class Corpus:
     @cached_property
     def _real(self) -> np.ndarray:
         """[block, place]: whether a token is there."""
-        wanted = np.clip(min(len(self.tags), _BLOCK_CELLS // self.tag_count**2), _LEAST_BLOCK, _MOST_BLOCK)
+        wanted = np.clip(min(len(self.tags), _BLOCK_CELLS // self.tag_count**2), _MIN_BLOCK, _MAX_BLOCK)
         size = self.block_size or 1 << int(max(wanted, self.lengths.max()) - 1).bit_length()
         filled = [0]
         for length in self.lengths.tolist():

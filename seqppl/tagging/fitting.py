@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from seqppl.arguments import options_for, require_choice, require_positive, require_sizes
-from seqppl.data.tagged import as_sentences, table_columns
+from seqppl.data.text.tagged import as_sentences, table_columns
 from seqppl.infer.estimate import Estimate
-from seqppl.infer.isolation import one_blas_thread
-from seqppl.infer.placement import on_host
+from seqppl.runtime.isolation import one_blas_thread
+from seqppl.runtime.placement import on_host
 from seqppl.tagging import methods
 from seqppl.tagging.corpus import Corpus
 from seqppl.tagging.result import TaggerFit

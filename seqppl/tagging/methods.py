@@ -12,19 +12,19 @@ from scipy.special import ndtri
 from tqdm import tqdm
 
 from seqppl.arguments import require_choice
-from seqppl.infer import nuts
 from seqppl.infer.estimate import Estimate
-from seqppl.infer.laplace import INTERVAL
-from seqppl.infer.modes import Metric
+from seqppl.infer.mcmc import nuts
+from seqppl.infer.optimise.laplace import INTERVAL
+from seqppl.infer.optimise.modes import Metric
 from seqppl.tagging import lbfgs, queries, variational
 from seqppl.tagging.corpus import Corpus
-from seqppl.tagging.posterior import MOST_DENSE, Posterior, unflatten
+from seqppl.tagging.posterior import MAX_DENSE, Posterior, unflatten
 from seqppl.zoo.base import Values
 from seqppl.zoo.tagger import entries_of, sparse_product
 
-MOST_FOR_NUTS = 5_000
+MAX_FOR_NUTS = 5_000
 # Of all the parameters in all the draws that SVI keeps.
-MOST_KEPT = 20_000_000
+MAX_KEPT = 20_000_000
 _TOLERANCE = 1e-7  # in nats a token
 
 
@@ -70,7 +70,7 @@ def posterior_mode(job: Job, *, tolerance: float = _TOLERANCE, max_iterations: i
     }
     if not converged:
         estimate.problems.append(f"The optimiser had not settled after {len(trace) - 1} steps. Raise max_iterations.")
-    elif posterior.normal and posterior.size <= MOST_DENSE:
+    elif posterior.normal and posterior.size <= MAX_DENSE:
         sd = np.linalg.norm(posterior.metric(mode).factor, axis=1)
         bounds = {name: mode + sd * ndtri(share) for name, share in zip(("lower", "upper"), INTERVAL, strict=True)}
         estimate.errors = {name: unflatten(value, posterior.tags) for name, value in ({"sd": sd} | bounds).items()}
@@ -79,17 +79,17 @@ def posterior_mode(job: Job, *, tolerance: float = _TOLERANCE, max_iterations: i
 
 def approximate(job: Job, *, draws: int, guide: str | None = None, max_iterations: int = 5000) -> Estimate:
     posterior = Posterior(job.model, job.corpus)
-    small = posterior.size <= MOST_DENSE
+    small = posterior.size <= MAX_DENSE
     guide = guide or ("full" if small else "diagonal")
     require_choice("guide", guide, ("full", "diagonal"))
     if guide == "full" and not small:
-        raise ValueError(f"guide='full' is for at most {MOST_DENSE} parameters, and there are {posterior.size:,}.")
+        raise ValueError(f"guide='full' is for at most {MAX_DENSE} parameters, and there are {posterior.size:,}.")
     metric = posterior.metric(_climb(job, posterior, 100 * _TOLERANCE).point)
     with job.bar("SVI") as bar:
         fitted, elbo, settled = variational.approximate(
             posterior, metric, job.rng, full=guide == "full", max_iterations=max(max_iterations, 1), bar=bar
         )
-    kept = min(draws, max(MOST_KEPT // posterior.size // 2 * 2, 4))
+    kept = min(draws, max(MAX_KEPT // posterior.size // 2 * 2, 4))
     estimate = Estimate(unflatten(variational.draw(fitted, job.rng, kept)[None], posterior.tags), trace=elbo)
     estimate.log_weights = variational.log_weights(posterior, fitted, job.rng, 2000 if small else 200)
     estimate.numbers = {"draws_asked_for": draws}
@@ -125,10 +125,10 @@ class _Target:
 
 def sample(job: Job, *, chains: int, warmup: int, draws: int, target_accept: float = 0.8) -> Estimate:
     corpus, posterior = job.corpus, Posterior(job.model, job.corpus)
-    if posterior.size > MOST_FOR_NUTS:
+    if posterior.size > MAX_FOR_NUTS:
         raise ValueError(
             f"{job.model} has {posterior.size:,} parameters on this data, and the limit for NUTS is "
-            f"{MOST_FOR_NUTS:,}. Use method='map' or 'svi', or fewer features."
+            f"{MAX_FOR_NUTS:,}. Use method='map' or 'svi', or fewer features."
         )
     if not 0 < target_accept < 1:
         raise ValueError(f"target_accept must be between 0 and 1; got {target_accept!r}.")
@@ -136,8 +136,8 @@ def sample(job: Job, *, chains: int, warmup: int, draws: int, target_accept: flo
     arrays = posterior.priors, entries_of(corpus.matrix), corpus.tags, corpus.starts
     target: Any = jax.device_put(_Target(*arrays, job.model.chain, corpus.complete, posterior.tags, posterior.size))
     with job.bar("NUTS", chains * (warmup + draws)) as bar:
-        effort = nuts.Effort(target_accept, thinning=1)
-        points, stats = nuts.run_chains(target, [metric] * chains, job.rng, warmup, draws, effort, bar)
+        settings = nuts.SamplerSettings(target_accept, thinning=1)
+        points, stats = nuts.run_chains(target, [metric] * chains, job.rng, warmup, draws, settings, bar)
     return Estimate(unflatten(points, posterior.tags), stats, numbers={"target_accept": target_accept})
 
 

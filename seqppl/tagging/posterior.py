@@ -8,15 +8,15 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution
 
-from seqppl.infer.compiling import compiled
-from seqppl.infer.modes import Metric
+from seqppl.infer.optimise.modes import Metric
+from seqppl.runtime.compiling import compiled
 from seqppl.tagging import queries
 from seqppl.tagging.corpus import Corpus
 from seqppl.zoo.base import Values
 from seqppl.zoo.tagger import LogLinear
 
 # Up to so many parameters, the whole matrix of curvatures is used.
-MOST_DENSE = 500
+MAX_DENSE = 500
 
 
 def _family(prior: Distribution) -> Distribution:
@@ -107,7 +107,7 @@ class Posterior:
         """Laplace's approximation, with normal priors of the same scale; in a large model, its rough diagonal."""
         self.log_likelihood(mode)
         unit = self.rough_curvature() ** -0.5
-        if self.size > MOST_DENSE:
+        if self.size > MAX_DENSE:
             return Metric(mode, unit)
         steps = np.diag(1e-4 * unit)
         differences = [self.log_likelihood(mode - step)[1] - self.log_likelihood(mode + step)[1] for step in steps]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from seqppl.distributions.linear_chain import LinearChain
-from seqppl.infer.compiling import as_key, compiled, random_keys
-from seqppl.infer.placement import on_host
 from seqppl.kernels import discrete
+from seqppl.runtime.compiling import as_key, compiled, random_keys
+from seqppl.runtime.placement import on_host
 from seqppl.tagging.corpus import Corpus, Question
 from seqppl.zoo.base import Values
 from seqppl.zoo.tagger import Tagger

@@ -10,14 +10,14 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from seqppl.arguments import require_whole
-from seqppl.data.tagged import as_sentences
+from seqppl.data.text.tagged import as_sentences
 from seqppl.infer.estimate import Estimate
 from seqppl.results import arviz_adapter
 from seqppl.results.estimated import Estimated
 from seqppl.results.parameters import Naming
 from seqppl.results.tables import over_time
 from seqppl.tagging.corpus import Corpus
-from seqppl.tagging.posterior import MOST_DENSE
+from seqppl.tagging.posterior import MAX_DENSE
 from seqppl.tagging.queries import Query
 from seqppl.zoo.base import Values
 from seqppl.zoo.tagger import LogLinear, Tagger
@@ -85,7 +85,7 @@ class TaggerFit(Estimated):
         if missing := int(np.isnan(self.corpus.tags).sum()):
             notes.append(f"{missing:,} tags were missing, and were summed out.")
         if self.method == "map" and isinstance(self.model, LogLinear) and not self.estimate.errors:
-            notes.append(f"No standard errors: they need normal priors, and at most {MOST_DENSE} parameters.")
+            notes.append(f"No standard errors: they need normal priors, and at most {MAX_DENSE} parameters.")
         if self.estimate.numbers.get("draws_asked_for", 0) > self._length:
             notes.append(f"The model is large, so only {self._length} draws were kept.")
         return notes

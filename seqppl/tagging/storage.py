@@ -6,9 +6,9 @@ from typing import Any
 from scipy import sparse
 
 from seqppl.infer.estimate import Estimate
-from seqppl.infer.placement import on_host
-from seqppl.results import container, encoding
-from seqppl.results.storage import fields_of
+from seqppl.results.saving import container, encoding
+from seqppl.results.saving.storage import fields_of
+from seqppl.runtime.placement import on_host
 from seqppl.tagging.corpus import Corpus
 from seqppl.tagging.result import TaggerFit
 from seqppl.zoo.crf import CRF

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqppl.infer.modes import Metric
+from seqppl.infer.optimise.modes import Metric
 
 Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
 

@@ -8,16 +8,16 @@ import pandas as pd
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences
+from seqppl.density.preparation import build_target
+from seqppl.density.target import evaluate
 from seqppl.fitting import as_model, read
-from seqppl.infer.placement import on_host
-from seqppl.infer.preparation import build_target
-from seqppl.infer.starts import find_starts, given_values
-from seqppl.infer.target import evaluate
+from seqppl.infer.optimise.starts import find_starts, given_values
+from seqppl.runtime.placement import on_host
 from seqppl.testing import density_checks, state_checks
 from seqppl.testing.probe import Disagreement, NotApplicable, Probe
 from seqppl.zoo.base import Model
 
-MOST_VALUES = 20_000
+MAX_VALUES = 20_000
 CHECKS: dict[str, Callable[[Probe], str]] = {
     "priors": density_checks.priors,
     "gradient": density_checks.gradient,
@@ -39,9 +39,9 @@ class ModelCheckError(AssertionError):
 
 def _probe(model: Model, data: Sequences, init: Mapping[str, Any], seed: int) -> Probe:
     """The model at a point from which a fit might start."""
-    target, outline = build_target(model, data)
+    target, info = build_target(model, data)
     rng = np.random.default_rng(seed)
-    given = given_values(model, data, outline, init)
+    given = given_values(model, data, info, init)
     try:
         starts = find_starts(target, model, data, rng, 1, given)
     except ValueError:
@@ -49,11 +49,11 @@ def _probe(model: Model, data: Sequences, init: Mapping[str, Any], seed: int) ->
         z = rng.uniform(-1, 1, target.size)
         if (found := evaluate(target, z)).finite or not np.isfinite(found.value):
             raise
-        return Probe(model, data, target, outline, z, np.ones(target.size), seed)
+        return Probe(model, data, target, info, z, np.ones(target.size), seed)
     # A guess may be special, with a correlation of zero, say, that would hide an error.
     nudged = starts.points[0] + 0.1 * starts.unit * rng.normal(size=target.size)
     z = nudged if not given and evaluate(target, nudged).finite else starts.points[0]
-    return Probe(model, data, target, outline, z, starts.unit, seed)
+    return Probe(model, data, target, info, z, starts.unit, seed)
 
 
 def _outcome(check: Callable[[Probe], str], probe: Probe) -> tuple[str, str]:
@@ -92,9 +92,9 @@ def check_model(
     require_whole("seed", seed, minimum=0)
     unprepared = as_model(model, covariates)
     sequences = read(unprepared, data, column, id, time, wide)
-    if sequences.values.size > MOST_VALUES:
+    if sequences.values.size > MAX_VALUES:
         raise ValueError(
-            f"The data has {sequences.values.size:,} values, and check_model takes at most {MOST_VALUES:,}, since it "
+            f"The data has {sequences.values.size:,} values, and check_model takes at most {MAX_VALUES:,}, since it "
             "simulates them hundreds of times. Pass a part: a hundred steps will do."
         )
     with on_host():

@@ -14,12 +14,12 @@ from tqdm import tqdm
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences
+from seqppl.density.target import Target, constrain, evaluate, locate, pick
 from seqppl.fitting import as_model, fit_prepared, read
-from seqppl.infer import labels
-from seqppl.infer.placement import on_host
-from seqppl.infer.symmetry import find_symmetry
-from seqppl.infer.target import Target, constrain, evaluate, locate, pick
+from seqppl.infer.relabelling import labels
+from seqppl.infer.relabelling.symmetry import find_symmetry
 from seqppl.results import Fit
+from seqppl.runtime.placement import on_host
 from seqppl.testing import ledger
 from seqppl.testing.calibration_result import Calibration
 from seqppl.zoo.base import Model, Values
@@ -29,7 +29,7 @@ _BLOCK = 50
 
 
 def _target(fit: Fit) -> Target:
-    return Target(fit.replay.program, fit.replay.outline.slots, fit.replay.outline.exact)
+    return Target(fit.replay.program, fit.replay.info.latent_sites, fit.replay.info.exact)
 
 
 def _pooled(fit: Fit) -> Values:
@@ -57,7 +57,7 @@ class _Study:
         self.model, self.data, self.seed, self.ranked, self.options = model, data, seed, ranked, options
         self.block = lru_cache(1)(self._block)
         prior, truths, _ = self.block(0)
-        self.symmetry = find_symmetry(_target(prior), model, prior.replay.outline, truths[0])
+        self.symmetry = find_symmetry(_target(prior), model, prior.replay.info, truths[0])
         self.names = _distinct(_quantities(prior, truths))
 
     def _block(self, number: int) -> _Block:

@@ -8,8 +8,8 @@ import pandas as pd
 from seqppl.testing import ranks as uniformity
 
 LEVEL = 0.05
-_MOST_COLUMNS = 5
-_MOST_PANELS = 25
+_MAX_COLUMNS = 5
+_MAX_PANELS = 25
 
 
 class Calibration:
@@ -61,10 +61,10 @@ class Calibration:
         from seqppl.plots import style
 
         adjusted, count = self.summary()["p_adjusted"], len(self.ranks)
-        shown = adjusted[adjusted.rank(method="first") <= _MOST_PANELS]
+        shown = adjusted[adjusted.rank(method="first") <= _MAX_PANELS]
         uniform = np.arange(1, self.ranked + 1) / (self.ranked + 1)
         low, high = (edge / count - uniform for edge in uniformity.band(count, self.ranked, LEVEL / len(adjusted)))
-        rows = -(-len(shown) // _MOST_COLUMNS)
+        rows = -(-len(shown) // _MAX_COLUMNS)
         columns = -(-len(shown) // rows)
         size = (max(1.9 * columns + 0.6, 6), 1.35 * rows + 0.8)
         figure, axes = plt.subplots(rows, columns, figsize=size, sharey=True, squeeze=False, layout="constrained")

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import stats
 
 from seqppl.data.labels import listing
-from seqppl.infer.compiling import for_all, over_draws, random_keys
-from seqppl.infer.target import Target, evaluate, from_prior
+from seqppl.density.target import Target, evaluate, from_prior
 from seqppl.results import checks
+from seqppl.runtime.compiling import for_all, over_draws, random_keys
 from seqppl.testing.probe import FALSE_ALARM, Disagreement, NotApplicable, Probe
 from seqppl.zoo.custom import Custom
 
@@ -39,7 +39,7 @@ def priors(probe: Probe) -> str:
         raise Disagreement(
             f"The prior of {_named(probe, outside)} draws values outside its own support. Correct its `support`."
         )
-    bounded = ~target.per_coordinate([slot.has_units for slot in target.slots])
+    bounded = ~target.per_coordinate([latent.has_units for latent in target.latent_sites])
     # The first few draws choose the moves, and the rest judge them.
     first, points = np.split(np.nan_to_num(points), [_PRIOR_DRAWS // 16])
     low, middle, high = np.percentile(first, [25, 50, 75], axis=0)
@@ -107,7 +107,7 @@ def gradient(probe: Probe) -> str:
 
 def _score(probe: Probe, y: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """The slope of the log-likelihood, per unit."""
-    if probe.outline.exact:
+    if probe.info.exact:
         return probe.density(probe.z, y)[1] * probe.unit
     ends = [[probe.density(probe.z + way * step, y, noise)[0] for way in (0.1, -0.1)] for step in np.diag(probe.unit)]
     return np.subtract(*np.transpose(ends)) / 0.2
@@ -128,7 +128,7 @@ def simulation(probe: Probe) -> str:
     own = densities(probe.z)
     possible = np.isfinite(own)
     # A particle filter may lose every particle on data that is possible.
-    if possible.mean() < (1 if probe.outline.exact else 0.5):
+    if possible.mean() < (1 if probe.info.exact else 0.5):
         raise Disagreement(
             f"The density calls {1 - possible.mean():.0%} of the model's own simulations impossible, or is NaN there. "
             "Check that `sample` stays within `support`, and that `log_prob` covers all of it."
@@ -138,7 +138,7 @@ def simulation(probe: Probe) -> str:
         scores = np.where(np.isfinite(scores), scores, 0)
         steps = np.nan_to_num(scores.mean(0) / (scores**2).mean(0))
         # The log of an unbiased estimate is too low by about half its variance.
-        again = own if probe.outline.exact else densities(probe.z, random_keys(probe.rng, len(judging)))
+        again = own if probe.info.exact else densities(probe.z, random_keys(probe.rng, len(judging)))
         possible &= np.isfinite(again)
         allowance = ((again - own)[possible] ** 2).sum() / 2
         suspects = np.argsort(-steps * scores.mean(0))[:_SUSPECTS]
@@ -162,7 +162,7 @@ def residuals(probe: Probe) -> str:
     except (NotImplementedError, ValueError):
         raise NotApplicable("the emission has no cdf") from None
     # A particle filter's residuals are only close to normal.
-    allowance = 0 if probe.outline.exact else 0.02
+    allowance = 0 if probe.info.exact else 0.02
     for name, column in zip(probe.scene.data.columns, errors.T, strict=True):
         column = column[~np.isnan(column)]
         if not len(column):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 Record = dict[str, Any]
-MOST_BYTES = 2**28
+MAX_BYTES = 2**28
 
 
 def append(path: Path, record: Record) -> None:
@@ -19,7 +19,7 @@ def resume(path: Path, settings: Record, names: list[str]) -> list[Record]:
         path.parent.mkdir(parents=True, exist_ok=True)
         append(path, settings)
     foreign = ValueError(f"{path} is not the record of a calibration. Give store= another path.")
-    if not path.is_file() or path.stat().st_size > MOST_BYTES:
+    if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise foreign
     *lines, unfinished = path.read_bytes().split(b"\n")
     try:

@@ -11,14 +11,14 @@ import jax
 import numpy as np
 
 from seqppl.data import Sequences
+from seqppl.density.preparation import ModelInfo
+from seqppl.density.program import sequence_sites
+from seqppl.density.target import LIKELIHOOD, Target, constrain, evaluate
 from seqppl.distributions import LabelledHiddenMarkov
-from seqppl.infer.compiling import compiled
-from seqppl.infer.preparation import Outline
-from seqppl.infer.program import sequence_sites
-from seqppl.infer.target import LIKELIHOOD, Target, constrain, evaluate
 from seqppl.results import checks
 from seqppl.results.replay import Question, Replay
-from seqppl.results.scenes import Scene
+from seqppl.results.scenes import ObservedData
+from seqppl.runtime.compiling import compiled
 from seqppl.zoo.base import Model
 from seqppl.zoo.custom import Custom
 
@@ -37,7 +37,7 @@ class NotApplicable(Exception):
 
 
 class _Lenient(Replay):
-    def require_possible(self, scene: Scene) -> None:
+    def require_possible(self, scene: ObservedData) -> None:
         """The checks judge impossible data themselves."""
 
 
@@ -64,14 +64,21 @@ class Probe:
         model: Model,
         data: Sequences,
         target: Target,
-        outline: Outline,
+        info: ModelInfo,
         z: np.ndarray,
         unit: np.ndarray,
         seed: int,
     ) -> None:
-        self.model, self.data, self.target, self.outline, self.z, self.unit = model, data, target, outline, z, unit
+        self.model, self.data, self.target, self.info, self.z, self.unit = (
+            model,
+            data,
+            target,
+            info,
+            z,
+            unit,
+        )
         self.rng = np.random.default_rng([seed, 1])
-        self.names = target.per_coordinate([slot.name.lstrip("_") for slot in target.slots])
+        self.names = target.per_coordinate([latent.name.lstrip("_") for latent in target.latent_sites])
 
     def seed(self) -> int:
         return int(self.rng.integers(2**31))
@@ -83,21 +90,21 @@ class Probe:
 
     @cached_property
     def replay(self) -> Replay:
-        if len(self.outline.observed) != 1:
+        if len(self.info.observed) != 1:
             raise NotApplicable("it needs exactly one observed site from seqppl.distributions")
         # Two copies of the point, since a single draw would be compiled apart from a fit's many.
         draws = {name: value[None] for name, value in constrain(self.target, np.stack([self.z] * 2)).items()}
-        return _Lenient(self.model, self.target.program, self.outline, self.data, draws)
+        return _Lenient(self.model, self.target.program, self.info, self.data, draws)
 
     @cached_property
-    def scene(self) -> Scene:
+    def scene(self) -> ObservedData:
         return self.replay.scene()
 
-    def showing(self, values: np.ndarray) -> Scene:
+    def showing(self, values: np.ndarray) -> ObservedData:
         """The same distribution, asked about other values."""
         return replace(self.scene, data=replace(self.scene.data, values=values))
 
-    def answer(self, question: Question, scene: Scene | None = None) -> Any:
+    def answer(self, question: Question, scene: ObservedData | None = None) -> Any:
         return jax.tree.map(lambda stack: stack[0], self.replay.collect(question, scene or self.scene))
 
     def require(self, *methods: str) -> None:
@@ -106,7 +113,7 @@ class Probe:
                 raise NotApplicable(f"{type(self.replay.law).__name__} has no {method}")
 
     def require_exact(self) -> None:
-        if not self.outline.exact:
+        if not self.info.exact:
             raise NotApplicable("a particle filter only estimates the likelihood")
 
     def require_unlabelled(self) -> None:
@@ -131,7 +138,7 @@ class Probe:
             self.replay.require_generative("simulation")
         except ValueError:
             raise NotApplicable("the model builds its distribution, or what it observes, from the data") from None
-        real, count = self.scene.data.values, _SIMULATIONS if self.outline.exact else _PARTICLE_SIMULATIONS
+        real, count = self.scene.data.values, _SIMULATIONS if self.info.exact else _PARTICLE_SIMULATIONS
         try:
             drawn = checks.replicate(self.replay, self.scene, count, self.seed()).reshape(count, *real.shape)
         except NotImplementedError:

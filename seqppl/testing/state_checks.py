@@ -115,13 +115,13 @@ def paths(probe: Probe) -> str:
         counts = np.stack([(drawn == state).sum(0) for state in range(probs.shape[1])], -1)
         unlikely = _unlikely_counts(counts, probs)
     else:
-        runs = None if probe.outline.exact else _PARTICLE_RUNS
+        runs = None if probe.info.exact else _PARTICLE_RUNS
         means, variances = replay.collect(states.smoothed, scene, draws=runs, seed=probe.seed())
-        unlikely = _unlikely_moments(drawn, means, variances, allowance=0 if probe.outline.exact else 0.1)
+        unlikely = _unlikely_moments(drawn, means, variances, allowance=0 if probe.info.exact else 0.1)
     if unlikely.any():
         cause = (
             "Check the backward pass of each."
-            if probe.outline.exact
+            if probe.info.exact
             else "Only the smoother uses the transition's `log_prob`: check that it matches its `sample`."
         )
         raise Disagreement(

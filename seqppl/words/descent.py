@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from seqppl.data.text import Text
+from seqppl.data.text.vocabulary import Text
 from seqppl.words.steps import RUN, Stretch, Tables, advance
 from seqppl.zoo.word_vectors import WordVectors
 

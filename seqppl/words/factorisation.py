@@ -4,11 +4,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import svds
 
-from seqppl.data.text import Text
+from seqppl.data.text.vocabulary import Text
 from seqppl.words.steps import Tables
 from seqppl.zoo.word_vectors import WordVectors
 
-_MOST_DENSE = 500
+_MAX_DENSE = 500
 
 
 def co_occurrences(text: Text, window: int) -> sparse.csr_array:
@@ -32,7 +32,7 @@ def positive_information(counts: sparse.csr_array) -> sparse.csr_array:
 def factorise(model: WordVectors, text: Text, rng: np.random.Generator) -> tuple[Tables, np.ndarray]:
     """Tables whose product is the best of its rank, and the singular values, which the two share equally."""
     matrix, size = positive_information(co_occurrences(text, model.window)), len(text.vocabulary)
-    if size <= max(_MOST_DENSE, 2 * model.dimensions):
+    if size <= max(_MAX_DENSE, 2 * model.dimensions):
         left, values, right = np.linalg.svd(matrix.toarray())
     else:
         left, values, right = svds(matrix, model.dimensions, tol=1e-6, v0=rng.normal(size=size))

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from seqppl.arguments import require_positive, require_whole
-from seqppl.data.text import as_text
-from seqppl.infer.isolation import one_blas_thread
-from seqppl.infer.placement import host_device
+from seqppl.data.text.vocabulary import as_text
+from seqppl.runtime.isolation import one_blas_thread
+from seqppl.runtime.placement import host_device
 from seqppl.words.descent import default_epochs, descend
 from seqppl.words.factorisation import factorise
 from seqppl.words.result import WordVectorFit

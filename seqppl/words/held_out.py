@@ -3,15 +3,15 @@
 import numpy as np
 from scipy import stats
 
-from seqppl.data.text import Text
+from seqppl.data.text.vocabulary import Text
 
-_MOST_PAIRS = 200_000
+_MAX_PAIRS = 200_000
 _AT_ONCE = 10_000
 
 
 def real_and_noise(text: Text, window: int, noise: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Three rows: words, a context of each, and a noise word for each."""
-    share = min(1, _MOST_PAIRS / (2 * window * max(len(text.words), 1)))
+    share = min(1, _MAX_PAIRS / (2 * window * max(len(text.words), 1)))
     parts = [np.stack(text.pairs(distance)) for distance in range(1, window + 1)]
     pairs = np.concatenate([part[:, rng.random(part.shape[1]) < share] for part in parts], 1)
     if not pairs.size:

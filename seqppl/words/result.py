@@ -13,9 +13,9 @@ import xarray as xr
 
 from seqppl.arguments import require_whole
 from seqppl.data.labels import listing
-from seqppl.data.replacing import replacing
-from seqppl.data.text import as_text
+from seqppl.data.text.vocabulary import as_text
 from seqppl.results import diagnostics
+from seqppl.runtime.replacing import replacing
 from seqppl.words.held_out import area_under_curve, real_and_noise
 from seqppl.zoo.base import Values
 from seqppl.zoo.word_vectors import WordVectors

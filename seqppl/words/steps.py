@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from seqppl.infer.executable import OPTIONS
+from seqppl.runtime.executable import OPTIONS
 
 RUN = 64
 _BUCKETS = 2048

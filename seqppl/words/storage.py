@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from seqppl.results import container
+from seqppl.results.saving import container
 from seqppl.words.result import WordVectorFit
 from seqppl.zoo.word_vectors import WordVectors
 

@@ -21,13 +21,13 @@ from seqppl.zoo.effects import Link, lift, link_for
 from seqppl.zoo.scaling import filled, lag_table, regress, summarise
 from seqppl.zoo.whitening import whitened
 
-MOST_ORDER = 500
+MAX_ORDER = 500
 
 
 def require_order(order: int, minimum: int) -> None:
     require_whole("order", order, minimum=minimum)
-    if order > MOST_ORDER:
-        raise ValueError(f"order is {order:,}, and the limit is {MOST_ORDER}.")
+    if order > MAX_ORDER:
+        raise ValueError(f"order is {order:,}, and the limit is {MAX_ORDER}.")
 
 
 def partial_autocorrelations(coefficients: np.ndarray) -> np.ndarray:

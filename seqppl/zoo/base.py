@@ -27,7 +27,7 @@ Dims = dict[str, tuple[str, ...]]
 
 # Axes with these names run over hidden states, so they change when the states are relabelled.
 STATE_DIMS = ("state", "next_state")
-MOST_PARAMETERS = 100_000
+MAX_PARAMETERS = 100_000
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -326,9 +326,9 @@ class Model:
 
 
 def require_small(model: Model, parameters: int, fix: str) -> None:
-    if parameters > MOST_PARAMETERS:
+    if parameters > MAX_PARAMETERS:
         count = f"{parameters:,}" if parameters < 10**15 else f"about 1e{len(str(parameters)) - 1}"
-        raise ValueError(f"{model} would have {count} parameters on this data; the limit is {MOST_PARAMETERS:,}. {fix}")
+        raise ValueError(f"{model} would have {count} parameters on this data; the limit is {MAX_PARAMETERS:,}. {fix}")
 
 
 def broadcast_prior(name: str, prior: Distribution, shape: tuple[int, ...]) -> Distribution:

@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from scipy import sparse
 
 from seqppl.arguments import require_positive
-from seqppl.data.tagged import Sentences
+from seqppl.data.text.tagged import Sentences
 from seqppl.distributions import LabelledHiddenMarkov
 from seqppl.distributions.linear_chain import LinearChain
 from seqppl.zoo.base import Dims, Values

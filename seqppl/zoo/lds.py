@@ -21,7 +21,7 @@ from seqppl.zoo.lds_given import GivenBasis
 from seqppl.zoo.lds_structure import measure_basis
 from seqppl.zoo.scaling import filled, lag_table, summarise
 
-MOST_DIMENSIONS = 100
+MAX_DIMENSIONS = 100
 
 
 @dataclass(eq=False, repr=False)
@@ -105,10 +105,10 @@ class LDS(Model):
         require_table(data, "LDS")
 
     def measure(self, data: Sequences) -> dict[str, Any]:
-        if max(self.latent_dim, len(data.columns)) > MOST_DIMENSIONS:
+        if max(self.latent_dim, len(data.columns)) > MAX_DIMENSIONS:
             raise ValueError(
-                f"{self} on {len(data.columns):,} columns is too large: the limit is {MOST_DIMENSIONS} states and "
-                f"{MOST_DIMENSIONS} columns. If each row of the data is a sequence, pass list(data)."
+                f"{self} on {len(data.columns):,} columns is too large: the limit is {MAX_DIMENSIONS} states and "
+                f"{MAX_DIMENSIONS} columns. If each row of the data is a sequence, pass list(data)."
             )
         require_observations(data, 2 * self.latent_dim + 4, f"{self.latent_dim} latent states")
         scales: dict[str, Any] = {name: value.reshape(-1) for name, value in summarise(data).items()}

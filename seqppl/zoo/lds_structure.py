@@ -15,7 +15,7 @@ from seqppl.zoo.scaling import filled
 
 _NEGLIGIBLE = 1e-9
 # Finding the changes of basis that keep a transition matrix takes time in the sixth power of its size.
-MOST_STATES_WITHOUT_OBSERVATION = 40
+MAX_STATES_WITHOUT_OBSERVATION = 40
 
 
 def _fixed_entries(model: Model, name: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -64,9 +64,9 @@ def _state_units(transition: np.ndarray, observation: np.ndarray, units: np.ndar
 def _default_observation(transition: np.ndarray, fixed: np.ndarray, scales: Any) -> np.ndarray:
     """The first columns show the states that no other state reveals. Just enough entries are set to pin the basis."""
     states, columns = len(transition), len(scales["step"])
-    if states > MOST_STATES_WITHOUT_OBSERVATION:
+    if states > MAX_STATES_WITHOUT_OBSERVATION:
         raise ValueError(
-            f"With a given transition and more than {MOST_STATES_WITHOUT_OBSERVATION} states, give the observation "
+            f"With a given transition and more than {MAX_STATES_WITHOUT_OBSERVATION} states, give the observation "
             "matrix too. NaN marks an entry to estimate."
         )
     depends = transition != 0

@@ -17,16 +17,16 @@ from seqppl.kernels.neural import BODIES, Body
 from seqppl.zoo.base import Dims, Model, Values
 from seqppl.zoo.scaling import complete_windows
 
-MOST_WEIGHTS = 1_000_000
+MAX_WEIGHTS = 1_000_000
 # The other methods pass over all the data for each gradient, and hold many copies of the weights.
-MOST_WEIGHTS_IN_FULL = 2_000
-LEAST_PAIRS = 20
+MAX_WEIGHTS_IN_FULL = 2_000
+MIN_PAIRS = 20
 # Whole numbers are read as symbols if they occur this many times each, on average.
 _REPEATS = 10
 # In the law of a sequence's first real value, the data at large counts for this many sequences.
 _POOLED_OPENINGS = 10
 _PRIOR_GAIN = 2.0
-_LEAST_NOISE = 1e-3
+_MIN_NOISE = 1e-3
 
 
 @dataclass(eq=False, repr=False)
@@ -126,11 +126,11 @@ class NeuralSequence(Model):
     def measure(self, data: Sequences) -> dict[str, Any]:
         require_variation(data)
         symbols = None if data.symbols is None else len(data.symbols)
-        self._require_at_most(MOST_WEIGHTS, symbols, ". Lower the width or the layers, or merge rare symbols.")
+        self._require_at_most(MAX_WEIGHTS, symbols, ". Lower the width or the layers, or merge rare symbols.")
         pairs = np.flatnonzero(complete_windows(data, 1))
-        if len(pairs) < LEAST_PAIRS:
+        if len(pairs) < MIN_PAIRS:
             raise ValueError(
-                f"Too few observations: {self} needs at least {LEAST_PAIRS} values that each follow an observed one, "
+                f"Too few observations: {self} needs at least {MIN_PAIRS} values that each follow an observed one, "
                 f"and the data has {len(pairs)}. Give more data, or use Markov or AR."
             )
         y = self.values(data)
@@ -149,7 +149,7 @@ class NeuralSequence(Model):
             "centre": centre,
             "unit": unit,
             "persistence": persistence,
-            "noise": max(np.sqrt(np.mean((now - persistence * before) ** 2)), _LEAST_NOISE),
+            "noise": max(np.sqrt(np.mean((now - persistence * before) ** 2)), _MIN_NOISE),
             "initial_mean": initial_mean,
             "initial_sd": np.sqrt((first @ first + _POOLED_OPENINGS) / weight - initial_mean**2),
         }
@@ -157,7 +157,7 @@ class NeuralSequence(Model):
     def method_for(self, method: str | None) -> str | None:
         if method not in (None, "adam"):
             fix = f" for method={method!r}. Leave the method out, or lower the width."
-            self._require_at_most(MOST_WEIGHTS_IN_FULL, self._alphabet_size, fix)
+            self._require_at_most(MAX_WEIGHTS_IN_FULL, self._alphabet_size, fix)
         return method or "adam"
 
     def parameter_dims(self) -> Dims:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from seqppl.data.column_types import plain_column
 from seqppl.data.labels import as_text_categories, listing
-from seqppl.data.times import holds_dates, parse_times
+from seqppl.data.times.parsing import holds_dates, parse_times
 
 MAX_LEVELS = 1_000
 _FEW_LEVELS = 10

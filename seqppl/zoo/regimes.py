@@ -19,7 +19,7 @@ from seqppl.zoo.effects import link_for
 from seqppl.zoo.scaling import filled
 from seqppl.zoo.supports import SparseDirichlet, flat_probabilities
 
-MOST_STATES = 100
+MAX_STATES = 100
 
 
 def normalised(counts: np.ndarray, otherwise: np.ndarray | None = None) -> np.ndarray:
@@ -59,8 +59,8 @@ class RegimeModel(Model):
             self.formulas = {**self.formulas, "transition": self.transition}
         super().__post_init__()
         require_whole("states", self.states, minimum=1)
-        if self.states > MOST_STATES:
-            raise ValueError(f"states is {self.states:,}, and the limit is {MOST_STATES}.")
+        if self.states > MAX_STATES:
+            raise ValueError(f"states is {self.states:,}, and the limit is {MAX_STATES}.")
         require_choice("initial", self.initial, (None, "stationary", "free", "first"))
         if not self.stickiness >= 0:
             raise ValueError(f"stickiness is a number of prior counts, at least 0; got {self.stickiness!r}.")

@@ -19,7 +19,7 @@ from seqppl.zoo.base import Dims, Model, Values
 from seqppl.zoo.effects import lift, link_for
 from seqppl.zoo.scaling import changes, summarise
 
-MOST_SEASONS = 60
+MAX_SEASONS = 60
 
 
 @dataclass(eq=False, repr=False)
@@ -49,9 +49,9 @@ class Structural(Model):
         require_choice("trend", self.trend, ("level", "linear"))
         if self.seasonal is not None:
             require_whole("seasonal, the period,", self.seasonal, minimum=2)
-            if self.seasonal > MOST_SEASONS:
+            if self.seasonal > MAX_SEASONS:
                 raise ValueError(
-                    f"seasonal is {self.seasonal:,}, and the limit is {MOST_SEASONS}. Describe a longer cycle "
+                    f"seasonal is {self.seasonal:,}, and the limit is {MAX_SEASONS}. Describe a longer cycle "
                     "with sines and cosines among the regressors."
                 )
 

@@ -28,7 +28,7 @@ from seqppl.zoo.scaling import filled, lag_table, prior_scales, regress
 
 _PARTS = ("mean", "intercept", "coefficients", "noise_sd")
 # Of regimes that the filter (for a switching mean) and the pointwise likelihood must enumerate.
-MOST_COMBINATIONS = 2**18
+MAX_COMBINATIONS = 2**18
 
 
 @dataclass(eq=False, repr=False)
@@ -69,10 +69,10 @@ class SwitchingAR(RegimeModel):
         if self.order == 0 and set(self.switching) == {"coefficients"}:
             raise ValueError("With order 0 there are no coefficients, so nothing would switch.")
         span = self.order * (2 if "mean" in self.switching else 1) + 1
-        if self.states**span > MOST_COMBINATIONS:
+        if self.states**span > MAX_COMBINATIONS:
             raise ValueError(
                 f"{self} must sum over {self.states}^{span} combinations of regimes, and the limit is "
-                f"{MOST_COMBINATIONS:,}. Lower the order or the number of states."
+                f"{MAX_COMBINATIONS:,}. Lower the order or the number of states."
             )
 
     @property

@@ -14,15 +14,15 @@ from numpyro.distributions import Distribution, constraints
 from scipy import sparse
 
 from seqppl.arguments import require_known, require_positive
-from seqppl.data.features import as_dicts, feature_matrix
 from seqppl.data.labels import listing
-from seqppl.data.tagged import Sentences, as_sentences
+from seqppl.data.text.features import as_dicts, feature_matrix
+from seqppl.data.text.tagged import Sentences, as_sentences
 from seqppl.distributions.linear_chain import LinearChain
 from seqppl.distributions.validation import base_support
 from seqppl.zoo.base import Dims, Values, broadcast_prior
 
-MOST_TAGS = 200
-MOST_WEIGHTS = 20_000_000
+MAX_TAGS = 200
+MAX_WEIGHTS = 20_000_000
 
 
 def settings_text(model: Any) -> str:
@@ -93,9 +93,9 @@ class Tagger:
         model.labels = list(self.tags or sorted(seen, key=lambda tag: (isinstance(tag, str), tag)))
         if len({isinstance(tag, str) for tag in model.labels}) > 1:
             raise ValueError(f"Some tags are text and some are numbers: {listing(model.labels)}. Use one kind.")
-        if not 2 <= len(model.labels) <= MOST_TAGS:
+        if not 2 <= len(model.labels) <= MAX_TAGS:
             raise ValueError(
-                f"A tagger needs from 2 to {MOST_TAGS} tags, but there are {len(model.labels):,}: "
+                f"A tagger needs from 2 to {MAX_TAGS} tags, but there are {len(model.labels):,}: "
                 f"{listing(model.labels, 5)}. Check that the tokens come first and the tags second."
             )
         data.coded(model.labels)
@@ -103,9 +103,9 @@ class Tagger:
         matrix, model.features = model.encode(data, None)
         if not model.features:
             raise ValueError("No token has any feature. Give each at least a constant one, as in {'bias': 1}.")
-        if (count := len(model.features) * len(model.labels)) > MOST_WEIGHTS:
+        if (count := len(model.features) * len(model.labels)) > MAX_WEIGHTS:
             raise ValueError(
-                f"{self} would have {count:,} weights on this data; the limit is {MOST_WEIGHTS:,}. Drop rare features."
+                f"{self} would have {count:,} weights on this data; the limit is {MAX_WEIGHTS:,}. Drop rare features."
             )
         model.scales = model.measure(data, matrix)
         return model, matrix

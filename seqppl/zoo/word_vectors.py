@@ -11,11 +11,11 @@ import pandas as pd
 
 from seqppl.arguments import require_choice, require_positive, require_whole
 from seqppl.data.labels import listing
-from seqppl.data.text import Text, as_text
+from seqppl.data.text.vocabulary import Text, as_text
 from seqppl.zoo.tagger import settings_text
 
-MOST_DIMENSIONS, MOST_WINDOW, MOST_NEGATIVES = 1000, 100, 100
-MOST_NUMBERS = 100_000_000  # words x dimensions
+MAX_DIMENSIONS, MAX_WINDOW, MAX_NEGATIVES = 1000, 100, 100
+MAX_NUMBERS = 100_000_000  # words x dimensions
 _NOISE_POWER = 0.75
 
 
@@ -43,7 +43,7 @@ class WordVectors:
     def __post_init__(self) -> None:
         require_choice("kind", self.kind, ("skipgram", "cbow", "svd"))
         require_whole("min_count", self.min_count, minimum=1)
-        for name, most in {"dimensions": MOST_DIMENSIONS, "window": MOST_WINDOW, "negatives": MOST_NEGATIVES}.items():
+        for name, most in {"dimensions": MAX_DIMENSIONS, "window": MAX_WINDOW, "negatives": MAX_NEGATIVES}.items():
             require_whole(name, getattr(self, name), minimum=1)
             if getattr(self, name) > most:
                 raise ValueError(f"{name} can be at most {most}; got {getattr(self, name)}.")
@@ -62,9 +62,9 @@ class WordVectors:
                 f"Fewer than two words occur min_count={self.min_count} times, among {len(text.words):,} such as "
                 f"{listing(counts.index, 3)}. Use more text or a lower min_count. To read a file, pass a pathlib.Path."
             )
-        if len(vocabulary) * self.dimensions > MOST_NUMBERS:
+        if len(vocabulary) * self.dimensions > MAX_NUMBERS:
             raise ValueError(
-                f"{len(vocabulary):,} words with {self.dimensions} dimensions are past the limit of {MOST_NUMBERS:,} "
+                f"{len(vocabulary):,} words with {self.dimensions} dimensions are past the limit of {MAX_NUMBERS:,} "
                 "for their product. Raise min_count, or lower dimensions."
             )
         text = text.within(vocabulary)

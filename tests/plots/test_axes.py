@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from seqppl.plots.labels import add_legend
-from seqppl.plots.series import MOST_POINTS, draw_band, draw_line, draw_values
+from seqppl.plots.series import MAX_POINTS, draw_band, draw_line, draw_values
 from seqppl.plots.shading import draw_stack
 from seqppl.plots.style import area_style
 from seqppl.plots.timeline import Timeline
@@ -50,7 +50,7 @@ def test_a_long_line_keeps_its_outliers_and_gaps():
     y = np.random.default_rng(0).normal(size=100_001)
     y[[12_345, -1]], y[50_000:51_000] = (40, -30), np.nan
     x, drawn = draw_line(plt.gca(), np.arange(len(y)), y).get_data()
-    assert len(x) <= MOST_POINTS
+    assert len(x) <= MAX_POINTS
     np.testing.assert_array_equal(drawn, y[x])
     assert {12_345, 100_000} <= set(x) and np.isnan(drawn).any()
 
@@ -59,7 +59,7 @@ def test_a_long_band_keeps_its_extremes():
     upper = np.ones(100_000)
     upper[777] = 9
     corners = draw_band(plt.gca(), np.arange(len(upper)), -upper, upper).get_paths()[0].vertices
-    assert len(corners) < 3 * MOST_POINTS
+    assert len(corners) < 3 * MAX_POINTS
     assert (corners[:, 1].min(), corners[:, 1].max()) == (-9, 9)
 
 
@@ -67,7 +67,7 @@ def test_a_rare_symbol_shows_in_a_long_series():
     codes = np.zeros(100_000)
     codes[54_321] = 1
     x, y = draw_values(plt.gca(), np.arange(len(codes)), codes, ("a", "b")).get_data()
-    assert len(x) <= MOST_POINTS + 1
+    assert len(x) <= MAX_POINTS + 1
     assert x[y == 1].tolist() == [54_321]
 
 

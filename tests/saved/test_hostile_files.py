@@ -19,7 +19,7 @@ import xarray as xr
 from saved.whole import assert_same_fit
 
 import seqppl
-from seqppl.results import container, encoding, old_formats
+from seqppl.results.saving import container, encoding, old_formats
 
 SAVED = support.ROOT / "tests" / "saved"
 TEXTS = [

@@ -23,7 +23,7 @@ from saved.whole import assert_same, assert_same_fit
 import seqppl
 from seqppl import zoo
 from seqppl.distributions import Autoregressive
-from seqppl.results import encoding
+from seqppl.results.saving import encoding
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqppl.FitWarning", "ignore::pandas.errors.PerformanceWarning")
 seeded = settings(derandomize=True, deadline=None, max_examples=150)

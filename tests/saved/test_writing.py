@@ -9,7 +9,7 @@ import pytest
 import support
 
 import seqppl
-from seqppl.data.replacing import replacing
+from seqppl.runtime.replacing import replacing
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX permissions, links and limits")
 

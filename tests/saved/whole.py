@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from numpyro.distributions import Distribution
 
-from seqppl.infer.portable import portable
+from seqppl.runtime.portable import portable
 
 
 def assert_same(found, expected):

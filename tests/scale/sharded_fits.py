@@ -20,7 +20,7 @@ import simulators
 import seqppl
 from seqppl import zoo
 from seqppl.distributions import Autoregressive, TimeVarying
-from seqppl.infer import threads
+from seqppl.runtime import threads
 
 NUTS = {"chains": 2, "warmup": 10, "draws": 10, "starts": 2, "target_accept": 0.8}
 

@@ -16,9 +16,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from seqppl.distributions import HiddenMarkov
-from seqppl.infer import cache, memory
-from seqppl.infer.compiling import compiled
-from seqppl.infer.portable import portable, restored
+from seqppl.runtime import cache, memory
+from seqppl.runtime.compiling import compiled
+from seqppl.runtime.portable import portable, restored
 
 FIT = """
 import json, jax, numpy as np, numpyro.distributions as dist, seqppl
@@ -100,7 +100,7 @@ def test_the_least_used_programs_make_room_and_other_files_stay(folder, monkeypa
     for age, path in enumerate((folder / "notes.txt", first, second)):
         os.utime(path, (age, age))
     assert not keep(2)
-    monkeypatch.setattr(cache, "MOST_BYTES", 2.5 * first.stat().st_size)
+    monkeypatch.setattr(cache, "MAX_BYTES", 2.5 * first.stat().st_size)
     (third,) = keep(4)
     assert set(folder.iterdir()) == {first, third, folder / "notes.txt"}
 

@@ -13,7 +13,7 @@ import xarray as xr
 
 import seqppl
 from seqppl import zoo
-from seqppl.infer import checkpoint, nuts
+from seqppl.infer.mcmc import checkpoint, nuts
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqppl.FitWarning")
 Y = np.random.default_rng(0).normal(size=40)
@@ -22,8 +22,8 @@ OPTIONS = {"chains": 3, "warmup": 160, "draws": 60, "progress": False}
 
 KILLED = """
 import os, signal, sys, numpy as np, seqppl
-from seqppl.infer import checkpoint
-checkpoint.LEAST_INTERVAL = checkpoint._PATIENCE = 0
+from seqppl.infer.mcmc import checkpoint
+checkpoint.MIN_INTERVAL = checkpoint._PATIENCE = 0
 put = checkpoint.Checkpoint.put
 def put_and_die(self, name, record):
     put(self, name, record)

@@ -12,9 +12,9 @@ import pytest
 
 from seqppl import zoo
 from seqppl.data import as_sequences
-from seqppl.infer import placement
-from seqppl.infer.placement import Placement
-from seqppl.infer.preparation import build_target
+from seqppl.density.preparation import build_target
+from seqppl.runtime import placement
+from seqppl.runtime.placement import Placement
 
 Y = np.random.default_rng(0).normal(size=100_000)
 GPU = Placement("gpu", 0)
@@ -60,7 +60,7 @@ def test_work_for_a_device_that_is_not_here_goes_to_the_cpu():
 
 PREFERRED_DEVICE = """
 import json, os, jax, numpy as np, seqppl
-from seqppl.infer.executable import Executable
+from seqppl.runtime.executable import Executable
 jax.config.update("jax_num_cpu_devices", 2)
 preferred = jax.devices()[1]
 jax.config.update("jax_default_device", preferred)

@@ -20,11 +20,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import seqppl
 from seqppl import zoo
 from seqppl.data import as_sequences
+from seqppl.density import program
+from seqppl.density.program import Program, is_observed, log_density
 from seqppl.distributions import Autoregressive, TimeVarying
-from seqppl.infer import program
-from seqppl.infer.compiling import compiled
-from seqppl.infer.isolation import one_blas_thread
-from seqppl.infer.program import Program, is_observed, log_density
+from seqppl.runtime.compiling import compiled
+from seqppl.runtime.isolation import one_blas_thread
 from seqppl.zoo.custom import Custom
 
 LENGTH = 200

@@ -16,10 +16,10 @@ import xarray as xr
 from scipy import optimize, stats
 
 from seqppl import zoo
+from seqppl.density.preparation import build_target
 from seqppl.distributions import Autoregressive
 from seqppl.fitting import as_model
 from seqppl.infer.estimate import Estimate
-from seqppl.infer.preparation import build_target
 from seqppl.results import Fit, deferred, pointwise, tables
 
 LENGTH, CHAINS, DRAWS = 4000, 2, 1000
@@ -31,8 +31,8 @@ def fit_with_draws(model, y, draws):
     data = model.read(y)
     with jax.enable_x64(True):
         model = model.prepared(data)
-        target, outline = build_target(model, data)
-    return Fit(model, data, "nuts", Estimate(draws), target.program, outline)
+        target, info = build_target(model, data)
+    return Fit(model, data, "nuts", Estimate(draws), target.program, info)
 
 
 def regimes(length, draws):
@@ -55,7 +55,7 @@ def small():
 
 @pytest.fixture
 def little_room(monkeypatch):
-    return lambda: monkeypatch.setattr(pointwise, "MOST_HELD", 5000)
+    return lambda: monkeypatch.setattr(pointwise, "MAX_HELD", 5000)
 
 
 def test_a_deferred_log_likelihood_reads_as_the_whole_one(small, little_room, tmp_path):

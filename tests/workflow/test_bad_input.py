@@ -10,7 +10,7 @@ import pytest
 import seqppl
 from seqppl import zoo
 from seqppl.distributions import HiddenMarkov, StateSpace
-from seqppl.infer import nuts
+from seqppl.infer.mcmc import nuts
 
 Y = np.random.default_rng(0).normal(size=30)
 COUNTS = np.arange(30.0) % 7

@@ -19,7 +19,7 @@ import seqppl
 from seqppl import reference, zoo
 from seqppl.cli import main
 from seqppl.distributions import Autoregressive
-from seqppl.results.container import FORMAT_VERSION
+from seqppl.results.saving.container import FORMAT_VERSION
 
 SAVED = support.ROOT / "tests" / "saved" / "format_1.nc"
 

@@ -17,9 +17,9 @@ from scipy import integrate, special, stats
 
 import seqppl
 from seqppl import zoo
+from seqppl.density.target import Symmetry
 from seqppl.distributions import Autoregressive, HiddenMarkov, stationary
-from seqppl.infer import labels
-from seqppl.infer.target import Symmetry
+from seqppl.infer.relabelling import labels
 
 fit = functools.partial(seqppl.fit, progress=False)
 pytestmark = pytest.mark.filterwarnings("error::seqppl.FitWarning")

@@ -10,9 +10,9 @@ from scipy import linalg, special, stats
 
 import seqppl
 from seqppl import zoo
+from seqppl.density.preparation import build_target
 from seqppl.infer.estimate import Estimate
-from seqppl.infer.preparation import build_target
-from seqppl.results import importance
+from seqppl.results.new_groups import importance
 
 rng = np.random.default_rng
 MEAN, SLOPE, SPREAD = 50.0, 0.5, 5.0
@@ -30,9 +30,9 @@ def held(model, table, fixed, **options):
     data = model.read(table, "y", "id", "t")
     with jax.enable_x64(True):
         model = model.prepared(data, fixed)
-        target, outline = build_target(model, data)
-    draws = {name: np.zeros((1, 2, *shape.shape)) for name, shape in outline.shapes.items()}
-    return seqppl.Fit(model, data, "nuts", Estimate(draws), target.program, outline)
+        target, info = build_target(model, data)
+    draws = {name: np.zeros((1, 2, *shape.shape)) for name, shape in info.shapes.items()}
+    return seqppl.Fit(model, data, "nuts", Estimate(draws), target.program, info)
 
 
 def ar_cov(steps):

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from numpyro.infer import hmc_util
 from scipy import stats
 
-from seqppl.infer.trajectory import Point, explore, noise_of
+from seqppl.infer.mcmc.trajectory import Point, build_tree, noise_of
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -28,7 +28,7 @@ slope = jax.value_and_grad(potential)
 def ours(positions, step_size, noise):
     def one(row):
         position, noise = row
-        path, depth = explore(slope, Point(position, noise.momentum, *slope(position)), step_size, noise)
+        path, depth = build_tree(slope, Point(position, noise.momentum, *slope(position)), step_size, noise)
         return path.draw.position, path.draw.energy, path.acceptance_sum, path.steps, depth, path.diverging
 
     return jax.lax.map(one, (positions, noise))

@@ -10,8 +10,8 @@ from scipy import stats
 from scipy.optimize import linear_sum_assignment
 
 import seqppl
-from seqppl.infer.point import score_and_derive
-from seqppl.infer.target import pick
+from seqppl.density.target import pick
+from seqppl.infer.optimise.point import score_and_derive
 
 from .case import HISTORY, Case, Values
 

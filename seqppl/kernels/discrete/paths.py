@@ -13,7 +13,7 @@ from seqppl.kernels.discrete.chain import Chain
 from seqppl.kernels.matrices import along_last, first_largest, in_pairs, larger
 
 # Up to so many states, a maximum over them is spelled out.
-_MOST_UNROLLED = 32
+_MAX_UNROLLED = 32
 
 
 def _trace_back(log_chain: Chain, scores: Array) -> Array:
@@ -26,9 +26,7 @@ def _trace_back(log_chain: Chain, scores: Array) -> Array:
     destinations = log_chain.at_destination(jnp.arange(log_chain.states)).T
 
     def step(onward: Array, now: Chain, score: Array) -> tuple[Array, Array]:
-        state = (
-            first_largest(list(score + onward)) if now.initial.size <= _MOST_UNROLLED else jnp.argmax(score + onward)
-        )
+        state = first_largest(list(score + onward)) if now.initial.size <= _MAX_UNROLLED else jnp.argmax(score + onward)
         move = state if log_chain.first_order else state % moves
         into_state = lax.dynamic_index_in_dim(now.transition, move, keepdims=False, allow_negative_indices=False)
         if not log_chain.first_order:
@@ -52,7 +50,7 @@ def best_path(chain: Chain, log_emission: Array) -> tuple[Array, Array]:
         return few_states.best_path(log_chain, log_emission)
 
     def step(best: Array, now: Chain, e: Array) -> tuple[Array, Array]:
-        if now.first_order and now.states <= _MOST_UNROLLED:
+        if now.first_order and now.states <= _MAX_UNROLLED:
             moved = in_pairs(larger, [score + row for score, row in zip(best, now.transition, strict=True)])
         else:
             moved = now.by_destination(best[:, None] + now.transition).max(0)

@@ -7,7 +7,7 @@ from seqppl.kernels.gaussian.passes import Gains
 from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import diagonal, matmul, matvec, outer, symmetrised
 
-_MOST_OUTPUTS_UNROLLED = 4
+_MAX_OUTPUTS_UNROLLED = 4
 
 
 def _condition_on_one(cov: Array, now: System, observed: Array) -> tuple[Gains, Array]:
@@ -32,7 +32,7 @@ def condition(cov: Array, now: System, observed: Array) -> tuple[Gains, Array]:
         return rows - outer(jnp.where(below, rows[:, k], 0) / jnp.where(observed[k], rows[k, k], 1), rows[k])
 
     rows = jnp.concatenate([innovation_cov, jnp.eye(outputs, dtype=cov.dtype), cross], axis=1)
-    if outputs <= _MOST_OUTPUTS_UNROLLED:
+    if outputs <= _MAX_OUTPUTS_UNROLLED:
         for k in range(outputs - 1):
             rows = eliminate(k, rows)
     else:

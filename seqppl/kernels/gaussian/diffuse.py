@@ -21,7 +21,7 @@ from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer, triangularise
 
 # Below so many steps times states, a whole fit gains less than the second form takes to compile.
-_LEAST_WORK = 1000
+_MIN_WORK = 1000
 
 
 class _Weights(NamedTuple):
@@ -58,7 +58,7 @@ def _score(system: System, y: Array, vague: Array) -> Score:
     if (
         y.shape[1] > 1
         or len(y) <= states
-        or len(y) * states < _LEAST_WORK
+        or len(y) * states < _MIN_WORK
         or any(map(system.varies, System._fields))
         or spans.chosen(len(y), states)
     ):

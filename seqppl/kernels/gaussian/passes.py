@@ -16,7 +16,7 @@ from seqppl.kernels.gaussian import parallel
 from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import matmul, matvec, vecmat
 
-_MOST_STATES_WRITTEN_OUT = 8
+_MAX_STATES_WRITTEN_OUT = 8
 
 
 class Gains(NamedTuple):
@@ -58,7 +58,7 @@ def _closed_loop(system: System, push: Array) -> Array:
 
 def _is_large(push: Array) -> bool:
     """Whether writing out L for every step would cost more than the loop that reads it."""
-    return push.shape[1] > _MOST_STATES_WRITTEN_OUT and not spans.chosen(*push.shape[:2])
+    return push.shape[1] > _MAX_STATES_WRITTEN_OUT and not spans.chosen(*push.shape[:2])
 
 
 def _linear_recursion(

@@ -1,0 +1,1 @@
+"""Corpora: sentences, tags, features and vocabularies."""

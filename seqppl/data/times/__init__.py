@@ -1,0 +1,1 @@
+"""Reading times, and finding their regular spacing."""

@@ -1,0 +1,1 @@
+"""Starting points, the search for modes, Laplace approximations and point estimates."""

@@ -1,0 +1,1 @@
+"""Label switching: which states can trade labels, and one labelling for all draws."""

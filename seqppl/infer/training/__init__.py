@@ -1,0 +1,1 @@
+"""Training networks by stochastic gradients."""

@@ -1,0 +1,1 @@
+"""The random intercepts of groups that were not in the training data."""

@@ -1,0 +1,1 @@
+"""Saved fits: one container and one codec for every kind, and the migrations of old files."""
