@@ -23,6 +23,7 @@ from seqppl.results.tables import tails
 from seqppl.runtime.placement import on_host
 from seqppl.zoo import Model
 from seqppl.zoo.custom import Custom
+from seqppl.zoo.emissions.circular import angle_columns
 
 _PATHS = 2000
 
@@ -129,7 +130,7 @@ def _score(
     if numeric.any():
         paths = forecasts.simulate_marginals(fit.replay, blank, rows, seed, _PATHS)[..., numeric]
         observed = observed[:, numeric]
-        angles = np.isin(truth.data.columns, fit.model.angle_columns(fit.data))[numeric]
+        angles = np.isin(truth.data.columns, angle_columns(fit.model, fit.data))[numeric]
         together = np.concatenate([paths, np.nan_to_num(observed)[None]])
         together[..., angles] = unwrap(together[..., angles], 0)
         paths, observed = together[:-1], np.where(np.isnan(observed), np.nan, together[-1])

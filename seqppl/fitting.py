@@ -25,7 +25,7 @@ from seqppl.results import Fit, FitWarning, diagnostics
 from seqppl.results.parameters import Naming, summarise
 from seqppl.runtime.isolation import one_blas_thread
 from seqppl.runtime.placement import on_host
-from seqppl.zoo.base import Model
+from seqppl.zoo import Model, NeuralSequence, StochasticVolatility
 from seqppl.zoo.custom import Custom
 
 
@@ -52,7 +52,7 @@ METHODS: dict[str, Callable[..., Estimate]] = {
 
 
 def _with_gradients(model: Model, method: str) -> Model:
-    over_path = model.over_latent_path()
+    over_path = model.over_latent_path() if isinstance(model, StochasticVolatility) else None
     if over_path is None or method != "nuts":
         alternative = "" if over_path is None else ", or 'nuts', which samples the latent path as well"
         raise ValueError(
@@ -160,7 +160,7 @@ def fit_prepared(
     **options: Any,
 ) -> Fit:
     """`fit`, for a model whose priors are already frozen. It gives no warning."""
-    method = model.method_for(method)
+    method = model.method_for(method) if isinstance(model, NeuralSequence) else method
     with on_host():
         target, info = build_target(model, data)
     method = ("nuts" if info.exact else "pmmh") if method is None else method

@@ -28,7 +28,7 @@ from seqppl.density.shards import Shards
 from seqppl.distributions.validation import base_support
 from seqppl.runtime.compiling import as_key, compiled, for_all, over_draws
 from seqppl.zoo.base import Values
-from seqppl.zoo.supports import Masked, SparseSimplex
+from seqppl.zoo.priors.supports import Masked, SparseSimplex
 
 _CHUNK = 64
 

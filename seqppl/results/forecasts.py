@@ -15,6 +15,7 @@ from seqppl.results.parameters import unwrap
 from seqppl.results.replay import Replay
 from seqppl.results.scenes import ObservedData
 from seqppl.results.tables import mixture_statistics, statistics_table, tails
+from seqppl.zoo.emissions.circular import angle_columns
 
 # Where intervals are simulated, the number of paths: as many as so many steps in all allow, within these bounds.
 _SIMULATED_STEPS = 2e7
@@ -85,7 +86,7 @@ def predictive_statistics(
     if isinstance(replay.law, GaussianLatent):
         return mixture_statistics(replay.ask(_moments, scene, rows=rows), replay.answers(scene), level)
     paths = simulate_future(replay, scene, rows, seed)
-    angles = np.isin(scene.data.columns, replay.model.angle_columns(replay.data))
+    angles = np.isin(scene.data.columns, angle_columns(replay.model, replay.data))
     paths[..., angles] = unwrap(paths[..., angles], 0)
     # In blocks of rows, since each statistic copies what it is given.
     blocks = [

@@ -14,6 +14,7 @@ from seqppl.infer.estimate import Estimate
 from seqppl.infer.optimise.laplace import INTERVAL
 from seqppl.results.convergence import convergence
 from seqppl.zoo.base import Model, Values
+from seqppl.zoo.emissions.circular import angle_parameters
 
 LOWER, UPPER = (f"{share:.1%}" for share in INTERVAL)
 
@@ -37,7 +38,7 @@ class Naming:
         self.names = [
             name for name in declared or info.order if name in info.shapes and not (declared and name[0] == "_")
         ]
-        self.angles = model.angles
+        self.angles = angle_parameters(model)
         self.dims = {name: declared.get(name) or self._own_dims(name, info) for name in info.order}
         sizes = {
             dim: size

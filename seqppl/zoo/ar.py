@@ -15,11 +15,11 @@ from seqppl.arguments import require_choice, require_whole
 from seqppl.data import Sequences, require_observations, require_one_column
 from seqppl.distributions import Autoregressive
 from seqppl.kernels.autoregression import from_partial_autocorrelations
-from seqppl.zoo import least_squares
 from seqppl.zoo.base import Dims, Model, Values
-from seqppl.zoo.effects import Link, lift, link_for
-from seqppl.zoo.scaling import filled, lag_table, regress, summarise
-from seqppl.zoo.whitening import whitened
+from seqppl.zoo.estimation import least_squares
+from seqppl.zoo.formulas.effects import Link, lift, link_for
+from seqppl.zoo.priors.scaling import filled, lag_table, regress, summarise
+from seqppl.zoo.priors.whitening import whitened
 
 MAX_ORDER = 500
 

@@ -16,11 +16,11 @@ from numpyro.distributions import Distribution, Normal, constraints
 from seqppl.arguments import as_plain, require_known
 from seqppl.data import Sequences, as_sequences
 from seqppl.distributions.validation import is_concrete
-from seqppl.zoo import effects
-from seqppl.zoo.fixing import partly_fixed
-from seqppl.zoo.formula import Design, Formula
-from seqppl.zoo.ranges import require_prior_fits, require_value_fits
-from seqppl.zoo.supports import frozen_mask, restricted, thawed_mask
+from seqppl.zoo.formulas import effects
+from seqppl.zoo.formulas.design import Design, Formula
+from seqppl.zoo.priors.fixing import partly_fixed
+from seqppl.zoo.priors.ranges import require_prior_fits, require_value_fits
+from seqppl.zoo.priors.supports import frozen_mask, restricted, thawed_mask
 
 Values = dict[str, np.ndarray]
 Dims = dict[str, tuple[str, ...]]

@@ -15,8 +15,8 @@ from seqppl.distributions import Columns, HiddenMarkov, LabelledHiddenMarkov, Ti
 from seqppl.distributions.base import constant
 from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.emissions import FAMILIES, Family, Weighted
+from seqppl.zoo.priors.resolution import checked_step
 from seqppl.zoo.regimes import RegimeModel
-from seqppl.zoo.resolution import checked_step
 
 
 @dataclass(eq=False, repr=False)

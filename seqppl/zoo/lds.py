@@ -14,12 +14,12 @@ from seqppl.arguments import require_whole
 from seqppl.data import Sequences, require_observations, require_table
 from seqppl.distributions import LinearGaussian
 from seqppl.zoo.base import Dims, Model, Values
-from seqppl.zoo.effects import Link, lift
-from seqppl.zoo.lds_anchored import AnchoredBasis
-from seqppl.zoo.lds_basis import Basis, CovariancePrior, noise_prior
-from seqppl.zoo.lds_given import GivenBasis
-from seqppl.zoo.lds_structure import measure_basis
-from seqppl.zoo.scaling import filled, lag_table, summarise
+from seqppl.zoo.formulas.effects import Link, lift
+from seqppl.zoo.identification.anchored import AnchoredBasis
+from seqppl.zoo.identification.basis import Basis, CovariancePrior, noise_prior
+from seqppl.zoo.identification.given import GivenBasis
+from seqppl.zoo.identification.structure import measure_basis
+from seqppl.zoo.priors.scaling import filled, lag_table, summarise
 
 MAX_DIMENSIONS = 100
 

@@ -12,10 +12,10 @@ from seqppl.arguments import require_whole
 from seqppl.data import Sequences, require_one_column, require_variation
 from seqppl.distributions import MarkovChain
 from seqppl.zoo.base import Dims, Model, Values, require_small
-from seqppl.zoo.effects import lift
+from seqppl.zoo.formulas.effects import lift
+from seqppl.zoo.priors.scaling import complete_windows, lag_table
+from seqppl.zoo.priors.supports import flat_probabilities
 from seqppl.zoo.regimes import normalised
-from seqppl.zoo.scaling import complete_windows, lag_table
-from seqppl.zoo.supports import flat_probabilities
 
 
 def _uniform(rows: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from seqppl.data import Sequences, as_sequences, require_one_column, require_var
 from seqppl.distributions import NeuralCategorical, NeuralGaussian
 from seqppl.kernels.neural import BODIES, Body
 from seqppl.zoo.base import Dims, Model, Values
-from seqppl.zoo.scaling import complete_windows
+from seqppl.zoo.priors.scaling import complete_windows
 
 MAX_WEIGHTS = 1_000_000
 # The other methods pass over all the data for each gradient, and hold many copies of the weights.

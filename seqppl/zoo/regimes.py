@@ -13,11 +13,11 @@ from seqppl.arguments import require_choice, require_whole
 from seqppl.data import Sequences
 from seqppl.data.labels import positions
 from seqppl.distributions import TimeVarying, stationary
-from seqppl.zoo import clusters
 from seqppl.zoo.base import Dims, Model, Values
-from seqppl.zoo.effects import link_for
-from seqppl.zoo.scaling import filled
-from seqppl.zoo.supports import SparseDirichlet, flat_probabilities
+from seqppl.zoo.estimation import clusters
+from seqppl.zoo.formulas.effects import link_for
+from seqppl.zoo.priors.scaling import filled
+from seqppl.zoo.priors.supports import SparseDirichlet, flat_probabilities
 
 MAX_STATES = 100
 

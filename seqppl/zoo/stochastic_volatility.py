@@ -17,7 +17,7 @@ from seqppl.data import Sequences, require_observations, require_one_column
 from seqppl.distributions import StateSpace, TimeVarying
 from seqppl.distributions.base import constant
 from seqppl.zoo.base import Dims, Model, Values
-from seqppl.zoo.scaling import summarise
+from seqppl.zoo.priors.scaling import summarise
 
 
 @dataclass(eq=False, repr=False)

@@ -16,8 +16,8 @@ from seqppl.data import Sequences, require_observations, require_one_column
 from seqppl.distributions import DiffuseLinearGaussian
 from seqppl.distributions.linear_gaussian import diffuse_ratio
 from seqppl.zoo.base import Dims, Model, Values
-from seqppl.zoo.effects import lift, link_for
-from seqppl.zoo.scaling import changes, summarise
+from seqppl.zoo.formulas.effects import lift, link_for
+from seqppl.zoo.priors.scaling import changes, summarise
 
 MAX_SEASONS = 60
 

@@ -17,14 +17,14 @@ from seqppl.data.labels import positions
 from seqppl.distributions import SwitchingAutoregressive
 from seqppl.distributions.switching_gaps import window
 from seqppl.kernels import windows
-from seqppl.zoo import spreads
 from seqppl.zoo.ar import require_order
 from seqppl.zoo.base import Dims, Values
-from seqppl.zoo.effects import lift, link_for
-from seqppl.zoo.least_squares import require_scored, start_sd
+from seqppl.zoo.estimation.least_squares import require_scored, start_sd
+from seqppl.zoo.formulas.effects import lift, link_for
+from seqppl.zoo.priors import spreads
+from seqppl.zoo.priors.resolution import checked_step, rounding, stated_rounding
+from seqppl.zoo.priors.scaling import filled, lag_table, prior_scales, regress
 from seqppl.zoo.regimes import RegimeModel
-from seqppl.zoo.resolution import checked_step, rounding, stated_rounding
-from seqppl.zoo.scaling import filled, lag_table, prior_scales, regress
 
 _PARTS = ("mean", "intercept", "coefficients", "noise_sd")
 # Of regimes that the filter (for a switching mean) and the pointwise likelihood must enumerate.

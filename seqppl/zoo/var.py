@@ -11,13 +11,13 @@ from numpyro.distributions import constraints
 
 from seqppl.data import Sequences, require_observations, require_table
 from seqppl.distributions import VectorAutoregressive
-from seqppl.zoo import least_squares
 from seqppl.zoo.ar import require_order
 from seqppl.zoo.base import Dims, Model, Values, require_small
-from seqppl.zoo.correlation import correlation_root, correlation_site, require_independent_columns
-from seqppl.zoo.effects import lift, link_for
-from seqppl.zoo.scaling import summarise
-from seqppl.zoo.whitening import whitened
+from seqppl.zoo.estimation import least_squares
+from seqppl.zoo.formulas.effects import lift, link_for
+from seqppl.zoo.priors.correlation import correlation_root, correlation_site, require_independent_columns
+from seqppl.zoo.priors.scaling import summarise
+from seqppl.zoo.priors.whitening import whitened
 
 
 @dataclass(eq=False, repr=False)

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from seqppl.data import as_sequences, read_table
-from seqppl.zoo.formula import Design, Formula
+from seqppl.zoo.formulas.design import Design, Formula
 
 FORMULA = Formula("~ x + I(big**3) + C(code) + flag + kind + visit + wait + (1 | id)")
 

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import CubicSpline
 
 from seqppl.data import as_sequences, with_future
-from seqppl.zoo.formula import Design, Formula
-from seqppl.zoo.terms import with_whole_splines
+from seqppl.zoo.formulas.design import Design, Formula
+from seqppl.zoo.formulas.terms import with_whole_splines
 
 RNG = np.random.default_rng(0)
 N = 40

@@ -12,10 +12,10 @@ from scipy import integrate, optimize, stats
 import seqppl
 from seqppl import reference, zoo
 from seqppl.data import as_sequences
-from seqppl.zoo import spreads
 from seqppl.zoo.emissions import FAMILIES
-from seqppl.zoo.resolution import find_grid, rounding
-from seqppl.zoo.scaling import prior_scales
+from seqppl.zoo.priors import spreads
+from seqppl.zoo.priors.resolution import find_grid, rounding
+from seqppl.zoo.priors.scaling import prior_scales
 
 rng = np.random.default_rng
 fit = functools.partial(seqppl.fit, progress=False)

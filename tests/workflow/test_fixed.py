@@ -16,7 +16,7 @@ from scipy import optimize, stats
 import seqppl
 from seqppl import reference, zoo
 from seqppl.distributions import Autoregressive, HiddenMarkov
-from seqppl.zoo.fixing import partly_fixed
+from seqppl.zoo.priors.fixing import partly_fixed
 
 fit = functools.partial(seqppl.fit, progress=False)
 Y = simulators.two_regimes(1, length=151)[0]

@@ -12,6 +12,7 @@ from scipy.optimize import linear_sum_assignment
 import seqppl
 from seqppl.density.target import pick
 from seqppl.infer.optimise.point import score_and_derive
+from seqppl.zoo.emissions.circular import angle_parameters
 
 from .case import HISTORY, Case, Values
 
@@ -71,7 +72,7 @@ def _matched(case: Case, fit: seqppl.Fit) -> tuple[Values, list[str]]:
     true, drawn = (value.reshape(len(value), len(order), -1).sum(-1) for value in (case.truth[name][None], draws[name]))
     for first, second in itertools.combinations(range(len(order)), 2):
         apart, truly = drawn[:, first] - drawn[:, second], true[0, first] - true[0, second]
-        if name in fit.model.angles:
+        if name in angle_parameters(fit.model):
             swapped = np.mean(np.cos(drawn[:, first] - true[0, first]) < np.cos(drawn[:, second] - true[0, first]))
         else:
             swapped = np.mean(apart * truly < 0)
@@ -114,7 +115,7 @@ def examine(case: Case) -> dict[str, Any]:
     faults += _likelihood(case, reported, {str(name): value.values[0, 0] for name, value in fit.posterior.items()})
     from_truth = _fit(case, init=case.truth, chains=1, warmup=0, draws=4, target_accept=0.9)
     faults += _search(_highest(fit), _highest(from_truth), "nuts")
-    parameters, wide_of_the_mark = _intervals(case, draws, fit.model.angles)
+    parameters, wide_of_the_mark = _intervals(case, draws, angle_parameters(fit.model))
     forecasts, too_narrow = _new_subjects(case, fit)
     fits = [{"method": "nuts", "faults": faults + wide_of_the_mark + too_narrow, "problems": fit.problems}]
     if not fit.model.hierarchical:

@@ -18,6 +18,7 @@ from seqppl.infer.relabelling import numbering
 from seqppl.infer.relabelling.symmetry import find_symmetry, generic_near
 from seqppl.runtime.compiling import compiled
 from seqppl.zoo.base import Values
+from seqppl.zoo.emissions.circular import angle_parameters
 
 # Optima closer than this in their objective count as one.
 _SAME_OPTIMUM = 1e-2
@@ -160,7 +161,9 @@ def conclude(task: Task, objective: Objective, optima: list[Optimum], unit: np.n
 
     def errors_at(values: Values) -> dict[str, Values]:
         z = point_of(target, values)
-        return {} if best.collapse else standard_errors(target, objective, z, unit, task.rng, task.model.angles)
+        return (
+            {} if best.collapse else standard_errors(target, objective, z, unit, task.rng, angle_parameters(task.model))
+        )
 
     errors = errors_at(best.values)
     generic = generic_near(np.nan_to_num(point_of(target, best.values)), unit, task.rng)

@@ -22,7 +22,7 @@ from seqppl.results.new_groups.blocks import find_blocks
 from seqppl.results.new_groups.proposals import normalised
 from seqppl.runtime.compiling import random_keys
 from seqppl.zoo.base import Model
-from seqppl.zoo.effects import scores_site
+from seqppl.zoo.formulas.effects import scores_site
 
 # The most intercepts that may have to be inferred jointly, because sequences share them: once, and row by row.
 MAX_JOINT, MAX_JOINT_IN_TURN = 60, 30

@@ -15,7 +15,7 @@ from seqppl.data import Sequences
 from seqppl.data.labels import as_text_categories, positions
 from seqppl.distributions import HiddenMarkov, SwitchingAutoregressive, VectorAutoregressive
 from seqppl.results.fit import Fit
-from seqppl.zoo.terms import Formula, with_whole_splines
+from seqppl.zoo.formulas.terms import Formula, with_whole_splines
 
 Settings = dict[str, Any]
 

@@ -10,8 +10,8 @@ from seqppl.data import Sequences, refuse_values, require_counts
 from seqppl.zoo.base import Dims, Values, require_small
 from seqppl.zoo.emissions.family import Family
 from seqppl.zoo.emissions.weighted import Weighted
+from seqppl.zoo.priors.supports import flat_probabilities
 from seqppl.zoo.regimes import normalised
-from seqppl.zoo.supports import flat_probabilities
 
 _FEATURES = 8
 

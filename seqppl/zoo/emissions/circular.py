@@ -10,11 +10,11 @@ import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data import Sequences, refuse_values
-from seqppl.zoo.base import Dims, Values
-from seqppl.zoo.effects import link_for
+from seqppl.zoo.base import Dims, Model, Values
 from seqppl.zoo.emissions.continuous import Continuous
 from seqppl.zoo.emissions.weighted import Weighted
-from seqppl.zoo.scaling import filled
+from seqppl.zoo.formulas.effects import link_for
+from seqppl.zoo.priors.scaling import filled
 
 
 class VonMises(Continuous):
@@ -67,3 +67,11 @@ class VonMises(Continuous):
 
     def features(self, data: Sequences) -> np.ndarray:
         return np.hstack([np.cos(filled(data)), np.sin(filled(data))]) / 2
+
+
+def angle_parameters(model: Model) -> tuple[str, ...]:
+    return model.angles
+
+
+def angle_columns(model: Model, data: Sequences) -> tuple[str, ...]:
+    return model.angle_columns(data)

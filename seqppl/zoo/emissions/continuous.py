@@ -8,10 +8,10 @@ from numpyro.distributions import Distribution
 
 from seqppl.data import Sequences, require_variation
 from seqppl.distributions import Rounded
-from seqppl.zoo import spreads
 from seqppl.zoo.base import Values
 from seqppl.zoo.emissions.family import Family
-from seqppl.zoo.resolution import find_grid, rounding, stated_rounding
+from seqppl.zoo.priors import spreads
+from seqppl.zoo.priors.resolution import find_grid, rounding, stated_rounding
 
 # In steps of the grid: a density overstates a spread below the first by over 2%, and intervals bound one below the
 # second only from above.

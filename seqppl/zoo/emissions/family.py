@@ -10,7 +10,7 @@ from numpyro.distributions import Distribution
 from seqppl.data import Sequences
 from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.emissions.weighted import Weighted
-from seqppl.zoo.scaling import filled, prior_scales
+from seqppl.zoo.priors.scaling import filled, prior_scales
 
 
 class Family:

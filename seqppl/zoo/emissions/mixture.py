@@ -10,11 +10,11 @@ from scipy.special import softmax
 
 from seqppl.data import Sequences, require_one_column
 from seqppl.zoo.base import Dims, Values
-from seqppl.zoo.effects import link_for
 from seqppl.zoo.emissions.continuous import Continuous
 from seqppl.zoo.emissions.weighted import Weighted
-from seqppl.zoo.spreads import collapse, location_prior
-from seqppl.zoo.supports import SortedNormal, SparseDirichlet
+from seqppl.zoo.formulas.effects import link_for
+from seqppl.zoo.priors.spreads import collapse, location_prior
+from seqppl.zoo.priors.supports import SortedNormal, SparseDirichlet
 
 
 class GaussianMixture(Continuous):

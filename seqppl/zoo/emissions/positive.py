@@ -12,8 +12,8 @@ from seqppl.zoo.base import Values
 from seqppl.zoo.emissions.continuous import Continuous
 from seqppl.zoo.emissions.family import Family
 from seqppl.zoo.emissions.weighted import Weighted
-from seqppl.zoo.scaling import filled, prior_scales
-from seqppl.zoo.spreads import location_prior, spread_prior
+from seqppl.zoo.priors.scaling import filled, prior_scales
+from seqppl.zoo.priors.spreads import location_prior, spread_prior
 
 
 def _require_positive(data: Sequences, family: str) -> None:

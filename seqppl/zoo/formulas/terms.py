@@ -4,7 +4,7 @@ import ast
 import re
 from typing import Any
 
-from seqppl.zoo.expressions import Expression, column, parse
+from seqppl.zoo.formulas.expressions import Expression, column, parse
 
 MAX_CHARACTERS = 10_000
 MAX_PRODUCTS = 10_000

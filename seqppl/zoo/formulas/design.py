@@ -8,10 +8,10 @@ import pandas as pd
 
 from seqppl.data import Sequences, covariate_table
 from seqppl.data.covariates import describe_rows
-from seqppl.zoo.groups import levels_of, places
-from seqppl.zoo.readers import reader_for
-from seqppl.zoo.terms import Formula
-from seqppl.zoo.transforms import columns_of
+from seqppl.data.identity import find_labels
+from seqppl.zoo.formulas.readers import reader_for
+from seqppl.zoo.formulas.terms import Formula
+from seqppl.zoo.formulas.transforms import columns_of
 
 __all__ = ["Design", "Formula"]
 
@@ -38,11 +38,14 @@ class Design:
                 raise ValueError(f"The term {term!r} of {formula.text!r} never varies, so it has no effect. Drop it.")
         indicator = np.isin(values, (0, 1)).all(0)
         self.centre = np.where(indicator, 0, values.mean(0))
-        self.groups = {name: levels_of(table[name]) for name in formula.groups}
+        self.groups = {
+            name: table[name].astype("category").cat.remove_unused_categories().cat.categories
+            for name in formula.groups
+        }
         self.scales = {
             "spread": np.where(indicator, 1, values.std(0)),
             "rows": {
-                name: np.bincount(places(table[name], levels), minlength=len(levels)) * 1.0
+                name: np.bincount(find_labels(table[name], levels), minlength=len(levels)) * 1.0
                 for name, levels in self.groups.items()
             },
         }
@@ -80,9 +83,9 @@ class Design:
         return terms, matrix.model_spec
 
     def encode(self, data: Sequences) -> dict[str, Any]:
-        """The centred design matrix, and each row's level in each group; -1 for a level not seen in training."""
+        """The centred design matrix, and each row's level in each group; -1, -2, ... for levels not seen in training."""
         table = covariate_table(data, self.formula.variables)
         return {
             "matrix": self._matrix(table, data)[0] - self.centre,
-            "levels": {name: places(table[name], levels) for name, levels in self.groups.items()},
+            "levels": {name: find_labels(table[name], levels) for name, levels in self.groups.items()},
         }

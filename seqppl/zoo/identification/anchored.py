@@ -8,10 +8,10 @@ import numpyro.distributions as dist
 from scipy.ndimage import uniform_filter1d
 
 from seqppl.data import Sequences
-from seqppl.zoo import lds_em
 from seqppl.zoo.base import Values
-from seqppl.zoo.lds_basis import Basis, Builders, Readings, correlation_root, noise_prior
-from seqppl.zoo.scaling import filled, lag_table, regress
+from seqppl.zoo.estimation import lds_em
+from seqppl.zoo.identification.basis import Basis, Builders, Readings, correlation_root, noise_prior
+from seqppl.zoo.priors.scaling import filled, lag_table, regress
 
 
 class AnchoredBasis(Basis):

@@ -21,8 +21,8 @@ from seqppl.distributions import TimeVarying
 from seqppl.distributions.base import constant
 from seqppl.distributions.validation import base_support
 from seqppl.kernels.matrices import along_last
-from seqppl.zoo.formula import Design
-from seqppl.zoo.supports import SparseSimplex, ZeroElsewhere
+from seqppl.zoo.formulas.design import Design
+from seqppl.zoo.priors.supports import SparseSimplex, ZeroElsewhere
 
 
 class Link(NamedTuple):

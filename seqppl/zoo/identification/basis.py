@@ -14,7 +14,7 @@ from seqppl.data import Sequences
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.matrices import covariance_root, diagonal, outer
 from seqppl.zoo.base import Model, Values
-from seqppl.zoo.correlation import cholesky
+from seqppl.zoo.priors.correlation import cholesky
 
 Builders = dict[str, Callable[[], Any]]
 Readings = dict[str, dict[str, Callable[[np.ndarray], np.ndarray]]]

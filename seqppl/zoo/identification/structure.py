@@ -10,8 +10,8 @@ from scipy.sparse.csgraph import connected_components, shortest_path
 
 from seqppl.data import Sequences
 from seqppl.zoo.base import Model, broadcast_prior, shaped
-from seqppl.zoo.formula import Design, Formula
-from seqppl.zoo.scaling import filled
+from seqppl.zoo.formulas.design import Design, Formula
+from seqppl.zoo.priors.scaling import filled
 
 _NEGLIGIBLE = 1e-9
 # Finding the changes of basis that keep a transition matrix takes time in the sixth power of its size.

@@ -7,7 +7,7 @@ from scipy.linalg import solve_triangular
 
 from seqppl.data import Sequences
 from seqppl.zoo.base import Model, Values
-from seqppl.zoo.scaling import complete_windows, filled, lag_table
+from seqppl.zoo.priors.scaling import complete_windows, filled, lag_table
 
 _ROWS_FOR_A_GUESS = 20_000
 # Residuals smaller than this, beside the data's own spread, are those of an exact recursion.

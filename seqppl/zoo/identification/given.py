@@ -12,11 +12,11 @@ import numpy as np
 import numpyro.distributions as dist
 
 from seqppl.data import Sequences
-from seqppl.zoo import lds_em
 from seqppl.zoo.base import Values
-from seqppl.zoo.lds_basis import Basis, Builders, Readings, correlation_root, noise_prior
-from seqppl.zoo.lds_structure import rough_states
-from seqppl.zoo.scaling import filled, lag_table, regress
+from seqppl.zoo.estimation import lds_em
+from seqppl.zoo.identification.basis import Basis, Builders, Readings, correlation_root, noise_prior
+from seqppl.zoo.identification.structure import rough_states
+from seqppl.zoo.priors.scaling import filled, lag_table, regress
 
 _FREE_ENTRIES = {"transition": "_dynamics", "observation": "_loadings"}
 

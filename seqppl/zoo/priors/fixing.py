@@ -12,7 +12,7 @@ from jax import Array
 from numpyro.distributions import Dirichlet, Distribution, ExpandedDistribution, Independent, biject_to, constraints
 
 from seqppl.distributions.validation import base_support
-from seqppl.zoo.supports import Masked, SparseDirichlet, SparseSimplex, ZeroElsewhere
+from seqppl.zoo.priors.supports import Masked, SparseDirichlet, SparseSimplex, ZeroElsewhere
 
 _SYMMETRIC = (constraints.positive_definite, constraints.positive_semidefinite, constraints.corr_matrix)
 

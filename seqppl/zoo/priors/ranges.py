@@ -10,7 +10,7 @@ import numpy as np
 from numpyro.distributions import Distribution, biject_to, constraints
 
 from seqppl.distributions.validation import base_support, is_concrete, require_covariance, require_probabilities
-from seqppl.zoo.supports import Masked, SparseSimplex
+from seqppl.zoo.priors.supports import Masked, SparseSimplex
 
 _COVARIANCES = (constraints.positive_definite, constraints.positive_semidefinite, constraints.corr_matrix)
 

@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 
 from seqppl.data import Sequences
 from seqppl.zoo.base import Model, Values
-from seqppl.zoo.scaling import filled
+from seqppl.zoo.priors.scaling import filled
 
 
 def correlation_root(model: Model, batch: tuple[int, ...], columns: int) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl.zoo import transforms
+from seqppl.zoo.formulas import transforms
 
 MAX_DEPTH = 100
 _NUMPY = ("abs", "cos", "exp", "log", "log10", "log1p", "log2", "maximum", "minimum", "sin", "sqrt")

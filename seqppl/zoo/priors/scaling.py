@@ -7,7 +7,7 @@ import numpy as np
 
 from seqppl.data import Sequences, require_variation
 from seqppl.data.labels import positions
-from seqppl.zoo.resolution import resolution_of
+from seqppl.zoo.priors.resolution import resolution_of
 
 # A value is wild if it lies beyond the central 90% by so many times their range: ten standard deviations of a normal.
 _WILD = 2.5

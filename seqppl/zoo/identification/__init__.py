@@ -1,0 +1,1 @@
+"""The basis in which the states of a linear dynamical system are identified."""
