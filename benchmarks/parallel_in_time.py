@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from timing import gradient_of, in_turns, require_agreement
 
-from seqppl.kernels import discrete, gaussian, spans
+from seqppl.kernels import discrete, gaussian, parallel_scan
 
 LENGTH = 100_000
 
 
 def in_blocks(block: int, work: Callable[[], Any]) -> Any:
-    with spans.forced_block(block):
+    with parallel_scan.forced_block(block):
         return work()
 
 

@@ -21,7 +21,7 @@ from jax import Array, lax
 from seqppl.kernels.autodiff import fast_if, finite_or_zero, log_sum_exp, with_gradient
 
 # Where gaps never let up, a left-out value is followed through so many observed ones for each lag.
-_FOLLOWED = 16
+_MAX_FOLLOWED = 16
 
 # `density(error, sd, resolution)`, the log-density of a one-step error.
 Density = Callable[[Array, Array, Array | None], Array]
@@ -105,7 +105,7 @@ def advance(density: Density, mixture: Mixture, now: Steps, tilt: Array | float 
 
 
 class Sweep(NamedTuple):
-    """The filter's inputs. It takes a plain forward step wherever no lag is in doubt."""
+    """The filter's inputs. It takes a step of the forward algorithm wherever every lag is observed."""
 
     steps: Steps
     in_doubt: Array  # (T,), whether the value or one of its lags is in a gap
@@ -185,7 +185,7 @@ def log_likelihood(density: Density, sweep: Sweep, components: int) -> Array:
 
 
 def smooth(density: Density, steps: Steps, starts: Array, components: int) -> Array:
-    """p(window at t | y), as the slope of the log-likelihood in that window's weight.
+    """p(window at t | y), as the derivative of the log-likelihood in that window's weight.
 
     Unlike a backward pass over the windows, it sees what later values say about a regime that was merged away.
     """
@@ -205,7 +205,7 @@ def smooth(density: Density, steps: Steps, starts: Array, components: int) -> Ar
     def total(tilts: Array) -> Array:
         return lax.scan(step, first, (starts, steps, tilts))[1].sum()
 
-    # The likelihood is an approximation, so a slope that should be next to nothing may be below zero.
+    # The likelihood is an approximation, so a derivative that should be tiny may be below zero.
     slopes = jax.grad(total)(jnp.zeros((length, components * regimes), steps.shift.dtype)).clip(0)
     return slopes / slopes.sum(1, keepdims=True)
 
@@ -221,7 +221,7 @@ def leave_one_out(density: Density, sweep: Sweep, more: Array, log_increments: A
     def without(t: Array, mixture: Mixture) -> Array:
         def unfinished(state: tuple[Any, ...]) -> Array:
             later, run, followed = state[:3]
-            return (later < t) | (more[later] & (run < order) & (followed < _FOLLOWED * order))
+            return (later < t) | (more[later] & (run < order) & (followed < _MAX_FOLLOWED * order))
 
         def follow(state: tuple[Any, ...]) -> tuple[Any, ...]:
             later, run, followed, mixture, lost = state

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 # Up to these sizes a product is spelled out in elementwise operations, which fuse with their neighbours.
-_LARGEST_FUSED_INNER = 8
-_LARGEST_FUSED_SINGLE = 16
-_LONGEST_FUSED_VECTOR = 64
+_MAX_FUSED_INNER = 8
+_MAX_FUSED_SINGLE = 16
+_MAX_FUSED_VECTOR = 64
 # A last axis no longer than this leaves vector instructions mostly idle, so time is put there instead.
 SHORT_AXIS = 4
 
@@ -47,9 +47,9 @@ def reciprocal(total: Array) -> Array:
 
 def matmul(a: Array, b: Array) -> Array:
     inner = a.shape[-1]
-    if a.ndim == b.ndim == 2 and len(a) <= _LARGEST_FUSED_SINGLE and inner < _LARGEST_FUSED_SINGLE:
+    if a.ndim == b.ndim == 2 and len(a) <= _MAX_FUSED_SINGLE and inner < _MAX_FUSED_SINGLE:
         return (a[:, :, None] * b).sum(1)
-    if inner > _LARGEST_FUSED_INNER:
+    if inner > _MAX_FUSED_INNER:
         return jnp.matmul(a, b, precision="highest")
     return reduce(operator.add, (a[..., :, k, None] * b[..., None, k, :] for k in range(inner)))
 
@@ -59,14 +59,14 @@ def matvec(a: Array, x: Array) -> Array:
 
 
 def vecmat(x: Array, a: Array) -> Array:
-    if x.ndim == 1 and _LARGEST_FUSED_INNER < len(x) <= _LONGEST_FUSED_VECTOR:
+    if x.ndim == 1 and _MAX_FUSED_INNER < len(x) <= _MAX_FUSED_VECTOR:
         return in_pairs(operator.add, [x[k] * a[..., k, :] for k in range(len(x))])
     return matmul(x[..., None, :], a)[..., 0, :]
 
 
 def along_last(combine: Any, x: Array) -> Array:
     """A reduction over the last axis, such as `jnp.add` or `jnp.maximum`."""
-    if x.shape[-1] > _LARGEST_FUSED_INNER:
+    if x.shape[-1] > _MAX_FUSED_INNER:
         return combine.reduce(x, axis=-1)
     return reduce(combine, (x[..., k] for k in range(x.shape[-1])))
 
@@ -86,6 +86,11 @@ def symmetrised(a: Array) -> Array:
 def inverse_sqrt(x: Array, keep: Array) -> Array:
     """1/sqrt(x) where `keep`, else 0."""
     return jnp.where(keep, 1 / jnp.sqrt(jnp.where(keep, x, 1)), 0)
+
+
+def scan_varying(step: Callable[..., Any], model: Any, varying: dict, carry: Any, inputs: Any, reverse: bool) -> Any:
+    """`lax.scan` of `step(carry, the model at t, inputs[t])`. `varying` holds the fields that have a time axis."""
+    return lax.scan(lambda x, now: step(x, model._replace(**now[0]), now[1]), carry, (varying, inputs), reverse=reverse)
 
 
 def covariance_root(cov: Array) -> Array:

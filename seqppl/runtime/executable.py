@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 from numpyro.distributions import distribution
 
-from seqppl.kernels import spans
+from seqppl.kernels.parallel_scan import forced_block
 from seqppl.runtime import cache
 from seqppl.runtime.isolation import tracing
 from seqppl.runtime.placement import device_for
@@ -31,7 +31,7 @@ class Settings(NamedTuple):
         options = jax.config.values
         # The arguments decide the device.
         options.pop("jax_default_device", None)
-        return cls(tuple(options.items()), spans.forced_block.value, getattr(distribution, "_VALIDATION_ENABLED", None))
+        return cls(tuple(options.items()), forced_block.value, getattr(distribution, "_VALIDATION_ENABLED", None))
 
 
 class Call(NamedTuple):

@@ -8,7 +8,7 @@ from kernels.helpers import assert_close, quick_jit
 from kernels.test_gaussian import REGIMES, random_system
 from support import case_names, load_case
 
-from seqppl.kernels import discrete, gaussian, spans
+from seqppl.kernels import discrete, gaussian, parallel_scan
 
 pytestmark = pytest.mark.usefixtures("float64")
 STEPS = 45
@@ -22,7 +22,7 @@ def both_ways(function):
     def run(*arguments):
         results = []
         for block in (0, 4):
-            with spans.forced_block(block):
+            with parallel_scan.forced_block(block):
                 results.append(jax.device_get(compiled(*arguments)))
         return results
 
@@ -74,7 +74,7 @@ def test_gaussian_queries_match_the_sequential_ones(varying):
 
 
 def longest_loop(function, *arguments):
-    """The most steps in a row, leaving out the branches that only an input beyond the spans would take."""
+    """The most steps in a row, leaving out the branches that only an input beyond the parallel scan would take."""
 
     def search(jaxpr):
         for equation in jaxpr.eqns:
@@ -88,7 +88,7 @@ def longest_loop(function, *arguments):
 
 @pytest.mark.parametrize(("platform", "longest"), [("cpu", 100_000), ("gpu", 32)])
 def test_the_device_decides(monkeypatch, platform, longest):
-    monkeypatch.setattr(spans, "_platform", lambda: platform)
+    monkeypatch.setattr(parallel_scan, "_platform", lambda: platform)
     # A length of its own for each platform, which JAX's cache of traces does not see change here.
     length = 100_000 + (platform == "gpu")
     chain = discrete.Chain(np.full(3, 1 / 3), np.full((3, 3), 1 / 3))
@@ -100,5 +100,5 @@ def test_the_device_decides(monkeypatch, platform, longest):
 @compiles_much
 @pytest.mark.parametrize("name", hard.POSSIBLE + case_names("lds"))
 def test_hard_cases(name):
-    with spans.forced_block(2 if len(load_case(name)["observations"]) < 100 else 32):
+    with parallel_scan.forced_block(2 if len(load_case(name)["observations"]) < 100 else 32):
         (hard.test_linear_gaussian if name.startswith("lds") else hard.test_hidden_markov)(name)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from seqppl.kernels.matrices import vecmat
+from seqppl.kernels.matrices import scan_varying, vecmat
 
 
 class Chain(NamedTuple):
@@ -66,12 +66,7 @@ class Chain(NamedTuple):
             varying["initial"] = self.initial
         if self.time_varying:
             varying["transition"] = self.transition
-        return lax.scan(
-            lambda carry, now: step(carry, self._replace(**now[0]), now[1]),
-            carry,
-            (varying, inputs),
-            reverse=reverse,
-        )
+        return scan_varying(step, self, varying, carry, inputs, reverse)
 
 
 @jax.jit

@@ -5,11 +5,11 @@ from types import ModuleType
 import jax.numpy as jnp
 from jax import Array, lax
 
-from seqppl.kernels import spans
 from seqppl.kernels.autodiff import fast_if, finite_or_zero, safe_log, with_gradient
 from seqppl.kernels.discrete import few_states, messages, parallel, scaled
 from seqppl.kernels.discrete.chain import Chain
 from seqppl.kernels.discrete.scaled import Gradient, over_starts
+from seqppl.kernels.parallel_scan import use_parallel_scan
 
 
 def _log_score(recursions: ModuleType, chain: Chain, shifted: Array) -> tuple[Array, Gradient]:
@@ -44,7 +44,7 @@ def _log_score(recursions: ModuleType, chain: Chain, shifted: Array) -> tuple[Ar
 
 def score(chain: Chain, log_emission: Array) -> tuple[Array, Gradient]:
     """log p(y[t] | y[:t]), and the gradient of their sum."""
-    if spans.chosen(*log_emission.shape):
+    if use_parallel_scan(*log_emission.shape):
         shifted, shift = messages.shift_to_zero(log_emission)
         log_totals, gradient = _log_score(parallel, chain, shifted)
         return log_totals + shift, gradient

@@ -108,13 +108,14 @@ def log_forward(log_chain: Chain, log_emission: Array) -> Array:
     return log_chain.scan(step, log_chain.full(0), log_emission)[1]
 
 
+def log_backward_step(beta: Array, now: Chain, e: Array) -> tuple[Array, Array]:
+    return jnp.where(now.starts, 0, log_sum_exp(now.transition + now.at_destination(e + beta), 1)), beta
+
+
 def log_backward(log_chain: Chain, log_evidence: Array) -> Array:
     """log beta[t]."""
 
-    def step(beta: Array, now: Chain, e: Array) -> tuple[Array, Array]:
-        return jnp.where(now.starts, 0, log_sum_exp(now.transition + now.at_destination(e + beta), 1)), beta
-
-    return log_chain.scan(step, log_chain.full(0), log_evidence, reverse=True)[1]
+    return log_chain.scan(log_backward_step, log_chain.full(0), log_evidence, reverse=True)[1]
 
 
 def normalised(log_weights: Array) -> tuple[Array, Array]:

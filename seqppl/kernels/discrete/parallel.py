@@ -1,6 +1,6 @@
 """The discrete recursions, parallel in time.
 
-Each is linear on logarithms, so a span holds what becomes of a message that is sure of its state, for each state.
+Each is linear, so a scan element is a matrix of logarithms: row i is the message that results from state i.
 Nothing can underflow, and this one form serves every input.
 """
 
@@ -11,12 +11,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from seqppl.kernels import spans
+from seqppl.kernels import parallel_scan
 from seqppl.kernels.autodiff import finite_or_zero, log_sum_exp
 from seqppl.kernels.discrete.chain import Chain
+from seqppl.kernels.discrete.messages import log_backward_step
 
 
-class _Span(NamedTuple):
+class _Element(NamedTuple):
     rows: Array  # row i is the message after, if that before was sure of state i
     weights: Array  # what was taken off each row, kept apart so that an unlikely row loses no digits
     forgets: Array  # whether a sequence starts within, so that all rows are alike
@@ -49,27 +50,27 @@ def _messages(
         message, outputs = advance(message, _at(log_chain, inputs[0]), inputs[1])
         return levelled(message)[0], outputs
 
-    def followed(span: _Span, rows: Array, weights: Array, forgets: Array) -> _Span:
-        weights = jnp.where(forgets, 0, span.weights + weights)
-        return _Span(rows, weights - finite_or_zero(weights.max()), span.forgets | forgets)
+    def followed(element: _Element, rows: Array, weights: Array, forgets: Array) -> _Element:
+        weights = jnp.where(forgets, 0, element.weights + weights)
+        return _Element(rows, weights - finite_or_zero(weights.max()), element.forgets | forgets)
 
-    def extend(span: _Span, inputs: tuple[Array, Array]) -> _Span:
+    def extend(element: _Element, inputs: tuple[Array, Array]) -> _Element:
         now = _at(log_chain, inputs[0])
-        rows, weights = jax.vmap(lambda row: levelled(advance(row, now, inputs[1])[0]))(span.rows)
-        return followed(span, rows, weights, now.starts)
+        rows, weights = jax.vmap(lambda row: levelled(advance(row, now, inputs[1])[0]))(element.rows)
+        return followed(element, rows, weights, now.starts)
 
-    def cross(message: Array, span: _Span) -> tuple[Array, Array]:
-        shares, weight = levelled(message + span.weights)
-        return jnp.where(span.forgets, span.rows[0], total(shares[:, None] + span.rows, 0)), weight
+    def apply(message: Array, element: _Element) -> tuple[Array, Array]:
+        shares, weight = levelled(message + element.weights)
+        return jnp.where(element.forgets, element.rows[0], total(shares[:, None] + element.rows, 0)), weight
 
-    def join(earlier: _Span, later: _Span) -> _Span:
-        rows, weights = jax.vmap(cross, (0, None))(earlier.rows, later)
+    def combine(earlier: _Element, later: _Element) -> _Element:
+        rows, weights = jax.vmap(apply, (0, None))(earlier.rows, later)
         return followed(earlier, rows, weights, later.forgets)
 
     zeros = log_chain.full(0)
-    empty = _Span(jnp.log(jnp.eye(log_chain.states, dtype=zeros.dtype)), zeros, jnp.array(False))
-    summary = spans.Spans(empty, extend, join, lambda message, span: cross(message, span)[0])
-    return spans.scan(step, summary, zeros, (jnp.arange(len(log_emission)), log_emission), reverse=reverse)[1]
+    empty = _Element(jnp.log(jnp.eye(log_chain.states, dtype=zeros.dtype)), zeros, jnp.array(False))
+    monoid = parallel_scan.Monoid(empty, extend, combine, lambda message, element: apply(message, element)[0])
+    return parallel_scan.scan(step, monoid, zeros, (jnp.arange(len(log_emission)), log_emission), reverse=reverse)[1]
 
 
 def _forward(total: Callable[[Array, int], Array], log_chain: Chain, log_emission: Array) -> Array:
@@ -87,11 +88,7 @@ def log_forward(log_chain: Chain, log_emission: Array) -> Array:
 
 def log_backward(log_chain: Chain, log_evidence: Array) -> Array:
     """log beta[t]."""
-
-    def advance(beta: Array, now: Chain, e: Array) -> tuple[Array, Array]:
-        return jnp.where(now.starts, 0, log_sum_exp(now.transition + now.at_destination(e + beta), 1)), beta
-
-    return _messages(advance, log_sum_exp, log_chain, log_evidence, reverse=True)
+    return _messages(log_backward_step, log_sum_exp, log_chain, log_evidence, reverse=True)
 
 
 def best_scores(log_chain: Chain, log_emission: Array) -> tuple[Array, Array]:
@@ -104,7 +101,7 @@ def best_scores(log_chain: Chain, log_emission: Array) -> tuple[Array, Array]:
 def trace_back(log_chain: Chain, scores: Array) -> Array:
     """From the end, the state that maximises its score plus the log-probability of the next move.
 
-    Here a span maps the state after it to the state at its beginning.
+    Here an element maps the state after it to the state at its beginning.
     """
     length, states = len(scores), jnp.arange(log_chain.states)
     origins = log_chain.by_destination(jnp.repeat(states, log_chain.transition.shape[-1]))
@@ -118,5 +115,5 @@ def trace_back(log_chain: Chain, scores: Array) -> Array:
     def follow(state: Array, pointers: Array) -> Array:
         return pointers[state]
 
-    summary, each = spans.Spans(states, follow, follow, follow), jax.vmap(pointers)(scores, jnp.arange(length))
-    return spans.scan(lambda *now: (follow(*now),) * 2, summary, states[0], each, reverse=True)[1]
+    monoid, each = parallel_scan.Monoid(states, follow, follow, follow), jax.vmap(pointers)(scores, jnp.arange(length))
+    return parallel_scan.scan(lambda *now: (follow(*now),) * 2, monoid, states[0], each, reverse=True)[1]

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from seqppl.kernels import spans
 from seqppl.kernels.autodiff import finite_or_zero
 from seqppl.kernels.discrete import few_states, messages, parallel, posterior
 from seqppl.kernels.discrete.chain import Chain
 from seqppl.kernels.matrices import along_last, first_largest, in_pairs, larger
+from seqppl.kernels.parallel_scan import use_parallel_scan
 
 # Up to so many states, a maximum over them is spelled out.
 _MAX_UNROLLED = 32
@@ -18,7 +18,7 @@ _MAX_UNROLLED = 32
 
 def _trace_back(log_chain: Chain, scores: Array) -> Array:
     """From the end, the state that maximises its score plus the log-probability of the next move."""
-    if spans.chosen(*scores.shape):
+    if use_parallel_scan(*scores.shape):
         return parallel.trace_back(log_chain, scores)
     if few_states.suits(log_chain):
         return few_states.trace_back(log_chain, list(scores.T))
@@ -43,7 +43,7 @@ def best_path(chain: Chain, log_emission: Array) -> tuple[Array, Array]:
     The first term that is -inf marks the step at which the data became impossible.
     """
     log_chain = messages.in_logs(chain)
-    if spans.chosen(*log_emission.shape):
+    if use_parallel_scan(*log_emission.shape):
         scores, terms = parallel.best_scores(log_chain, log_emission)
         return parallel.trace_back(log_chain, scores), terms
     if few_states.suits(chain):

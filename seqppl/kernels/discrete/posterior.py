@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from seqppl.kernels import spans
 from seqppl.kernels.autodiff import fast_if, finite_or_zero, log_sum_exp, safe_log
 from seqppl.kernels.discrete import messages, parallel
 from seqppl.kernels.discrete.chain import Chain
 from seqppl.kernels.discrete.likelihood import score
 from seqppl.kernels.matrices import along_last, reciprocal
+from seqppl.kernels.parallel_scan import use_parallel_scan
 
 
 class Filtered(NamedTuple):
@@ -27,7 +27,7 @@ def _scaled_or_logs(
     chain: Chain, length: int, scaled: Callable[[], Array], logs: Callable[[ModuleType], Array]
 ) -> Array:
     """For results that keep the relative accuracy of even the smallest probability."""
-    if spans.chosen(length, chain.states):
+    if use_parallel_scan(length, chain.states):
         return logs(parallel)
     return fast_if(messages.refills(chain), scaled, lambda: logs(messages)) if chain.first_order else logs(messages)
 

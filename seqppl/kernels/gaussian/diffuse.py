@@ -14,11 +14,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from seqppl.kernels import spans
 from seqppl.kernels.autodiff import fast_if, with_gradient
 from seqppl.kernels.gaussian.likelihood import Score, fast_score, root_score
 from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer, triangularise
+from seqppl.kernels.parallel_scan import use_parallel_scan
 
 # Below so many steps times states, a whole fit gains less than the second form takes to compile.
 _MIN_WORK = 1000
@@ -55,17 +55,12 @@ def _weights(system: System, vague: Array) -> _Weights:
 
 def _score(system: System, y: Array, vague: Array) -> Score:
     states = len(system.initial_mean)
-    if (
-        y.shape[1] > 1
-        or len(y) <= states
-        or len(y) * states < _MIN_WORK
-        or any(map(system.varies, System._fields))
-        or spans.chosen(len(y), states)
-    ):
+    short = len(y) <= states or len(y) * states < _MIN_WORK
+    if y.shape[1] > 1 or short or system.varying or use_parallel_scan(len(y), states):
         return root_score(system, y, vague)
     rows, power, of_head, of_noise, sound = _weights(system, vague)
 
-    def past_the_head(system: System, y: Array) -> tuple[System, Array]:
+    def after_diffuse_steps(system: System, y: Array) -> tuple[System, Array]:
         # The initial mean cancels. Working about it keeps the digits of data that lies far from zero.
         mean = matvec(power, system.initial_mean) + matvec(of_head, y[:states, 0] - matvec(rows, system.initial_mean))
         mean += matvec(of_noise.sum(0), system.transition_offset)
@@ -77,7 +72,7 @@ def _score(system: System, y: Array, vague: Array) -> Score:
         return jnp.array(-jnp.inf, y.dtype), jax.tree.map(jnp.zeros_like, arguments)
 
     def attempt() -> Score:
-        rest, pull_back = jax.vjp(past_the_head, system, y)
+        rest, pull_back = jax.vjp(after_diffuse_steps, system, y)
         value, gradient = fast_score(*rest, lambda: failed(*rest))
         return value, pull_back(gradient)
 

@@ -15,37 +15,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from seqppl.kernels import spans
 from seqppl.kernels.autodiff import fast_if, with_gradient
 from seqppl.kernels.gaussian import covariance_form, passes, root_form
 from seqppl.kernels.gaussian.passes import Adjoint, Gains
 from seqppl.kernels.gaussian.system import System
-from seqppl.kernels.matrices import (
-    covariance_root,
-    diagonal,
-    invert_lower,
-    matmul,
-    matvec,
-    outer,
-    symmetrised,
-)
+from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer, symmetrised
+from seqppl.kernels.parallel_scan import use_parallel_scan
 
 Score = tuple[Array, tuple[System, Array]]
 
 
-# Settled gains are looked for in the first 1/32 of a series, if it is long enough to repay compiling that.
+# Steady-state gains are looked for in the first 1/32 of a series, if it is long enough to repay compiling that.
 _SETTLING_SHARE = 32
-_SHORTEST_SETTLING = 64
-_SHORTEST_SETTLED_SERIES = 1024
+_MIN_SETTLING_STEPS = 64
+_MIN_STEADY_STATE_LENGTH = 1024
 
 
 def _gradient(
-    system: System,
-    gains: Gains,
-    slopes: Adjoint,
-    curvatures: Adjoint,
-    smoothed: Array,
-    curvature_times_cov: Array,
+    system: System, gains: Gains, slopes: Adjoint, curvatures: Adjoint, smoothed: Array, curvature_times_cov: Array
 ) -> tuple[System, Array]:
     r, u = slopes.next_state, slopes.output
     skipped = len(smoothed) - len(gains.gain)
@@ -57,7 +44,7 @@ def _gradient(
             # The term for the move out of the last step is zero, and rolls round to the unused entry 0.
             return jnp.roll(outer(left, right) - data_free, int(move), 0)
         total = matmul(left.T, right) - (data_free.sum(0) if summed is None else summed)
-        # With settled gains, the middle step stands for all those that were skipped.
+        # With steady-state gains, the middle step stands for all those that were skipped.
         return total - skipped * data_free[len(data_free) // 2] if skipped else total
 
     push = matmul(system.looking_ahead().transition, gains.gain)
@@ -115,14 +102,14 @@ def _unchanged(before: Array, after: Array) -> Array:
 
 
 def fast_score(system: System, y: Array, otherwise: Callable[[], Score]) -> Score:
-    """By covariances, settled if they can be; or `otherwise()` if those would lose their digits."""
+    """By the covariance form, in its steady state if that is reached; or `otherwise()` if it would lose digits."""
     matrices = ("transition", "transition_cov", "observation", "observation_cov")
-    if len(y) < _SHORTEST_SETTLED_SERIES or any(map(system.varies, matrices)):
+    if len(y) < _MIN_STEADY_STATE_LENGTH or any(map(system.varies, matrices)):
         return _stepwise_score(system, y, otherwise)
 
     # Covariances settle from the start and curvatures from the end. If both have by the middle of a
     # short stretch, that stretch gives them for a series of any length.
-    middle = max(_SHORTEST_SETTLING, len(y) // _SETTLING_SHARE)
+    middle = max(_MIN_SETTLING_STEPS, len(y) // _SETTLING_SHARE)
     constant = system._replace(transition_offset=system.initial_mean)
     gains, filtered_cov, accurate = covariance_form.covariances(constant, jnp.ones((2 * middle, y.shape[1]), bool))
     curvatures = passes.curvatures(constant, gains)
@@ -137,7 +124,7 @@ def fast_score(system: System, y: Array, otherwise: Callable[[], Score]) -> Scor
 
 
 def _value_and_gradient(system: System, y: Array) -> Score:
-    if spans.chosen(len(y), len(system.initial_mean)):
+    if use_parallel_scan(len(y), len(system.initial_mean)):
         return root_score(system, y)
     return fast_score(system, y, lambda: root_score(system, y))
 

@@ -1,10 +1,10 @@
 """The recursions of the square-root filter and smoother, parallel in time.
 
-Only that of the covariances is not linear. Its span says what a stretch of data tells of the state before it, and
+Only that of the covariances is not linear. Its scan element says what some data tells of the state before it, and
 what is then left unknown of the state after it. It is kept in square roots, so a diffuse start costs no more digits
 than it does step by step.
 
-A span fails if some output has no variance given the state before it, or if it overflows. Both are found after the
+An element fails if some output has no variance given the state before it, or if it overflows. Both are found after the
 fact, and that recursion then runs step by step.
 """
 
@@ -15,12 +15,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import block_diag
 
-from seqppl.kernels import spans
+from seqppl.kernels import parallel_scan
 from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import invert_lower, matmul, triangularise
 
 
-class _Span(NamedTuple):
+class _Element(NamedTuple):
     """Given the data within, after = transition before + noise n + a constant, with n standard normal."""
 
     transition: Array
@@ -32,15 +32,15 @@ def _root_of_sum(first: Array, second: Array) -> Array:
     return triangularise(jnp.concatenate([first, second], axis=1), len(first))[0]
 
 
-def _followed(span: _Span, design: Array, transition: Array, noise: Array) -> _Span:
-    """The span, then outputs and a new state that are [design; transition] times the old, plus `noise` n."""
+def _followed(element: _Element, design: Array, transition: Array, noise: Array) -> _Element:
+    """The element, then outputs and a new state that are [design; transition] times the old, plus `noise` n."""
     seen, maps = len(design), jnp.concatenate([design, transition])
-    lower, moved = _root_of_sum(matmul(maps, span.noise), noise), matmul(maps, span.transition)
+    lower, moved = _root_of_sum(matmul(maps, element.noise), noise), matmul(maps, element.transition)
     learnt = matmul(invert_lower(lower[:seen, :seen]), moved[:seen])
-    return _Span(
+    return _Element(
         moved[seen:] - matmul(lower[seen:, :seen], learnt),
         lower[seen:, seen:],
-        _root_of_sum(span.information, learnt.T),
+        _root_of_sum(element.information, learnt.T),
     )
 
 
@@ -59,36 +59,36 @@ def filter_roots(step: Callable[..., Any], rooted: System, root: Array, observed
     The noise covariances of `rooted` are given as their roots.
     """
     identity = jnp.eye(len(root), dtype=root.dtype)
-    varying = {name: getattr(rooted, name) for name in rooted._fields if rooted.varies(name)}
 
-    def extend(span: _Span, inputs: Any) -> _Span:
+    def extend(element: _Element, inputs: Any) -> _Element:
         now, (seen, first) = rooted._replace(**inputs[0]), inputs[1]
         transition, move = jnp.where(first, 0, now.transition), jnp.where(first, root, now.transition_cov)
         design, error = (jnp.where(seen[:, None], part, 0) for part in (now.observation, now.observation_cov))
         noise = jnp.block([[matmul(design, move), error], [move, jnp.zeros_like(design.T)]])
-        return _followed(span, matmul(design, transition), transition, noise)
+        return _followed(element, matmul(design, transition), transition, noise)
 
-    def join(earlier: _Span, later: _Span) -> _Span:
+    def combine(earlier: _Element, later: _Element) -> _Element:
         return _followed(earlier, later.information.T, later.transition, block_diag(identity, later.noise))
 
-    # The first step draws its state afresh, so no span that holds it depends on a carry.
-    empty = _Span(identity, 0 * identity, 0 * identity)
-    summary = spans.Spans(empty, extend, join, lambda _, span: span.noise, _same_roots)
-    inputs = varying, (observed, jnp.arange(len(observed)) == 0)
-    return spans.scan(lambda root, now: step(root, rooted._replace(**now[0]), now[1]), summary, root, inputs)[1]
+    # The first step draws its state afresh, so no element that holds it depends on a carry.
+    empty = _Element(identity, 0 * identity, 0 * identity)
+    monoid = parallel_scan.Monoid(empty, extend, combine, lambda _, element: element.noise, _same_roots)
+    inputs = rooted.varying, (observed, jnp.arange(len(observed)) == 0)
+    return parallel_scan.scan(lambda root, now: step(root, rooted._replace(**now[0]), now[1]), monoid, root, inputs)[1]
 
 
 def smoother_roots(step: Callable[..., Any], last: Array, on_state: Array, on_noise: Array) -> Any:
     """The outputs of `step`, which carries back the root of the covariance of s[t-1] = on_state s[t] + on_noise n."""
 
-    def cross(root: Array, span: tuple[Array, Array]) -> Array:
-        return _root_of_sum(matmul(span[0], root), span[1])
+    def apply(root: Array, element: tuple[Array, Array]) -> Array:
+        return _root_of_sum(matmul(element[0], root), element[1])
 
-    def join(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
-        return matmul(later[0], earlier[0]), cross(earlier[1], later)
+    def combine(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+        return matmul(later[0], earlier[0]), apply(earlier[1], later)
 
     empty = jnp.eye(len(last), dtype=last.dtype), jnp.zeros_like(last)
-    return spans.scan(step, spans.Spans(empty, join, join, cross), last, (on_state, on_noise), reverse=True)[1]
+    monoid = parallel_scan.Monoid(empty, combine, combine, apply)
+    return parallel_scan.scan(step, monoid, last, (on_state, on_noise), reverse=True)[1]
 
 
 def linear_recursion(
@@ -99,15 +99,15 @@ def linear_recursion(
     Returns the final x, and the x that each step began with.
     """
 
-    def cross(x: Array, span: Any) -> Array:
-        left, drive, right = span
+    def apply(x: Array, element: Any) -> Array:
+        left, drive, right = element
         return (matmul(left, x[:, None])[:, 0] if right is None else matmul(matmul(left, x), right)) + drive
 
-    def join(earlier: Any, later: Any) -> Any:
+    def combine(earlier: Any, later: Any) -> Any:
         both = None if right is None else matmul(earlier[2], later[2])
-        return matmul(later[0], earlier[0]), cross(earlier[1], later), both
+        return matmul(later[0], earlier[0]), apply(earlier[1], later), both
 
     identity = jnp.eye(len(start), dtype=start.dtype)
     empty = identity, jnp.zeros_like(start), None if right is None else identity
-    summary = spans.Spans(empty, join, join, cross, _no_overflow)
-    return spans.scan(lambda x, now: (cross(x, now), x), summary, start, (left, drive, right), reverse=reverse)
+    monoid = parallel_scan.Monoid(empty, combine, combine, apply, _no_overflow)
+    return parallel_scan.scan(lambda x, now: (apply(x, now), x), monoid, start, (left, drive, right), reverse=reverse)

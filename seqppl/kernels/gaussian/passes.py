@@ -1,7 +1,7 @@
 """The passes over the data, which need only the gains, in whichever form those were computed.
 
-Once the gains have settled they need not be computed again. So a stack of matrices may be shorter than
-the data: its last entry then holds for every later step.
+Once the gains reach their steady state they need not be computed again. So a stack of matrices may be shorter
+than the data: its last entry then holds for every later step.
 """
 
 import math
@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from seqppl.kernels import spans, windows
+from seqppl.kernels import windows
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian import parallel
 from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import matmul, matvec, vecmat
+from seqppl.kernels.parallel_scan import use_parallel_scan
 
 _MAX_STATES_WRITTEN_OUT = 8
 
@@ -58,7 +59,7 @@ def _closed_loop(system: System, push: Array) -> Array:
 
 def _is_large(push: Array) -> bool:
     """Whether writing out L for every step would cost more than the loop that reads it."""
-    return push.shape[1] > _MAX_STATES_WRITTEN_OUT and not spans.chosen(*push.shape[:2])
+    return push.shape[1] > _MAX_STATES_WRITTEN_OUT and not use_parallel_scan(*push.shape[:2])
 
 
 def _linear_recursion(
@@ -77,7 +78,7 @@ def _linear_recursion(
         return system.scan(in_factors, start, (times, drive), reverse=reverse)
 
     matrices = _closed_loop(system, push).mT if reverse else _closed_loop(system, push)
-    if spans.chosen(*drive.shape):
+    if use_parallel_scan(*drive.shape):
         return parallel.linear_recursion(matrices, drive, start, reverse=reverse)
 
     def step(x: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -160,7 +161,7 @@ def curvatures(system: System, gains: Gains) -> Adjoint:
         (initial, summed), (later, output) = ahead.scan(whole_step, (zeros, zeros), (push, inverse_cov), reverse=True)
         return Adjoint(initial, later, output, summed)
     closed_loop, own = terms(ahead, push, inverse_cov)
-    if spans.chosen(*push.shape[:2]):
+    if use_parallel_scan(*push.shape[:2]):
         initial, later = parallel.linear_recursion(closed_loop.mT, own, zeros, closed_loop, reverse=True)
     else:
         initial, later = lax.scan(step, zeros, (closed_loop, own), reverse=True)

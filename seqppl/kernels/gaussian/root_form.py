@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from seqppl.kernels import spans
 from seqppl.kernels.gaussian import parallel
 from seqppl.kernels.gaussian.passes import Gains, Means
 from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, triangularise
+from seqppl.kernels.parallel_scan import use_parallel_scan
 
 
 class Roots(NamedTuple):
@@ -49,7 +49,7 @@ def covariances(system: System, observed: Array) -> tuple[Gains, Roots]:
         return lower[outputs:-states, outputs:], (lower, rest[-states:])
 
     inputs = (observed, jnp.arange(length) == 0)
-    if spans.chosen(length, states):
+    if use_parallel_scan(length, states):
         lower, on_noise = parallel.filter_roots(step, rooted, covariance_root(system.initial_cov), observed)
     else:
         _, (lower, on_noise) = rooted.scan(step, covariance_root(system.initial_cov), inputs)
@@ -82,7 +82,7 @@ def run_backward(
         return matvec(on_state, standardised) + drive, standardised
 
     last = jnp.zeros_like(drive[0]) if last is None else last
-    if spans.chosen(*drive.shape):
+    if use_parallel_scan(*drive.shape):
         _, standardised = parallel.linear_recursion(roots.on_state, drive, last, reverse=True)
     else:
         _, standardised = lax.scan(step, last, (roots.on_state, drive), reverse=True)
@@ -100,7 +100,7 @@ def smoothed_covariances(roots: Roots) -> tuple[Array, Array]:
         return earlier, (spread, inherited)
 
     identity = jnp.eye(states, dtype=roots.root.dtype)
-    if spans.chosen(*roots.root.shape[:2]):
+    if use_parallel_scan(*roots.root.shape[:2]):
         spread, inherited = parallel.smoother_roots(step, identity, roots.on_state, roots.on_noise)
     else:
         _, (spread, inherited) = lax.scan(step, identity, (roots.on_state, roots.on_noise), reverse=True)
@@ -123,7 +123,7 @@ def curvature_times_cov(system: System, gains: Gains, roots: Roots) -> tuple[Arr
         return later + matmul(now.observation.T, through_output), product
 
     zeros = jnp.zeros_like(roots.root[0])
-    if spans.chosen(*roots.root.shape[:2]):
+    if use_parallel_scan(*roots.root.shape[:2]):
         ahead = system.looking_ahead().transition
         closed_loop = ahead - matmul(matmul(ahead, gains.gain), system.observation)
         drive = matmul(matmul(roots.on_innovation, whitener), system.observation).mT

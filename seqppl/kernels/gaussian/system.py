@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+
+from seqppl.kernels.matrices import scan_varying
 
 # Axes of each field when it is constant over time.
 CORE_NDIM = {
@@ -35,6 +37,11 @@ class System(NamedTuple):
     def varies(self, name: str) -> bool:
         return getattr(self, name).ndim > CORE_NDIM[name]
 
+    @property
+    def varying(self) -> dict[str, Array]:
+        """The fields that have a time axis."""
+        return {name: getattr(self, name) for name in self._fields if self.varies(name)}
+
     def restarting(self, starts: Array | None) -> "System":
         """The system that forgets its past and begins afresh wherever `starts` is true.
 
@@ -53,20 +60,9 @@ class System(NamedTuple):
     def looking_ahead(self) -> "System":
         """The system whose entry t governs the move out of t, as a filter's loop wants it."""
         moves = ("transition", "transition_offset", "transition_cov")
-        return self._replace(
-            **{
-                name: jnp.concatenate([getattr(self, name)[1:], jnp.zeros_like(getattr(self, name)[:1])])
-                for name in moves
-                if self.varies(name)
-            }
-        )
+        stacks = {name: stack for name, stack in self.varying.items() if name in moves}
+        return self._replace(**{name: jnp.concatenate([x[1:], jnp.zeros_like(x[:1])]) for name, x in stacks.items()})
 
     def scan(self, step: Callable[..., Any], carry: Any, inputs: Any, *, reverse: bool = False) -> Any:
         """`lax.scan` of `step(carry, the system at t, inputs[t])`."""
-        varying = {name: getattr(self, name) for name in self._fields if self.varies(name)}
-        return lax.scan(
-            lambda carry, now: step(carry, self._replace(**now[0]), now[1]),
-            carry,
-            (varying, inputs),
-            reverse=reverse,
-        )
+        return scan_varying(step, self, self.varying, carry, inputs, reverse)

@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from seqppl.arguments import require_choice
+
 # Each kind of layer, and how many of them make a body by default.
 BODIES = {"rnn": 1, "gru": 1, "convolution": 4, "transformer": 2, "state_space": 2}
 HEADS = 4
-_MOST = {"width": 1024, "layers": 12, "context": 1024}
+_MAX_SIZES = {"width": 1024, "layers": 12, "context": 1024}
 
 
 def require_extra() -> None:
@@ -45,9 +47,8 @@ class Body:
     context: int = 32
 
     def __post_init__(self) -> None:
-        if not isinstance(self.kind, str) or self.kind not in BODIES:
-            raise ValueError(f"The body must be one of {', '.join(map(repr, BODIES))}; got {self.kind!r}.")
-        for name, most in _MOST.items():
+        require_choice("The body", self.kind, BODIES)
+        for name, most in _MAX_SIZES.items():
             value = getattr(self, name)
             if not isinstance(value, int | np.integer) or not 1 <= value <= most:
                 raise ValueError(f"{name} must be a whole number from 1 to {most:,}; got {value!r}.")
