@@ -2,8 +2,6 @@
 
 import re
 
-import jax
-import matplotlib.pyplot as plt
 import pytest
 import support
 
@@ -12,15 +10,6 @@ pytestmark = pytest.mark.manual
 
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PAGES = [support.ROOT / "README.md", *sorted((support.ROOT / "docs").glob("*.md"))]
-
-
-@pytest.fixture
-def fresh_start(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    double_precision = jax.config.jax_enable_x64
-    yield
-    jax.config.update("jax_enable_x64", double_precision)
-    plt.close("all")
 
 
 @pytest.mark.usefixtures("fresh_start")
