@@ -14,8 +14,7 @@ from seqppl.arguments import require_known
 from seqppl.data import Sequences, require_variation
 from seqppl.density.program import Program, Site, Trace, is_latent, is_observed, named_values, sequence_sites
 from seqppl.density.target import LatentSite, Target, latent_site_of
-from seqppl.distributions import Columns, DiscreteLatent, MarkovChain, SequenceDistribution
-from seqppl.distributions.state_space_base import ParticleLatent
+from seqppl.distributions import Columns, SequenceDistribution
 from seqppl.distributions.validation import OrMissing
 from seqppl.runtime.compiling import compiled
 from seqppl.zoo.base import Model
@@ -43,8 +42,9 @@ class ModelInfo(NamedTuple):
     order: tuple[str, ...]  # in which the model names them
     plates: dict[str, dict[int, str]]  # the axes of each parameter that plates name
     observed: tuple[str, ...]  # the observed sites that hold a sequence distribution
-    exact: bool  # whether the likelihood is, or only an estimate
+    exact: bool  # whether the likelihood is computed, and not estimated by particles
     states: int | None  # how many hidden states there are, if they are discrete
+    approximate: bool = False  # whether what is computed may be an approximation
 
 
 def info_of(program: Program) -> ModelInfo:
@@ -54,25 +54,20 @@ def info_of(program: Program) -> ModelInfo:
         trace = program.trace(_anywhere)
         _require_fittable(trace)
         values, laws = named_values(trace), [site["fn"] for site in sequence_sites(trace)]
-        hidden = set(map(hidden_states, laws)) - {None}
+        hidden = {law.regimes for law in laws} - {None}
         found.update(
             latent_sites=tuple(latent_site_of(site) for site in trace.values() if is_latent(site)),
             order=tuple(values),
             plates={name: _plates(trace[name]) for name in values},
             observed=tuple(site["name"] for site in sequence_sites(trace)),
-            exact=all(law.exact for law in laws),
+            exact=not any(law.stochastic for law in laws),
+            approximate=any(law.likelihood == "approximate" for law in laws),
             states=hidden.pop() if len(hidden) == 1 else None,
         )
         return values
 
     shapes = jax.eval_shape(run, program)
     return ModelInfo(shapes=shapes, **found)
-
-
-def hidden_states(law: Any) -> int | None:
-    if isinstance(law, ParticleLatent):
-        return law.regimes
-    return law.states if isinstance(law, DiscreteLatent) and not isinstance(law, MarkovChain) else None
 
 
 def _plates(site: Site) -> dict[int, str]:
@@ -168,7 +163,9 @@ def require_valid(target: Target, z: np.ndarray, data: Sequences) -> None:
     for law, value, outside in jax.device_get(_observed(target, z)):
         law.validate_args()
         # Zoo models make this check themselves, and among mixed columns a constant one may be counts.
-        unchecked = isinstance(target.program.model, Custom) and not isinstance(getattr(law, "emission", None), Columns)
+        unchecked = isinstance(target.program.model, Custom) and not (
+            law.provides("emission") and isinstance(law.emission, Columns)
+        )
         if (
             unchecked
             and target.size

@@ -15,8 +15,7 @@ from numpyro.distributions import biject_to
 from numpyro.primitives import Messenger
 
 from seqppl.data import Sequences
-from seqppl.distributions import HiddenMarkov, SequenceDistribution, StateSpace
-from seqppl.distributions.state_space_keyed import SummedStateSpace
+from seqppl.distributions import SequenceDistribution
 from seqppl.runtime.compiling import as_key
 from seqppl.runtime.fingerprint import code_within, digest, is_library_code
 from seqppl.runtime.isolation import tracing
@@ -61,11 +60,10 @@ class _Layout(Messenger):
             )
         starts = self.starts if law.starts is None else law.starts
         law = law.laid_out(law.length, starts, complete=self.program.complete and msg["value"] is self.y)
-        if isinstance(law, StateSpace):
+        if law.stochastic:
             self.noisy_sites += 1
             key = jax.random.fold_in(as_key(self.program.noise), self.noisy_sites)
-            summed = self.program.summed and law.regimes
-            law = SummedStateSpace(law, key) if summed else law.keyed(key, self.program.particles)
+            law = law.keyed(key, self.program.particles, summed=self.program.summed)
         msg["fn"] = law
 
 
@@ -163,12 +161,12 @@ def _fingerprint(program: Program) -> str:
 
 def _hidden_markov_states(program: Program) -> int | None:
     """How many states the model has, if all that it observes is one hidden Markov chain."""
-    laws: list[Any] = []
+    laws: list[SequenceDistribution] = []
     with on_host(), contextlib.suppress(TypeError, ValueError, LookupError):
         jax.eval_shape(
             lambda own, z: laws.extend(site["fn"] for site in sequence_sites(_trace_at(own, z))), program, 0.0
         )
-    return laws[0].states if len(laws) == 1 and isinstance(laws[0], HiddenMarkov) else None
+    return laws[0].states if len(laws) == 1 and laws[0].provides("emission") else None
 
 
 def is_latent(site: Site) -> bool:

@@ -1,10 +1,10 @@
 """NumPyro distributions over whole sequences, with the latent path summed or integrated out."""
 
 from seqppl.distributions.autoregressive import Autoregressive
-from seqppl.distributions.base import Path, SequenceDistribution, TimeVarying
+from seqppl.distributions.base import Path, SequenceDistribution, StateMoments, StateProbabilities, TimeVarying
 from seqppl.distributions.columns import Columns
-from seqppl.distributions.discrete_latent import DiscreteLatent, StateProbabilities, stationary
-from seqppl.distributions.gaussian_latent import GaussianLatent, StateMoments
+from seqppl.distributions.discrete_latent import DiscreteLatent, stationary
+from seqppl.distributions.gaussian_latent import GaussianLatent
 from seqppl.distributions.hidden_markov import HiddenMarkov, LabelledHiddenMarkov
 from seqppl.distributions.linear_chain import LinearChain
 from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGaussian
@@ -14,6 +14,7 @@ from seqppl.distributions.neural_families import NeuralCategorical, NeuralGaussi
 from seqppl.distributions.rounded import Rounded
 from seqppl.distributions.state_space import StateSpace
 from seqppl.distributions.switching import SwitchingAutoregressive
+from seqppl.distributions.validation import UnsupportedQuery
 from seqppl.distributions.vector_autoregressive import VectorAutoregressive
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "StateSpace",
     "SwitchingAutoregressive",
     "TimeVarying",
+    "UnsupportedQuery",
     "VectorAutoregressive",
     "stationary",
 ]

@@ -138,6 +138,10 @@ class Autoregressive(GaussianLatent):
     def order(self) -> int:
         return self.coefficients.shape[-1]
 
+    @property
+    def conditioned_on(self) -> int:
+        return self.order if self.start == "conditional" else 0
+
     def _steps(self, parameters: Parameters, position: Array) -> _Steps:
         coefficients, intercept = parameters["coefficients"], parameters["intercept"]
         weights = jnp.broadcast_to(coefficients, (len(position), self.order))

@@ -1,229 +1,173 @@
-"""What every distribution over sequences shares: shapes, batching, missing values and forecasts."""
+"""The interface of a distribution over sequences. Callers ask what one provides, and never which class it is."""
 
-import copy
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution
 
-from seqppl.distributions import validation
-from seqppl.kernels.autodiff import fast_if
+from seqppl.distributions.layout import Parameters, SequenceLayout, TimeVarying, constant
+from seqppl.distributions.validation import UnsupportedQuery
 
-Parameters = dict[str, Any]
+__all__ = [
+    "Parameters",
+    "Path",
+    "SequenceDistribution",
+    "StateMoments",
+    "StateProbabilities",
+    "TimeVarying",
+    "constant",
+]
 
-
-class TimeVarying(NamedTuple):
-    """Marks a parameter that has one entry for each time step, on the axis just before its own.
-
-    Entry t governs the move into t. For an initial distribution, it is used if a sequence starts at t.
-    """
-
-    value: Any
+StateKind = Literal["none", "discrete", "continuous"]
+Likelihood = Literal["exact", "approximate", "stochastic"]
 
 
 class Path(NamedTuple):
+    """A path of states, and the log of its joint density with the observations."""
+
     states: Array
     log_joint: Array
 
 
-def constant(value: Any) -> Any:
-    """What a `TimeVarying` holds; anything else as it is."""
-    return value.value if isinstance(value, TimeVarying) else value
+class StateProbabilities(NamedTuple):
+    """The probability of each discrete state at each time, and the log-likelihood of the observations."""
+
+    probs: Array
+    log_likelihood: Array
 
 
-class SequenceDistribution(Distribution):
+class StateMoments(NamedTuple):
+    """The mean and covariance of a continuous state at each time, and the log-likelihood of the observations."""
+
+    mean: Array
+    cov: Array
+    log_likelihood: Array
+
+
+Marginals = StateProbabilities | StateMoments
+
+
+class SequenceDistribution(SequenceLayout):
     """A distribution over `length` time steps, in which NaN is missing.
 
-    A subclass lists its parameters in `arg_constraints`, and their own axes in `axes`: a letter for each,
-    with the same letter wherever sizes must agree.
+    A subclass lists its parameters in `arg_constraints`. Those that are arrays have their axes in `axes`: a letter
+    for each, with the same letter wherever sizes must agree. It then writes `one_step` and `impute`, which give
+    fitting, forecasts, simulation and scores. Any other query that it does not write raises `UnsupportedQuery`.
 
     If `starts` is given, the value holds several independent sequences end to end, and `starts[t]` is
     true at the first step of each.
+
+    Attributes:
+        state_kind: "none", "discrete" or "continuous".
+        hidden: false if the state is the value itself, and so is uncertain only in gaps.
+        markov: whether discrete states move by `transition` alone, which makes stays geometric. If not, see `stay`.
+        jointly_normal: whether the values are, so that `fitted_moments` determines their intervals.
+        known: the state at each time, or -1, if some states are given. `log_prob` counts them, and scores do not.
+        refusals: for queries that the model cannot have, the reason to give.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> from numpyro.distributions import Normal, constraints
+        >>> from seqppl.distributions import SequenceDistribution
+        >>> class WhiteNoise(SequenceDistribution):
+        ...     arg_constraints = {"sd": constraints.positive}
+        ...
+        ...     def one_step(self, y):
+        ...         def terms(y, starts, sd):
+        ...             return jnp.where(jnp.isnan(y), jnp.nan, Normal(0, sd).log_prob(jnp.nan_to_num(y)))
+        ...
+        ...         return self.for_each_sequence(terms, y)
+        ...
+        ...     def impute(self, key, y):
+        ...         def fill(key, y, starts, sd):
+        ...             return jnp.where(jnp.isnan(y), sd * jax.random.normal(key, y.shape), y)
+        ...
+        ...         return self.for_each_sequence(fill, y, key)
+        >>> law = WhiteNoise({"sd": 1.0}, length=2)
+        >>> round(float(law.log_prob([0.0, jnp.nan])), 3)
+        -0.919
+        >>> law.forecast(jax.random.key(0), [0.0, 1.0], 3).shape
+        (3,)
+        >>> law.provides("smooth")
+        False
     """
 
-    axes: ClassVar[dict[str, str]] = {}
-    # Whether the likelihood is computed, and not estimated by particles.
-    exact: ClassVar[bool] = True
-    pytree_data_fields: tuple[str, ...] = ("starts",)
-    pytree_aux_fields: tuple[str, ...] = ("varying", "complete", "unbroken")
-    starts: Any
+    # Declared.
 
-    def __init__(
-        self,
-        parameters: Parameters,
-        *,
-        length: int,
-        starts: Any,
-        validate_args: bool | None,
-        batch_shape: tuple[int, ...] = (),
-    ) -> None:
-        if not isinstance(length, int | np.integer) or length < 1:
-            raise ValueError(f"length must be the number of time steps, at least 1; got {length!r}.")
-        self.varying = frozenset(name for name, value in parameters.items() if isinstance(value, TimeVarying))
-        self.complete = self.unbroken = False
-        self.starts = None if starts is None else np.array(starts, bool) if validation.is_concrete(starts) else starts
-        if starts is not None and np.shape(self.starts)[-1:] != (length,):
-            raise ValueError(f"starts needs one entry for each of {length} steps; got shape {np.shape(starts)}.")
-
-        batch_shapes = [batch_shape, np.shape(self.starts)[:-1]]
-        sizes = {"T": (length, "length")}
-        for name, value in parameters.items():
-            value = constant(value)
-            if name in self.axes:
-                # A concrete value stays concrete under jit, so that it can still be checked.
-                value = np.array(value) if validation.is_concrete(value) else jnp.asarray(value)
-                batch_shapes.append(self._check_axes(name, value.shape, sizes))
-            setattr(self, name, value)
-        event_shape = (int(length), *self._value_shape())
-        super().__init__(np.broadcast_shapes(*batch_shapes), event_shape, validate_args=validate_args)
-
-    def _axes_of(self, name: str) -> str:
-        return "T" * (name in self.varying) + self.axes[name]
-
-    def _check_axes(self, name: str, shape: tuple[int, ...], sizes: dict[str, tuple[int, str]]) -> tuple[int, ...]:
-        """Hold a parameter's shape against the sizes seen so far, and return its batch shape."""
-        axes = self._axes_of(name)
-        batch_ndim = len(shape) - len(axes)
-        problem = f"{name} must have shape ({', '.join(axes)}), but has shape {shape}"
-        if batch_ndim < 0:
-            raise ValueError(f"{problem}.")
-        for axis, size in zip(axes, shape[batch_ndim:], strict=True):
-            expected, source = sizes.setdefault(axis, (size, name))
-            if size != expected:
-                raise ValueError(f"{problem}, while {source} makes {axis} = {expected}.")
-        return shape[:batch_ndim]
-
-    def _value_shape(self) -> tuple[int, ...]:
-        """The shape of one time step's value."""
-        return ()
-
-    def _value_support(self) -> constraints.Constraint:
-        return constraints.real
+    state_kind: ClassVar[StateKind] = "none"
+    hidden: ClassVar[bool] = False
+    markov: ClassVar[bool] = False
+    jointly_normal: ClassVar[bool] = False
+    refusals: ClassVar[Mapping[str, str]] = {}
+    known: Any = None
 
     @property
-    def support(self) -> constraints.Constraint:
-        return validation.OrMissing(self._value_support(), self.event_dim)
+    def likelihood(self) -> Likelihood:
+        """Whether `log_prob` is "exact", "approximate" (a fit then says so), or "stochastic" (an unbiased estimate)."""
+        return "exact"
 
     @property
-    def length(self) -> int:
-        return self.event_shape[0]
+    def stochastic(self) -> bool:
+        return self.likelihood == "stochastic"
 
-    def validate_args(self, strict: bool = True) -> None:
-        for name, constraint in self.arg_constraints.items():
-            value = getattr(self, name)
-            if validation.is_concrete(value):
-                require = validation.REQUIREMENTS.get(type(constraint), validation.require_finite)
-                require(name, np.asarray(value, float))
-            elif strict:
-                raise RuntimeError("Cannot validate arguments inside jitted code.")
+    @property
+    def conditioned_on(self) -> int:
+        """How many opening steps of each sequence are taken as given by an autoregression."""
+        return 0
 
-    def expand(self, batch_shape: Sequence[int]) -> Self:
-        # NumPyro's wrapper would hide the state queries.
-        expanded = copy.copy(self)
-        expanded._batch_shape = np.broadcast_shapes(self.batch_shape, tuple(batch_shape))
-        return expanded
+    def provides(self, query: str) -> bool:
+        """Whether the distribution has the optional member of this name."""
+        return query in vars(self) or getattr(type(self), query) is not getattr(SequenceDistribution, query)
 
-    def laid_out(self, length: int, starts: Any = None, *, complete: bool = False, unbroken: bool = False) -> Self:
-        """The same model over other time steps.
+    def require(self, *queries: str) -> None:
+        """Raise `UnsupportedQuery` unless the distribution provides all of these."""
+        for query in queries:
+            if not self.provides(query):
+                raise self._unsupported(query)
 
-        `complete` promises that no value is missing, and `unbroken` that no sequence resumes after a gap.
-        """
-        if self.varying and length != self.length:
-            raise ValueError(
-                f"{', '.join(sorted(self.varying))} varies over time and is known for {self.length} steps "
-                f"only. Build the distribution with length={length}, and pad the observations with NaN."
-            )
-        other = copy.copy(self)
-        other._event_shape = (length, *self.event_shape[1:])
-        other.starts, other.complete, other.unbroken = starts, complete, unbroken
-        return other
+    def _unsupported(self, query: str) -> UnsupportedQuery:
+        name = type(self).__name__
+        return UnsupportedQuery(self.refusals.get(query, f"This needs `{name}.{query}`, which has not been written."))
 
-    def outline(self) -> Self:
-        """As much of the distribution as can be returned from `jit`."""
-        return self
-
-    def _values(self, y: Any) -> Array:
-        """`y` as a floating array, after checking its shape."""
-        y = np.array(y) if validation.is_concrete(y) else y
-        if y.shape[max(y.ndim - self.event_dim, 0) :] != self.event_shape:
-            raise ValueError(
-                f"{type(self).__name__} describes values of shape {self.event_shape}, with time first, but "
-                f"the observations have shape {y.shape}. Check `length`, and the axes of the observations."
-            )
-        return jnp.asarray(y, jnp.result_type(float, y))
-
-    def _known_complete(self, y: Any) -> bool:
-        if validation.is_concrete(y):
-            return not np.isnan(np.asarray(y)).any()
-        return self.complete or not jnp.issubdtype(y.dtype, jnp.floating)
-
-    def _unless_gaps(self, y: Any, shortcut: Callable[[], Any], general: Callable[[], Any]) -> Any:
-        """`shortcut()` if nothing in `y` is missing. Where that is known now, only one branch is compiled."""
-        if self._known_complete(y):
-            return shortcut()
-        return general() if validation.is_concrete(y) else fast_if(~jnp.isnan(y).any(), shortcut, general)
-
-    def _observed(self, y: Any) -> Array:
-        """Whether each time step holds any value."""
-        return ~jnp.isnan(self._values(y)).all(tuple(range(1 - self.event_dim, 0)))
-
-    def _map(self, function: Callable[..., Any], *operands: tuple[Array, int], key: Array | None = None) -> Any:
-        """`function(parameters, *operands, [key])` for each sequence in the batch.
-
-        Each operand comes with the number of trailing axes that belong to one sequence.
-        """
-        named = {name: (getattr(self, name), len(self._axes_of(name))) for name in self.axes}
-        dtype = jnp.result_type(float, *(array for array, _ in (*named.values(), *operands)))
-        pairs = [(jnp.asarray(array, dtype), ndim) for array, ndim in (*named.values(), *operands)]
-        if self.starts is not None:
-            pairs.append((jnp.asarray(self.starts, bool), 1))
-
-        def single(arrays: list[Array], *keys: Array) -> Any:
-            parameters = dict(zip(named, arrays, strict=False), starts=None if self.starts is None else arrays[-1])
-            return function(parameters, *arrays[len(named) : len(named) + len(operands)], *keys)
-
-        own_batches = [array.shape[: array.ndim - ndim] for array, ndim in pairs]
-        batch = np.broadcast_shapes(self.batch_shape, *own_batches)
-        if not batch:
-            return single([array for array, _ in pairs], *([] if key is None else [key]))
-
-        size = math.prod(batch)
-        arrays = []
-        for (array, _), own in zip(pairs, own_batches, strict=True):
-            core = array.shape[len(own) :]
-            arrays.append(jnp.broadcast_to(array, batch + core).reshape(size, *core) if own else array)
-        keys = [] if key is None else [jax.random.split(key, size)]
-        in_axes = ([0 if own else None for own in own_batches], *[0] * len(keys))
-        results = jax.vmap(single, in_axes, axis_size=size)(arrays, *keys)
-        return jax.tree.map(lambda result: result.reshape(batch + result.shape[1:]), results)
+    # Required.
 
     def one_step(self, y: Any) -> Array:
         """log p(y[t] | y[:t]); NaN where y[t] is missing, or is a value that the model takes as given."""
-        raise NotImplementedError
+        raise self._unsupported("one_step")
+
+    def impute(self, key: Array, y: Any) -> Array:
+        """`y` with its missing values drawn jointly, given the rest."""
+        raise self._unsupported("impute")
+
+    # Derived, and open to an override.
+
+    def log_prob(self, value: Any) -> Array:
+        """The log density of the observed values."""
+        return self.joint_increments(self.one_step(value), value).sum(-1)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Whole sequences, drawn from the model."""
+        drawn = self.impute(key, jnp.full(self.shape(sample_shape), jnp.nan))
+        return drawn.astype(int) if self.support.is_discrete else drawn
+
+    def forecast(self, key: Array, y: Any, steps: int) -> Array:
+        """One joint draw of the `steps` values that follow `y`."""
+        longer, padded = self._continued(y, steps)
+        filled = longer.impute(key, padded)
+        return jax.lax.slice_in_dim(filled, self.length, None, axis=filled.ndim - self.event_dim)
+
+    def replicate(self, key: Array, y: Any) -> Array:
+        """New values in place of `y`, except those that the model takes as given."""
+        scored = jnp.expand_dims(~jnp.isnan(self.one_step(y)), tuple(range(1 - self.event_dim, 0)))
+        return self.impute(key, jnp.where(scored, jnp.nan, self._values(y)))
 
     def joint_increments(self, one_step: Array, y: Any) -> Array:
         """Each step's term of `log_prob`, given the result of `one_step`."""
         return jnp.where(jnp.isnan(one_step), 0, one_step)
-
-    def leave_one_out(self, y: Any) -> Array:
-        """log p(y[t] | every other y); NaN where y[t] is missing, or the model cannot predict it."""
-        raise NotImplementedError
-
-    def impute(self, key: Array, y: Any) -> Array:
-        """`y` with its missing values drawn jointly, given the rest."""
-        raise NotImplementedError
-
-    def replicate(self, key: Array, y: Any) -> Array:
-        """New values in place of `y`, except those that the model takes as given."""
-        if not self.exact:
-            return self.sample(key)
-        scored = jnp.expand_dims(~jnp.isnan(self.one_step(y)), tuple(range(1 - self.event_dim, 0)))
-        return self.impute(key, jnp.where(scored, jnp.nan, self._values(y)))
 
     def expectations(self, y: Any) -> Any:
         """EM's E-step: what `expected_log_joint` needs to know about the latent path."""
@@ -233,18 +177,111 @@ class SequenceDistribution(Distribution):
         """EM's objective, up to a constant. With no latent path it is the log-likelihood."""
         return self.log_prob(y).sum()
 
-    def _continued(self, y: Any, steps: int) -> tuple[Self, Array]:
-        """The distribution and its observations, `steps` missing values longer."""
-        if not isinstance(steps, int | np.integer) or steps < 0:
-            raise ValueError(f"steps must be the number of time steps to look ahead; got {steps!r}.")
-        if self.starts is not None:
-            raise ValueError("Sequences laid end to end have no single future. Pad each with NaN and use `impute`.")
-        y = self._values(y)
-        padding = [(0, steps if axis == y.ndim - self.event_dim else 0) for axis in range(y.ndim)]
-        return self.laid_out(self.length + steps), jnp.pad(y, padding, constant_values=jnp.nan)
+    def approximation(self, y: Any) -> str | None:
+        """If the likelihood is approximate, what a fit to `y` says about that."""
+        return f"The likelihood of {type(self).__name__} is approximate, and so is every result that rests on it."
 
-    def forecast(self, key: Array, y: Any, steps: int) -> Array:
-        """One joint draw of the `steps` values that follow `y`."""
-        longer, padded = self._continued(y, steps)
-        filled = longer.impute(key, padded)
-        return jax.lax.slice_in_dim(filled, self.length, None, axis=filled.ndim - self.event_dim)
+    @property
+    def regimes(self) -> int | None:
+        """How many hidden states there are, if they are discrete and so may trade labels."""
+        return self.states if self.hidden and self.state_kind == "discrete" else None
+
+    def tracked_column(self, entry: int) -> int | None:
+        """The column of the values, if any, that is on the same scale as this entry of a continuous state."""
+        return None
+
+    def step_cost(self, *, gaps: bool) -> int:
+        """Roughly the work of filtering one step, which sets how many draws are evaluated at once."""
+        return self.states**2 if self.state_kind == "discrete" else 1
+
+    # Optional: the states.
+
+    def filter(self, y: Any) -> Marginals:
+        """The law of state[t] given y[:t+1]."""
+        raise self._unsupported("filter")
+
+    def smooth(self, y: Any) -> Marginals:
+        """The law of state[t] given all of `y`."""
+        raise self._unsupported("smooth")
+
+    def sample_states(self, key: Array, y: Any) -> Array:
+        """One draw of the whole path given `y`."""
+        raise self._unsupported("sample_states")
+
+    def viterbi(self, y: Any) -> Path:
+        """The most probable path, and its log joint density with `y`."""
+        raise self._unsupported("viterbi")
+
+    def last_state(self, y: Any) -> Any:
+        """All that `advance` needs to remember of `y`."""
+        raise self._unsupported("last_state")
+
+    def advance(self, state: Any, y: Any) -> tuple[Any, Marginals]:
+        """Filter the single step `y`, which follows `state`."""
+        raise self._unsupported("advance")
+
+    # Optional: discrete states.
+
+    @property
+    def states(self) -> int:
+        """How many there are."""
+        raise self._unsupported("states")
+
+    # Cached properties, since they let an instance hold a parameter of the same name.
+    @cached_property
+    def transition(self) -> Array:
+        """The transition matrix."""
+        raise self._unsupported("transition")
+
+    @cached_property
+    def emission(self) -> Distribution:
+        """The law of a value given its state alone, with the states on its last batch axis."""
+        raise self._unsupported("emission")
+
+    def stay(self) -> Distribution:
+        """The law of the number of steps in a visit, with the states on its last batch axis. Needed unless `markov`."""
+        raise self._unsupported("stay")
+
+    def path_posterior(self, y: Any) -> tuple[Array, Array]:
+        """The marginals of the chain's own states and moves, which determine the posterior of the path."""
+        raise self._unsupported("path_posterior")
+
+    def decode(self, probs: Array, pairs: Array, starts: Any = None) -> Array:
+        """The best path of the Markov chain with these marginals, such as an average of `path_posterior`."""
+        raise self._unsupported("decode")
+
+    # Optional: the values.
+
+    def leave_one_out(self, y: Any) -> Array:
+        """log p(y[t] | every other y); NaN where y[t] is missing, or the model cannot predict it."""
+        raise self._unsupported("leave_one_out")
+
+    def residual_bounds(self, y: Any) -> tuple[Array, Array]:
+        """Normal scores of P(Y[t] < y[t] | y[:t]) and P(Y[t] <= y[t] | y[:t]), entry by entry; NaN if not scored."""
+        raise self._unsupported("residual_bounds")
+
+    def fitted_moments(self, y: Any) -> tuple[Array, Array]:
+        """Mean and variance of a fresh observation at each time, given `y`. Without it, forecasts simulate them."""
+        raise self._unsupported("fitted_moments")
+
+    def fitted_probs(self, y: Any) -> Array:
+        """The probability of each symbol in a fresh observation at each time. Without it, forecasts simulate them."""
+        raise self._unsupported("fitted_probs")
+
+    def continuation(self, y: Any, rows: Array) -> Any:
+        """The law of the future `rows` given `y`, which `sample` draws from without another pass over the data."""
+        raise self._unsupported("continuation")
+
+    # Optional: for particular methods of fitting.
+
+    def keyed(self, key: Array, particles: int | None = None, *, summed: bool = False) -> "SequenceDistribution":
+        """For a stochastic likelihood: the model with this key as its noise, or with its `regimes` summed over."""
+        raise self._unsupported("keyed")
+
+    def ess(self, y: Any) -> Array:
+        """For a stochastic likelihood: the effective sample size at each time."""
+        raise self._unsupported("ess")
+
+    def network(self) -> Any:
+        """The neural network, if there is one. Such a model is trained by Adam, and is slow to simulate."""
+        raise self._unsupported("network")

@@ -1,6 +1,6 @@
 """State queries for any model that is a finite Markov chain underneath."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -8,18 +8,19 @@ import numpy as np
 from jax import Array
 
 from seqppl.distributions import validation
-from seqppl.distributions.base import Parameters, Path, SequenceDistribution
+from seqppl.distributions.base import Parameters, Path, SequenceDistribution, StateKind, StateProbabilities
 from seqppl.kernels import discrete
 from seqppl.kernels.autodiff import safe_log
 
 
-class StateProbabilities(NamedTuple):
-    probs: Array
-    log_likelihood: Array
-
-
 def stationary(transition: Any) -> Array:
-    """The distribution p with p A = p, for a row-stochastic matrix A or a stack of them."""
+    """The distribution p with p A = p, for a row-stochastic matrix A or a stack of them.
+
+    Example:
+        >>> from seqppl.distributions import stationary
+        >>> [round(float(p), 2) for p in stationary([[0.9, 0.1], [0.3, 0.7]])]
+        [0.75, 0.25]
+    """
     if np.ndim(transition) < 2 or np.shape(transition)[-1] != np.shape(transition)[-2]:
         raise ValueError(f"transition must be a square matrix, but has shape {np.shape(transition)}.")
     if validation.is_concrete(transition):
@@ -36,7 +37,7 @@ def stationary(transition: Any) -> Array:
 class DiscreteLatent(SequenceDistribution):
     """A subclass supplies the chain, and the log-density of the observations in each of its states."""
 
-    transition: Array
+    state_kind: ClassVar[StateKind] = "discrete"
 
     def _chain(self, parameters: Parameters) -> discrete.Chain:
         return discrete.Chain(parameters["initial"], parameters["transition"], parameters["starts"])

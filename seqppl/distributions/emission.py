@@ -6,6 +6,8 @@ The modules `families`, `elliptical`, `rounded` and `columns` register particula
 
 import math
 import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial, reduce, singledispatch
 from typing import Any
 
@@ -17,10 +19,20 @@ from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import ndtri
 from numpyro.distributions import Distribution, constraints
 
+from seqppl.distributions.validation import UnsupportedQuery
 from seqppl.kernels.autodiff import finite_or_zero, log_sum_exp
 from seqppl.kernels.matrices import SHORT_AXIS
 
 _QUADRATURE_POINTS = 256
+
+
+@contextmanager
+def needing(emission: Distribution, what: str) -> Iterator[None]:
+    """NumPyro raises a bare `NotImplementedError` for what a distribution lacks."""
+    try:
+        yield
+    except NotImplementedError as error:
+        raise UnsupportedQuery(f"This needs the {what} of {type(emission).__name__}, which has none.") from error
 
 
 def _event_axes(emission: Distribution) -> tuple[int, ...]:
@@ -48,12 +60,14 @@ def log_prob(emission: Distribution, value: Array) -> Array:
 
 def cdf_bounds(emission: Distribution, y: Array) -> tuple[Array, Array]:
     """P(Y < y) and P(Y <= y), for each entry on its own. They mean nothing where y is missing."""
-    return _implementation(family_cdf_bounds, emission, "log_prob", "cdf")(emission, y)
+    with needing(emission, "`cdf` method"):
+        return _implementation(family_cdf_bounds, emission, "log_prob", "cdf")(emission, y)
 
 
 def sample(emission: Distribution, key: Array, batch: tuple[int, ...]) -> Array:
     """Independent draws in this shape, to which the emission's batch must broadcast."""
-    return _implementation(family_sample, emission, "sample")(emission, key, batch)
+    with needing(emission, "`sample` method"):
+        return _implementation(family_sample, emission, "sample")(emission, key, batch)
 
 
 @singledispatch
@@ -143,7 +157,7 @@ def normal_scores(probs: Array) -> Array:
 @singledispatch
 def family_cdf_bounds(emission: Distribution, y: Array) -> tuple[Array, Array]:
     if emission.event_dim:
-        raise ValueError(f"Residuals are not defined for {type(emission).__name__} emissions.")
+        raise UnsupportedQuery(f"Residuals are not defined for {type(emission).__name__} emissions.")
     support = emission.support
     if support.is_discrete:
         return _summed_cdf(emission, y)

@@ -1,23 +1,17 @@
 """State queries for any model that is a linear-Gaussian system underneath."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from seqppl.distributions import validation
-from seqppl.distributions.base import Parameters, Path, SequenceDistribution
+from seqppl.distributions.base import Parameters, Path, SequenceDistribution, StateKind, StateMoments
 from seqppl.kernels import gaussian
 from seqppl.kernels.autodiff import fast_if
 from seqppl.kernels.matrices import diagonal, matmul, matvec
-
-
-class StateMoments(NamedTuple):
-    mean: Array
-    cov: Array
-    log_likelihood: Array
 
 
 class Problem(NamedTuple):
@@ -47,6 +41,9 @@ class Problem(NamedTuple):
 
 class GaussianLatent(SequenceDistribution):
     """A subclass supplies the system."""
+
+    state_kind: ClassVar[StateKind] = "continuous"
+    jointly_normal: ClassVar[bool] = True
 
     def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
         """The kernels' view of `y`, of shape (T, E). If `resumed`, enough history precedes it."""

@@ -32,8 +32,8 @@ class HiddenMarkov(DiscreteLatent):
 
     arg_constraints: ClassVar = {"initial": constraints.simplex, "transition": constraints.simplex}
     axes: ClassVar = {"initial": "K", "transition": "KK"}
-    pytree_data_fields: tuple[str, ...] = ("initial", "transition", "emission")
-    emission: Distribution
+    pytree_data_fields: tuple[str, ...] = ("emission",)
+    hidden = markov = True
 
     def __init__(
         self,
@@ -62,10 +62,15 @@ class HiddenMarkov(DiscreteLatent):
             batch_shape=shape[: -len(own_axes)],
         )
 
-    def _value_shape(self) -> tuple[int, ...]:
+    def provides(self, query: str) -> bool:
+        if query == "fitted_probs":
+            return hasattr(self.emission, "probs")
+        return not self.varying if query == "continuation" else super().provides(query)
+
+    def value_shape(self) -> tuple[int, ...]:
         return self.emission.event_shape
 
-    def _value_support(self) -> constraints.Constraint:
+    def value_support(self) -> constraints.Constraint:
         support = base_support(self.emission.support)
         if any(np.ndim(bound) for bound in jax.tree.leaves(support)):
             # Bounds that differ between states cannot be held against a sequence.
@@ -145,9 +150,9 @@ class HiddenMarkov(DiscreteLatent):
     def fitted_moments(self, y: Any) -> tuple[Array, Array]:
         """Mean and variance of a fresh observation at each time, given `y`."""
         probs = self.smooth(y).probs
-        mean, variance = self._for_each_state(
-            lambda y: jnp.broadcast_arrays(self.emission.mean, self.emission.variance, y)[:2], y
-        )
+        with emissions.needing(self.emission, "mean and variance"):
+            moments = self.emission.mean, self.emission.variance
+        mean, variance = self._for_each_state(lambda y: jnp.broadcast_arrays(*moments, y)[:2], y)
         overall = self._mix(probs, mean)
         apart = mean - jnp.expand_dims(overall, -1 - self.emission.event_dim)
         return overall, self._mix(probs, variance + apart**2)

@@ -10,8 +10,8 @@ from jax import Array
 from numpyro.distributions import constraints
 
 from seqppl.distributions import validation
-from seqppl.distributions.base import Parameters, Path, SequenceDistribution, TimeVarying, constant
-from seqppl.distributions.discrete_latent import DiscreteLatent, StateProbabilities
+from seqppl.distributions.base import Parameters, Path, SequenceDistribution, StateProbabilities, TimeVarying, constant
+from seqppl.distributions.discrete_latent import DiscreteLatent
 from seqppl.distributions.markov_chain import MarkovChain
 from seqppl.kernels import linear_chain
 from seqppl.kernels.autodiff import finite_or_zero, log_sum_exp
@@ -45,6 +45,10 @@ class LinearChain(DiscreteLatent):
     arg_constraints: ClassVar = {"unary": _SCORE, "pairwise_scores": _SCORE}
     axes: ClassVar = {"unary": "K", "pairwise_scores": "KK"}
     pytree_aux_fields = ("promised_moderate",)
+    refusals: ClassVar = {
+        "transition": "A LinearChain has scores, and no transition matrix. `pairwise(y)` gives each step's moves.",
+        "last_state": "A LinearChain is normalised over the whole sequence, so it cannot go on one step at a time.",
+    }
     unary: Array
     pairwise_scores: Array
 
@@ -67,11 +71,7 @@ class LinearChain(DiscreteLatent):
     def states(self) -> int:
         return self.unary.shape[-1]
 
-    @property
-    def transition(self) -> Array:  # type: ignore[override]
-        raise ValueError("A LinearChain has scores, and no transition matrix. `pairwise(y)` gives each step's moves.")
-
-    def _value_support(self) -> constraints.Constraint:
+    def value_support(self) -> constraints.Constraint:
         return constraints.integer_interval(0, self.states - 1)
 
     def promising(self, *, moderate: bool, complete: bool = False) -> Self:
@@ -178,6 +178,4 @@ class LinearChain(DiscreteLatent):
     residual_bounds = MarkovChain.residual_bounds
     expectations = SequenceDistribution.expectations  # type: ignore[assignment]
     expected_log_joint = SequenceDistribution.expected_log_joint
-
-    def last_state(self, y: Any) -> Any:
-        raise ValueError("A LinearChain is normalised over the whole sequence, so it cannot go on one step at a time.")
+    last_state = SequenceDistribution.last_state

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array, lax
 from numpyro.distributions import constraints
 
-from seqppl.distributions.base import Parameters, constant
-from seqppl.distributions.gaussian_latent import GaussianLatent, Problem, StateMoments
+from seqppl.distributions.base import Parameters, StateMoments, constant
+from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
 from seqppl.kernels import gaussian
 from seqppl.kernels.matrices import diagonal
 
@@ -44,9 +44,11 @@ class LinearGaussian(GaussianLatent):
         "observation_offset": constraints.real_vector,
     }
     axes: ClassVar = dict(zip(arg_constraints, ("D", "DD", "DD", "DD", "ED", "EE", "D", "E"), strict=True))
+    hidden = True
     initial_mean: Array
     initial_cov: Array
     observation: Array
+    observation_offset: Array
 
     def __init__(
         self,
@@ -72,8 +74,14 @@ class LinearGaussian(GaussianLatent):
         parameters = dict(zip(self.axes, (*values, transition_offset, observation_offset), strict=True))
         super().__init__(parameters, length=length, starts=starts, validate_args=validate_args)
 
-    def _value_shape(self) -> tuple[int, ...]:
+    def value_shape(self) -> tuple[int, ...]:
         return self.observation.shape[-2:-1]
+
+    def tracked_column(self, entry: int) -> int | None:
+        if self.observation.ndim != 2 or np.any(self.observation_offset):
+            return None
+        # A level enters first, with weight one, and with no offset to move it away from the data.
+        return next((k for k, row in enumerate(self.observation) if row[entry] == 1 and not row[:entry].any()), None)
 
     def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
         system = gaussian.System(**{name: parameters[name] for name in gaussian.System._fields})

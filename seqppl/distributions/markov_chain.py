@@ -31,6 +31,7 @@ class MarkovChain(DiscreteLatent):
     arg_constraints: ClassVar = {"initial": constraints.simplex, "transition": constraints.simplex}
     axes: ClassVar = {"initial": "H", "transition": "HK"}
     pytree_aux_fields = ("order",)
+    markov = True
 
     def __init__(
         self,
@@ -52,7 +53,7 @@ class MarkovChain(DiscreteLatent):
         parameters = {"initial": initial, "transition": transition}
         super().__init__(parameters, length=length, starts=starts, validate_args=validate_args)
 
-    def _value_support(self) -> constraints.Constraint:
+    def value_support(self) -> constraints.Constraint:
         return constraints.integer_interval(0, self.states - 1)
 
     # The hidden state at t is the window (y[t], ..., y[t + order - 1]). Looking ahead, not back, gives
@@ -84,7 +85,7 @@ class MarkovChain(DiscreteLatent):
     def _complete_terms(self, parameters: Parameters, y: Array) -> Array:
         """log p(y[t] | y[:t]) by looking it up."""
         initial, transition = parameters["initial"], parameters["transition"]
-        valid = self._value_support()(y)
+        valid = self.value_support()(y)
         symbol = jnp.where(valid, y, 0).astype(int)
         time = jnp.arange(len(y))
         position = windows.positions(parameters["starts"], len(y))

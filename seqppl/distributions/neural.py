@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -26,6 +26,14 @@ class NeuralAutoregressive(SequenceDistribution):
     """
 
     pytree_aux_fields = ("body",)
+    refusals: ClassVar = {
+        "leave_one_out": "LOO is not available for a neural sequence model, in which each value bears on all later "
+        "ones. Score it on later data, with seqppl.compare(fits, data=...) or seqppl.backtest."
+    } | dict.fromkeys(
+        ("filter", "smooth", "viterbi", "sample_states", "last_state"),
+        "A neural sequence model has no hidden states to infer: its memory is a function of the data. "
+        "Use forecast, log_score or residuals.",
+    )
 
     def __init__(
         self, body: Body, parameters: Parameters, *, length: int, starts: Any, validate_args: bool | None
@@ -105,10 +113,6 @@ class NeuralAutoregressive(SequenceDistribution):
 
         return self._map(single, (self._values(y), 1), key=key)
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        drawn = self.expand((*sample_shape, *self.batch_shape)).impute(key, jnp.full(self.length, jnp.nan))
-        return drawn.astype(int) if self.support.is_discrete else drawn
-
     def continuation(self, y: Any, rows: Any) -> "Continuation":
         """The law of these rows, each given the values observed before it."""
         return Continuation(self, self._values(y), jnp.asarray(rows))
@@ -127,20 +131,6 @@ class NeuralAutoregressive(SequenceDistribution):
         """The memory after these observed steps, and the log density of each."""
         memory, law = self.network().advance(memory, steps.past, steps.position)
         return memory, self._terms(law, steps.value)
-
-    def leave_one_out(self, y: Any) -> Array:
-        raise ValueError(
-            "LOO is not available for a neural sequence model, in which each value bears on all later ones. Score it "
-            "on later data, with seqppl.compare(fits, data=...) or seqppl.backtest."
-        )
-
-    def _no_states(self, *arguments: Any) -> NoReturn:
-        raise ValueError(
-            "A neural sequence model has no hidden states to infer: its memory is a function of the data. "
-            "Use forecast, log_score or residuals."
-        )
-
-    filter = smooth = viterbi = sample_states = last_state = _no_states
 
 
 def _drawn(law: Array, drawn: Array, observed: Array) -> Array:

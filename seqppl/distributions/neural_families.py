@@ -56,7 +56,7 @@ class NeuralCategorical(NeuralAutoregressive):
         parameters = dict(zip(self.axes, (embedding, weights, readout, bias, initial), strict=True))
         super().__init__(body, parameters, length=length, starts=starts, validate_args=validate_args)
 
-    def _value_support(self) -> constraints.Constraint:
+    def value_support(self) -> constraints.Constraint:
         return constraints.integer_interval(0, self.bias.shape[-1] - 1)
 
     def _codes(self, values: Array) -> Array:
@@ -71,7 +71,7 @@ class NeuralCategorical(NeuralAutoregressive):
 
     def _log_density(self, law: Array, value: Array) -> Array:
         terms = jnp.take_along_axis(law, self._codes(value)[..., None], -1)[..., 0]
-        return jnp.where(self._value_support()(value), terms, -jnp.inf)
+        return jnp.where(self.value_support()(value), terms, -jnp.inf)
 
     def _draw(self, key: Array, law: Array) -> Array:
         # One uniform number a draw, where jax.random.categorical takes one for each symbol.

@@ -14,7 +14,7 @@ from seqppl.distributions import state_space_queries as queries
 from seqppl.distributions import validation
 from seqppl.distributions.base import SequenceDistribution, TimeVarying
 from seqppl.distributions.state_space_base import ParticleLatent
-from seqppl.distributions.state_space_keyed import KeyedStateSpace
+from seqppl.distributions.state_space_keyed import KeyedStateSpace, SummedStateSpace
 from seqppl.distributions.state_space_laws import Laws
 from seqppl.distributions.state_space_views import laws_of
 from seqppl.kernels.particle import RESAMPLERS, Cloud, Settings
@@ -122,12 +122,12 @@ class StateSpace(ParticleLatent):
         )
         return view
 
-    def keyed(self, key: Array, particles: int | None = None) -> KeyedStateSpace:
+    def keyed(self, key: Array, particles: int | None = None, *, summed: bool = False) -> KeyedStateSpace:
         """This model with the keyless methods of the exact families, `log_prob` among them."""
-        return KeyedStateSpace(self, key, particles)
+        return (SummedStateSpace if summed and self.regimes else KeyedStateSpace)(self, key, particles)
 
     def log_prob(self, value: Any) -> Array:
-        raise ValueError(
+        raise validation.UnsupportedQuery(
             "A StateSpace has no exact log_prob: a particle filter gives a noisy estimate, on which NUTS, "
             'SVI and optimisers go wrong. Fit the model with method="pmmh", or call log_likelihood(key, y) '
             "for an estimate."
@@ -148,7 +148,7 @@ class StateSpace(ParticleLatent):
             result.ess,
         )
 
-    def filter(self, key: Array, y: Any) -> ParticleStates:
+    def filter(self, key: Array, y: Any) -> ParticleStates:  # type: ignore[override]
         """The law of state[t] given y[:t+1]."""
         return self._states(self._run(queries.filtered, key, y))
 
@@ -156,7 +156,7 @@ class StateSpace(ParticleLatent):
         """The particles (T, N, *state) and log weights (T, N) that `filter` summarises under the same key."""
         return self._run(queries.clouds, key, y).kept
 
-    def smooth(self, key: Array, y: Any, paths: int | None = None) -> ParticleStates:
+    def smooth(self, key: Array, y: Any, paths: int | None = None) -> ParticleStates:  # type: ignore[override]
         """The law of state[t] given y, from paths sampled backwards: by default, one for each particle."""
         paths = self.particles if paths is None else require_whole("paths", paths, 1)
         return self._states(self._run(queries.smoothed, key, y, paths))

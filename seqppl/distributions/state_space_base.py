@@ -13,7 +13,7 @@ from numpyro.util import is_prng_key
 
 from seqppl.distributions import state_space_queries as queries
 from seqppl.distributions import validation
-from seqppl.distributions.base import Parameters, SequenceDistribution
+from seqppl.distributions.base import Likelihood, Parameters, SequenceDistribution, StateKind
 from seqppl.distributions.validation import first_step
 from seqppl.kernels.particle import Series, Settings
 from seqppl.kernels.particle.filtering import Filtered
@@ -64,8 +64,13 @@ class ParticleLatent(SequenceDistribution):
         state_count: K if states are the integers below K, else None.
     """
 
-    exact: ClassVar[bool] = False
-    arg_constraints: ClassVar[dict[str, Any]] = {}
+    state_kind: ClassVar[StateKind] = "continuous"
+    hidden = True
+    refusals: ClassVar = {
+        "leave_one_out": "Leave-one-out scores are not available for a StateSpace: a particle filter only estimates "
+        "the likelihood, and importance ratios built on such estimates are invalid. Compare models by their "
+        "one-step predictions, as seqppl.backtest does."
+    }
     pytree_data_fields: tuple[str, ...] = ("covariates",)
     pytree_aux_fields = ("_laws", "settings", "state_shape", "state_count")
     covariates: Any
@@ -73,6 +78,10 @@ class ParticleLatent(SequenceDistribution):
     state_shape: tuple[int, ...]
     state_count: int | None
     _laws: Any
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return "stochastic"
 
     @property
     def particles(self) -> int:
@@ -83,10 +92,16 @@ class ParticleLatent(SequenceDistribution):
         """`state_count`, if the states are few enough to be summed over."""
         return self.state_count if self.state_count and self.state_count <= _MAX_REGIMES else None
 
-    def _value_shape(self) -> tuple[int, ...]:
+    def step_cost(self, *, gaps: bool) -> int:
+        return self.particles // 20
+
+    def arrays(self) -> list[Array]:
+        return jax.tree.leaves(self.covariates)
+
+    def value_shape(self) -> tuple[int, ...]:
         return self._laws.value_shape
 
-    def _value_support(self) -> constraints.Constraint:
+    def value_support(self) -> constraints.Constraint:
         return constraints.real if self._laws is None else self._laws.value_support
 
     def outline(self) -> Self:
@@ -132,9 +147,5 @@ class ParticleLatent(SequenceDistribution):
     def impute(self, key: Array, y: Any) -> Array:
         return self._run(queries.imputed, key, y).kept
 
-    def leave_one_out(self, y: Any) -> Array:
-        raise ValueError(
-            "Leave-one-out scores are not available for a StateSpace: a particle filter only estimates the "
-            "likelihood, and importance ratios built on such estimates are invalid. Compare models by their "
-            "one-step predictions, as seqppl.backtest does."
-        )
+    def replicate(self, key: Array, y: Any) -> Array:
+        return self.sample(key)

@@ -7,8 +7,8 @@ from jax import Array
 
 from seqppl.arguments import require_whole
 from seqppl.distributions import state_space_queries as queries
+from seqppl.distributions.base import StateMoments
 from seqppl.distributions.emission import normal_scores
-from seqppl.distributions.gaussian_latent import StateMoments
 from seqppl.distributions.state_space_base import ParticleLatent, require_key
 from seqppl.kernels.particle import Cloud
 from seqppl.kernels.particle.filtering import Filtered
@@ -37,8 +37,8 @@ class KeyedStateSpace(ParticleLatent):
         if particles is not None:
             self.settings = law.settings._replace(particles=require_whole("particles", particles, 2))
 
-    def keyed(self, key: Array, particles: int | None = None) -> "KeyedStateSpace":
-        return KeyedStateSpace(self, key, particles)
+    def keyed(self, key: Array, particles: int | None = None, *, summed: bool = False) -> "KeyedStateSpace":
+        return (SummedStateSpace if summed and self.regimes else KeyedStateSpace)(self, key, particles)
 
     def log_prob(self, value: Any) -> Array:
         """The log of an unbiased estimate of the density."""

@@ -88,7 +88,7 @@ class _HiddenMarkovLaws(Laws):
         return model
 
     def _describe_values(self, state: Array, covariate: Any) -> tuple[tuple[int, ...], constraints.Constraint]:
-        return self._hidden._value_shape(), self._hidden._value_support()
+        return self._hidden.value_shape(), self._hidden.value_support()
 
     def _log_emission(self, particles: Array, y: Array, covariate: Any) -> Array:
         return y[particles]

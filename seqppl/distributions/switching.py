@@ -10,8 +10,7 @@ from jax import Array
 
 from seqppl.distributions import validation
 from seqppl.distributions.autoregressive import default_start_sd
-from seqppl.distributions.base import Path, TimeVarying, constant
-from seqppl.distributions.discrete_latent import StateProbabilities
+from seqppl.distributions.base import Likelihood, Path, StateProbabilities, TimeVarying, constant
 from seqppl.distributions.switching_gaps import SwitchingAcrossGaps, short_window, window
 from seqppl.distributions.switching_regression import SwitchingRegression
 from seqppl.kernels import windows
@@ -89,8 +88,20 @@ class SwitchingAutoregressive(SwitchingRegression):
         return window(self.states, self.order, bool(self.remembered))
 
     @property
-    def gap_combinations(self) -> int:
-        return self.states**self.window if self.order else self.states
+    def likelihood(self) -> Likelihood:
+        return "exact" if self.complete or self.unbroken or not self.order or self.states == 1 else "approximate"
+
+    def approximation(self, y: Any) -> str | None:
+        observed = ~np.isnan(y)
+        if not (beyond := int((observed & (np.asarray(self._reaches(y)) > self.window - self.remembered)).sum())):
+            return None
+        return (
+            f"Long gaps leave too many paths of regimes to sum, so {beyond:,} of the {observed.sum():,} values "
+            "are scored by a Gaussian-sum approximation. The manual's page on the models gives its error."
+        )
+
+    def step_cost(self, *, gaps: bool) -> int:
+        return max(self.states**2, self.states**self.window // 16 if gaps and self.order else 1)
 
     def _as(self, form: type[SwitchingRegression], **changes: Any) -> SwitchingRegression:
         law = object.__new__(form)
@@ -108,17 +119,21 @@ class SwitchingAutoregressive(SwitchingRegression):
             SwitchingAcrossGaps, remembered=(window or self.window) - 1, plain=self._plain(), spans_gaps=bool(window)
         )
 
-    def _reach(self, y: Any) -> Any:
-        """The most steps that a gap leaves in doubt: an int where that is known now."""
-        if not self.order or self.unbroken or self._known_complete(y):
-            return 0
+    def _reaches(self, y: Any) -> Array:
+        """At each time, how many steps a gap leaves in doubt."""
 
         def reach(y: Array, starts: Array) -> Array:
             return windows.gap_reach(~jnp.isnan(y), self.order, windows.steps_since(starts))
 
+        starts = np.zeros(self.length, bool) if self.starts is None else self.starts
+        return jnp.vectorize(reach, signature="(t),(t)->(t)")(self._values(y), starts)
+
+    def _reach(self, y: Any) -> Any:
+        """The longest of `_reaches`: an int where that is known now."""
+        if not self.order or self.unbroken or self._known_complete(y):
+            return 0
         with jax.ensure_compile_time_eval():
-            starts = np.zeros(self.length, bool) if self.starts is None else self.starts
-            longest = jnp.vectorize(reach, signature="(t),(t)->(t)")(self._values(y), starts).max()
+            longest = self._reaches(y).max()
         return int(longest) if validation.is_concrete(longest) else longest
 
     def _form(self, y: Any) -> SwitchingRegression:

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from seqppl.distributions.autoregressive import conditional_problem
-from seqppl.distributions.base import Parameters, Path
-from seqppl.distributions.discrete_latent import StateProbabilities
+from seqppl.distributions.base import Parameters, Path, StateProbabilities
 from seqppl.distributions.switching_regression import SwitchingRegression, error_density
 from seqppl.kernels import discrete, gaussian, gaussian_sum, windows
 from seqppl.kernels.autodiff import safe_log

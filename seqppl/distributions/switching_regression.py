@@ -44,7 +44,7 @@ class SwitchingRegression(DiscreteLatent):
     axes: ClassVar = dict(
         zip((*arg_constraints, "origin"), ("K", "KK", "Kp", "K", "K", "K", "", "", "", ""), strict=True)
     )
-    pytree_data_fields = tuple(axes)
+    hidden = markov = True
     pytree_aux_fields = ("remembered", "rounded")
     mean: Any = None
     # How many earlier regimes the chain's own state holds.
@@ -55,6 +55,10 @@ class SwitchingRegression(DiscreteLatent):
     @property
     def order(self) -> int:
         return self.coefficients.shape[-1]
+
+    @property
+    def conditioned_on(self) -> int:
+        return self.order
 
     def _chain(self, parameters: Parameters) -> discrete.Chain:
         initial, transition = parameters["initial"], parameters["transition"]

@@ -12,6 +12,19 @@ from numpyro.distributions import biject_to, constraints
 _TOLERANCE = 1e-5
 
 
+class UnsupportedQuery(ValueError):
+    """A model cannot answer this query. The message gives the reason, or names the method to write.
+
+    Example:
+        >>> from seqppl.distributions import LinearChain, UnsupportedQuery
+        >>> try:
+        ...     LinearChain([[0.0, 1.0]], [[0.0, 0.0], [0.0, 0.0]]).last_state([1])
+        ... except UnsupportedQuery as refusal:
+        ...     print(refusal)
+        A LinearChain is normalised over the whole sequence, so it cannot go on one step at a time.
+    """
+
+
 def is_concrete(tree: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
@@ -55,11 +68,18 @@ def require_covariance(name: str, value: np.ndarray) -> None:
 
 
 # By type, since a constraint is not hashable.
-REQUIREMENTS = {
+_REQUIREMENTS = {
     type(constraints.simplex): require_probabilities,
     type(constraints.positive): require_positive,
     type(constraints.positive_semidefinite): require_covariance,
 }
+
+
+def require(constraint: constraints.Constraint, name: str, value: np.ndarray) -> None:
+    _REQUIREMENTS.get(type(constraint), require_finite)(name, value)
+    if type(constraint) not in _REQUIREMENTS and base_support(constraint) is not constraints.real:
+        with jax.ensure_compile_time_eval():
+            _refuse(~np.asarray(constraint(value)), name, lambda at: f"is {value[at]}. It must be in {constraint}.")
 
 
 def first_step(at_fault: np.ndarray) -> str:

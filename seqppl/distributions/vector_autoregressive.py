@@ -89,7 +89,11 @@ class VectorAutoregressive(GaussianLatent):
     def order(self) -> int:
         return self.coefficients.shape[-3]
 
-    def _value_shape(self) -> tuple[int, ...]:
+    @property
+    def conditioned_on(self) -> int:
+        return self.order
+
+    def value_shape(self) -> tuple[int, ...]:
         return self.coefficients.shape[-1:]
 
     def _weights(self, parameters: Parameters) -> Array:

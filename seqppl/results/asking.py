@@ -85,13 +85,8 @@ class Asker:
     @property
     def cells(self) -> int:
         """Roughly, the work of one answer."""
-        width = max(
-            self.scene.data.values[0].size,
-            getattr(self.law, "states", 1) ** 2,
-            getattr(self.law, "particles", 1) // 20,
-            1 if self.unbroken else getattr(self.law, "gap_combinations", 1) // 16,
-        )
-        return len(self.scene.data.values) * width
+        values = self.scene.data.values
+        return len(values) * max(values[0].size, self.law.step_cost(gaps=not self.unbroken))
 
     def __call__(
         self,

@@ -61,7 +61,7 @@ def _same_values(data: Sequences, other: Sequences) -> bool:
 def _require_same_data(fits: dict[str, Fit]) -> None:
     (first, reference), *_ = fits.items()
     for name, fit in fits.items():
-        if not np.array_equal(getattr(fit.replay.law, "known", -1), getattr(reference.replay.law, "known", -1)):
+        if not np.array_equal(fit.replay.law.known, reference.replay.law.known):
             raise ValueError(
                 f"{first} and {name} were told of different known states, so their scores cannot be compared."
             )

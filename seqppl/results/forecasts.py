@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from seqppl.distributions import GaussianLatent, HiddenMarkov, MarkovChain, NeuralAutoregressive
+from seqppl.distributions import UnsupportedQuery
 from seqppl.results import states
 from seqppl.results.asking import Continuations, one_step
 from seqppl.results.history import require_history
@@ -55,11 +55,11 @@ def simulate_future(
     replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int, draws: int | None = None
 ) -> np.ndarray:
     """`simulate_rows`, for rows that follow all the data of their sequence."""
-    if isinstance(replay.law, NeuralAutoregressive):
+    if replay.law.provides("network"):
         paths = continued(replay, scene, rows, seed, "sample", draws or _NETWORK_PATHS)
         return paths.swapaxes(0, 1).reshape(-1, len(rows), 1)[:draws]
     passes = int(np.clip(_SIMULATED_STEPS / len(scene.data.values) * replay.info.exact, *_PATHS))
-    if not isinstance(replay.law, HiddenMarkov) or replay.law.varying or scene.batch:
+    if not replay.law.provides("continuation") or scene.batch:
         return simulate_rows(replay, scene, rows, seed, draws or passes)
     draws = draws or int(np.clip(_SIMULATED_STEPS / len(rows), *_PATHS))
     passes = min(passes, draws, replay.count)
@@ -69,7 +69,7 @@ def simulate_future(
 
 def simulate_marginals(replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
     """`simulate_future`, where each value need only be right on its own. A Gaussian model then needs no paths."""
-    if not isinstance(replay.law, GaussianLatent):
+    if not replay.law.jointly_normal:
         return simulate_future(replay, scene, rows, seed, draws)
     passes = min(draws, replay.answers(scene))
     mean, variance = (
@@ -83,7 +83,7 @@ def predictive_statistics(
     replay: Replay, scene: ObservedData, rows: np.ndarray, level: float, seed: int
 ) -> dict[str, np.ndarray]:
     """Mean, sd and interval of the missing values at these rows: exact where that is known, else simulated."""
-    if isinstance(replay.law, GaussianLatent):
+    if replay.law.jointly_normal:
         return mixture_statistics(replay.ask(_moments, scene, rows=rows), replay.answers(scene), level)
     paths = simulate_future(replay, scene, rows, seed)
     angles = np.isin(scene.data.columns, angle_columns(replay.model, replay.data))
@@ -94,10 +94,10 @@ def predictive_statistics(
         for block in np.array_split(paths, -(-len(rows) // _ROWS_IN_BLOCK), axis=1)
     ]
     statistics = dict(zip(("mean", "sd", "lower", "upper"), np.concatenate(blocks, 1), strict=True))
-    if isinstance(replay.law, HiddenMarkov):
+    if replay.law.provides("fitted_moments"):
         try:
             exact = mixture_statistics(replay.ask(_moments, scene, rows=rows), replay.answers(scene), None)
-        except NotImplementedError:
+        except UnsupportedQuery:
             return statistics
         for name, value in exact.items():
             value = value.reshape(len(rows), -1)
@@ -108,11 +108,11 @@ def predictive_statistics(
 def _symbol_probabilities(replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int) -> dict[str, np.ndarray]:
     """[row, symbol] for each column of symbols: exact where that is known, else simulated."""
     data = scene.data
-    if isinstance(replay.law, MarkovChain):
+    if states.is_discrete(replay) and not replay.law.hidden:
         probs = replay.average(states.filtered, scene, rows=rows)
-    elif isinstance(replay.law, NeuralAutoregressive):
+    elif replay.law.provides("network"):
         probs = continued(replay, scene, rows, seed, "probs").mean(0)
-    elif len(data.columns) == 1 and hasattr(replay.law.emission, "probs"):
+    elif len(data.columns) == 1 and replay.law.provides("fitted_probs"):
         probs = replay.average(_symbol_probs, scene, rows=rows)
     else:
         paths = np.moveaxis(simulate_future(replay, scene, rows, seed), -1, 0)
@@ -148,7 +148,8 @@ def forecast(replay: Replay, scene: ObservedData, rows: np.ndarray, level: float
             table = pd.concat([numbers, _symbol_table(replay, scene, rows, seed)], axis=1)
     else:
         table = _symbol_table(replay, scene, rows, seed)
-    if not states.is_discrete(replay) or (isinstance(replay.law, MarkovChain) and scene.data.symbols is not None):
+    shown = states.is_discrete(replay) and replay.law.provides("filter")
+    if not shown or (not replay.law.hidden and scene.data.symbols is not None):
         return table
     if table.columns.nlevels == 1:
         table.columns = pd.MultiIndex.from_product([table.columns, [""]])

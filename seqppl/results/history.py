@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from seqppl.distributions import UnsupportedQuery
 from seqppl.results.replay import Replay
 from seqppl.results.scenes import ObservedData
 
@@ -25,13 +26,13 @@ def too_short(replay: Replay, scene: ObservedData, rows: np.ndarray) -> np.ndarr
     return np.isin(sequence[rows], sequence[unscored])
 
 
-def _refusal(replay: Replay, scene: ObservedData, row: int, purpose: str) -> ValueError:
+def _refusal(replay: Replay, scene: ObservedData, row: int, purpose: str) -> UnsupportedQuery:
     data = scene.data
     sequence = data.starts.cumsum()
     count = np.count_nonzero(~np.isnan(data.table[sequence == sequence[row]]).all(1))
     several = len(data.lengths) > 1
     subject = f"The history of {data.index.names[0]} {data.index[row][0]}" if several else "The history"
-    return ValueError(
+    return UnsupportedQuery(
         f"{subject} is too short {purpose}: {replay.model} takes the first values of a sequence as given, and "
         f"needs more than the {count} observed here. Pass a longer one{', or leave that sequence out' * several}."
     )

@@ -8,7 +8,6 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
-from seqppl.distributions import NeuralAutoregressive
 from seqppl.results import arviz_adapter, deferred
 from seqppl.results.asking import stacked
 from seqppl.results.parameters import plain_labels
@@ -70,7 +69,7 @@ def observation_groups(replay: Replay, chains: int, *, log_likelihood: bool | No
     kept = ~np.isnan(data.table).all(1)
     pointwise = None
     if log_likelihood is None:
-        log_likelihood = replay.info.exact and not (replay.feeds_back or isinstance(replay.law, NeuralAutoregressive))
+        log_likelihood = replay.info.exact and replay.law.provides("leave_one_out") and not replay.feeds_back
     if log_likelihood:
         replay.require_generative("LOO by point")
         replay.require_exact()

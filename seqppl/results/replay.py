@@ -19,7 +19,7 @@ from seqppl.data.new_data import read_like
 from seqppl.density.preparation import ModelInfo
 from seqppl.density.program import Program
 from seqppl.density.target import pick
-from seqppl.distributions import MarkovChain
+from seqppl.distributions import SequenceDistribution, UnsupportedQuery
 from seqppl.results.asking import Asker, Continuations, Question, Unseen, evenly, one_step, stacked
 from seqppl.results.drift import ChangeDetector
 from seqppl.results.new_groups.intercepts import NewGroups, has_new_groups, intercept_widths
@@ -49,12 +49,12 @@ class Replay:
 
     def require_unchanged(self) -> None:
         if len(self.info.observed) != 1:
-            raise ValueError(
+            raise UnsupportedQuery(
                 f"This needs a model with one observed site from seqppl.distributions, and {self.model} has "
                 f"{len(self.info.observed)}. For several sequences, write the model for one and pass a list."
             )
         if not self._watch.unchanged():
-            raise ValueError(
+            raise UnsupportedQuery(
                 f"{self.model} no longer computes what it did when it was fitted: a variable that it reads from "
                 "outside has changed. Restore that variable, or bind it with functools.partial and fit again."
             )
@@ -63,7 +63,7 @@ class Replay:
         return sight(self.program if data is self.data else self.program.on(data), pick(self.draws, 0))
 
     @cached_property
-    def law(self) -> Any:
+    def law(self) -> SequenceDistribution:
         """The observed site's distribution at the first draw: good for its type and shapes."""
         self.require_unchanged()
         return self._look(self.data).law
@@ -86,19 +86,19 @@ class Replay:
 
     def require_exact(self) -> None:
         if not self.info.exact:
-            raise ValueError(
+            raise UnsupportedQuery(
                 "LOO would be invalid here: a particle filter only estimates the likelihood, and LOO's importance "
                 "weights need it exactly. Compare such models with seqppl.backtest."
             )
 
     def require_generative(self, wanted: str) -> None:
         if self.values_move:
-            raise ValueError(
+            raise UnsupportedQuery(
                 f"{wanted} would be wrong for {self.model}: what it observes depends on its parameters. Observe y "
                 "itself, and give the rest to the distribution, as in offset=TimeVarying(slope * x)."
             )
         if self.feeds_back:
-            raise ValueError(
+            raise UnsupportedQuery(
                 f"{wanted} would be wrong for {self.model}: its time-varying parameters are computed from the "
                 "observations themselves. For lagged values, use Autoregressive or SwitchingAutoregressive."
             )
@@ -149,7 +149,7 @@ class Replay:
         if data is None or data is self.data:
             return self._training
         if self._standardises:
-            raise ValueError(
+            raise UnsupportedQuery(
                 f"{self.model} transforms y by statistics of the whole series, which other data would change. "
                 "Transform the data before fitting."
             )
@@ -175,7 +175,7 @@ class Replay:
         """Refuse a user's model that, run over more steps, describes the earlier ones differently."""
         if not (isinstance(self.model, Custom) and self.law.varying):
             return
-        error = ValueError(
+        error = UnsupportedQuery(
             f"{self.model} varies over time, and run for more steps it fails, or changes its account of the earlier "
             "ones. Build what varies at step t from t and from columns named in covariates=: not from an array "
             "outside the function, a statistic of y or of a covariate, or a fraction of len(y)."
@@ -256,8 +256,21 @@ class Replay:
                 "given those before it. Check that value, or set it to NaN."
             )
 
+    @property
+    def notes(self) -> list[str]:
+        """What the distribution has to say of an approximate likelihood."""
+        if not self.info.approximate:
+            return []
+        law, value, _ = self._look(self.data)
+        return [note] if law.likelihood == "approximate" and (note := law.approximation(value)) else []
+
     def state_labels(self, count: int) -> pd.Index:
         labels = self.model.coords(self.data).get("state")
-        if labels is None and isinstance(self.law, MarkovChain) and len(self.data.symbols or ()) == count:
+        if (
+            labels is None
+            and self.law.state_kind == "discrete"
+            and not self.law.hidden
+            and len(self.data.symbols or ()) == count
+        ):
             labels = self.data.symbols
         return pd.Index(range(count) if labels is None else labels, name="state", tupleize_cols=False)

@@ -52,9 +52,7 @@ class SiteInfo(NamedTuple):
 @compiled
 def _sight(program: Program, values: Values) -> SiteInfo:
     site = sequence_sites(program.replay(values))[0]
-    return SiteInfo(
-        site["fn"].outline(), site["value"], jax.tree.leaves(site["fn"] if site["fn"].exact else site["fn"].covariates)
-    )
+    return SiteInfo(site["fn"].outline(), site["value"], site["fn"].arrays())
 
 
 def sight(program: Program, values: Values) -> SiteInfo:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpyro.distributions as dist
 
-from seqppl.distributions import Columns, Rounded
+from seqppl.distributions import Columns, Rounded, SequenceDistribution
 from seqppl.results.fit import Fit
 from seqppl.results.scenes import ObservedData
 
@@ -32,7 +32,7 @@ def _units(law: Any, column: int) -> _Units:
         return _units(law.base_dist, column)
     if isinstance(law, dist.MixtureSameFamily):
         return _units(law.component_distribution, column)
-    if isinstance(getattr(law, "emission", None), dist.Distribution):
+    if isinstance(law, SequenceDistribution) and law.provides("emission"):
         return _units(law.emission, column)
     if law.support.is_discrete:
         return _Units(whole=True)

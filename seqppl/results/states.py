@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from seqppl.distributions import DiscreteLatent, StateProbabilities
+from seqppl.distributions import StateProbabilities
 from seqppl.kernels.matrices import diagonal
 from seqppl.results.asking import Question, stacked
 from seqppl.results.history import require_scored
@@ -40,7 +41,7 @@ def _sampled(law: Any, y: Any, key: Any) -> Any:
 
 
 def is_discrete(replay: Replay) -> bool:
-    return isinstance(replay.law, DiscreteLatent)
+    return replay.law.state_kind == "discrete"
 
 
 def tabulate(replay: Replay, chunks: Any, count: int, index: pd.Index, level: float) -> pd.DataFrame:
@@ -82,6 +83,16 @@ def best_path(replay: Replay, scene: ObservedData, draws: int | None) -> pd.Seri
     with on_host():
         path = np.asarray(_decode(replay.law, probs, pairs, scene.data.starts))
     return pd.Series(replay.state_labels(replay.law.states)[path], scene.data.index, name="state")
+
+
+def _mean_stay(law: Any, y: Any, key: Any) -> Any:
+    return jnp.broadcast_to(law.stay().mean, (*y.shape[: y.ndim - law.event_dim], law.states))
+
+
+def mean_stays(replay: Replay) -> np.ndarray:
+    """[draw, state]: the expected length of a visit, by the law of a stay."""
+    stays = replay.collect(_mean_stay, replay.scene())
+    return stays.reshape(len(stays), -1, replay.law.states).mean(1)
 
 
 def sample_paths(replay: Replay, scene: ObservedData, draws: int, seed: int) -> Iterator[np.ndarray]:

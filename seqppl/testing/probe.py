@@ -14,7 +14,7 @@ from seqppl.data import Sequences
 from seqppl.density.preparation import ModelInfo
 from seqppl.density.program import sequence_sites
 from seqppl.density.target import LIKELIHOOD, Target, constrain, evaluate
-from seqppl.distributions import LabelledHiddenMarkov
+from seqppl.distributions import LabelledHiddenMarkov, UnsupportedQuery
 from seqppl.results import checks
 from seqppl.results.replay import Question, Replay
 from seqppl.results.scenes import ObservedData
@@ -109,7 +109,7 @@ class Probe:
 
     def require(self, *methods: str) -> None:
         for method in methods:
-            if not hasattr(self.replay.law, method):
+            if not self.replay.law.provides(method):
                 raise NotApplicable(f"{type(self.replay.law).__name__} has no {method}")
 
     def require_exact(self) -> None:
@@ -141,7 +141,7 @@ class Probe:
         real, count = self.scene.data.values, _SIMULATIONS if self.info.exact else _PARTICLE_SIMULATIONS
         try:
             drawn = checks.replicate(self.replay, self.scene, count, self.seed()).reshape(count, *real.shape)
-        except NotImplementedError:
+        except (NotImplementedError, UnsupportedQuery):
             raise NotApplicable("a distribution has no sample method") from None
         if np.median(np.abs(np.nan_to_num(drawn)).reshape(count, -1).max(1)) > 1e6 * np.nanmax(np.abs(real)):
             raise NotApplicable("simulations explode at the values tried; pass init= with stable ones")

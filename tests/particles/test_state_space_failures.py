@@ -91,7 +91,7 @@ def test_an_outline_can_leave_jit():
     assert keyed.starts.tolist() == [True, False, True, False]
     for law in (plain, keyed):
         law.validate_args()
-        assert (law.event_shape, law.batch_shape, law.varying, law.exact) == (
+        assert (law.event_shape, law.batch_shape, law.varying, not law.stochastic) == (
             (4, 3),
             (),
             {"covariates"},

@@ -50,7 +50,7 @@ def _log_posterior(target: Target, z: Any, noise: Any) -> Any:
 
 @compiled
 def _effective_particles(target: Target, z: Any) -> list[Any]:
-    return [site["fn"].ess(site["value"]) for site in sequence_sites(target.trace(z)) if not site["fn"].exact]
+    return [site["fn"].ess(site["value"]) for site in sequence_sites(target.trace(z)) if site["fn"].stochastic]
 
 
 def _with_particles(target: Target, particles: int) -> Target:

@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from seqppl.density.preparation import hidden_states
 from seqppl.density.program import sequence_sites
 from seqppl.density.target import Symmetry, Target, constrain, locate
 from seqppl.infer.relabelling import numbering
@@ -31,9 +30,9 @@ def _state_probabilities(target: Target, z: Any) -> Any:
     tables = []
     for site in sequence_sites(target.trace(z)):
         law, y = site["fn"], site["value"]
-        if states := hidden_states(law):
+        if states := law.regimes:
             # Particles give a path, whose indicators serve as well.
-            path = None if law.exact else law.sample_states(as_key(target.program.noise), y)
+            path = law.sample_states(as_key(target.program.noise), y) if law.stochastic else None
             probs = law.filter(y).probs if path is None else jax.nn.one_hot(path, states)
             tables.append(probs.reshape(-1, states))
     return jnp.concatenate(tables)

@@ -101,7 +101,7 @@ class NewGroups:
         self._dimension = max(self._blocks.dimension, 1)
         self.stage_size = importance.stage_size(self._dimension)
         # An exact filter's few states add less to its time than to its cells.
-        work = np.sqrt(asker.cells * len(asker.scene.data.values)) if asker.law.exact else asker.cells
+        work = asker.cells if asker.law.stochastic else np.sqrt(asker.cells * len(asker.scene.data.values))
         affordable = _CELLS_IN_STAGE / (self.stage_size * work * self._dimension**0.5)
         self.chosen = evenly(2 ** int(np.log2(np.clip(affordable, *_DRAWS))), draws)
 
