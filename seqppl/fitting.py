@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from seqppl.arguments import options_for, require_choice, require_sizes, require_whole
+from seqppl.arguments import require_whole
 from seqppl.data import Sequences
 from seqppl.data.wide import columns_as_sequences
 from seqppl.density.preparation import build_target
@@ -19,23 +19,24 @@ from seqppl.infer.mcmc import pmmh, sampling
 from seqppl.infer.optimise import em, point
 from seqppl.infer.optimise import maximum as optimise
 from seqppl.infer.optimise.starts import given_values
+from seqppl.infer.plan import Plan
 from seqppl.infer.training import adam
-from seqppl.language import LANGUAGE_MODELS, fit_language, refuse_language
 from seqppl.results import Fit, FitWarning, diagnostics
 from seqppl.results.parameters import Naming, summarise
-from seqppl.runtime.isolation import one_blas_thread
 from seqppl.runtime.placement import on_host
-from seqppl.zoo import Model, NeuralSequence, StochasticVolatility
+from seqppl.zoo import Model, StochasticVolatility
 from seqppl.zoo.custom import Custom
+from seqppl.zoo.tagger import Tagger
+from seqppl.zoo.word_vectors import WordVectors
 
 
 # `wraps` shows the sampler's options to `options_for`.
 @wraps(sampling.sample)
 def _nuts(task: Task, **options: Any) -> Estimate:
-    naming = Naming(task.model, task.data, task.info)
+    naming = Naming.of(task.model, task.data, task.info)
 
     def unsettled(estimate: Estimate) -> bool:
-        return diagnostics.more_care_would_help(summarise(naming, estimate, chains=True), estimate)
+        return diagnostics.more_care_would_help(summarise(naming, estimate), estimate)
 
     return sampling.sample(task, unsettled, **options)
 
@@ -63,9 +64,11 @@ def _with_gradients(model: Model, method: str) -> Model:
 
 
 def as_model(model: Any, covariates: Sequence[str] | str = ()) -> Model:
-    if isinstance(model, type) and issubclass(model, (Model, *LANGUAGE_MODELS)):
+    if isinstance(model, type) and issubclass(model, Model | Tagger | WordVectors):
         raise TypeError(f"Pass a model, not its class: zoo.{model.__name__}(...).")
-    refuse_language(model)
+    if isinstance(model, Tagger | WordVectors):
+        check = "accuracy or log_score" if isinstance(model, Tagger) else "auc"
+        raise TypeError(f"{model} makes no forecasts. Fit it, and pass held-out sentences to the fit's {check}.")
     if isinstance(model, Model):
         if covariates:
             raise ValueError("covariates= is for a model of your own. A zoo model takes them in a formula.")
@@ -127,18 +130,33 @@ def fit(
             takes the whole fit and its queries. By default that is the CPU, unless a GPU is known to be faster.
         options: `target_accept` and `checkpoint` for NUTS; `particles` and `thinning` for PMMH; `guide` and
             `batch_size` for SVI; `tolerance` for EM; `max_iterations` for SVI and the point estimates.
+
+    Example:
+        >>> import seqppl
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> fit = seqppl.fit(seqppl.zoo.AR(1), gnp, method="map", starts=2, progress=False)
+        >>> fit.params["coefficients"].round(1).tolist()
+        [0.3]
     """
-    if isinstance(model, LANGUAGE_MODELS):
-        optional = {"column": column, "id": id, "time": time, "covariates": covariates or None, "wide": wide or None}
-        optional |= {"init": init, "fixed": fixed, "starts": starts, "devices": devices}
-        sizes = {"chains": chains, "warmup": warmup, "draws": draws}
-        return fit_language(model, data, sizes, optional, method=method, seed=seed, progress=progress, **options)
-    unprepared = as_model(model, covariates).holding(fixed)
-    sequences = read(unprepared, data, column, id, time, wide)
-    with on_host():
-        prepared = unprepared.prepared(sequences, fixed)
-    options |= {"chains": chains, "warmup": warmup, "draws": draws, "init": init, "starts": starts, "devices": devices}
-    result = fit_prepared(prepared, sequences, method=method, seed=seed, progress=progress, **options)
+    for_sequences = {"wide": wide or None, "fixed": fixed, "init": init, "starts": starts, "devices": devices}
+    # The packages of taggers and word vectors are imported only when one is fitted.
+    if isinstance(model, Tagger):
+        from seqppl.tagging.fitting import plan_tagger
+
+        plan = plan_tagger(model, data, method, progress, column, id, time, covariates)
+        options |= _given(for_sequences)
+    elif isinstance(model, WordVectors):
+        from seqppl.words.fitting import plan_word_vectors
+
+        plan = plan_word_vectors(model, data, method, progress, column, id, time)
+        options |= _given(for_sequences | {"covariates": covariates or None})
+    else:
+        unprepared = as_model(model, covariates).holding(fixed)
+        sequences = read(unprepared, data, column, id, time, wide)
+        with on_host():
+            prepared = unprepared.prepared(sequences, fixed)
+        plan = _plan_sequences(prepared, sequences, method, progress, init, starts, devices)
+    result = plan.carry_out(seed, {"chains": chains, "warmup": warmup, "draws": draws}, options)
     if result.problems:
         warnings.warn(diagnostics.warning_text(result.problems), FitWarning, stacklevel=2)
     return result
@@ -160,34 +178,40 @@ def fit_prepared(
     **options: Any,
 ) -> Fit:
     """`fit`, for a model whose priors are already frozen. It gives no warning."""
-    method = model.method_for(method) if isinstance(model, NeuralSequence) else method
-    with on_host():
-        target, info = build_target(model, data)
-    method = ("nuts" if info.exact else "pmmh") if method is None else method
-    require_choice("method", method, METHODS)
-    sizes = {"chains": chains, "warmup": warmup, "draws": draws}
-    require_sizes(sizes | {"seed": seed} | options)
+    plan = _plan_sequences(model, data, method, progress, init, starts, devices)
+    return plan.carry_out(seed, {"chains": chains, "warmup": warmup, "draws": draws}, options)
+
+
+def _given(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _plan_sequences(
+    model: Model,
+    data: Sequences,
+    method: str | None,
+    progress: bool,
+    init: Mapping[str, Any] | None,
+    starts: int | None,
+    devices: Any,
+) -> Plan:
+    method = model.method_for(method)
     if starts is not None:
         require_whole("starts", starts, minimum=1)
-    options = options_for(METHODS[method], sizes, options, f"method={method!r}")
+    with on_host():
+        target, info = build_target(model, data)
+    chosen = ("nuts" if info.exact else "pmmh") if method is None else method
 
-    with on_host(), one_blas_thread:
+    def run(rng: np.random.Generator, options: dict[str, Any]) -> Fit:
         worked, worked_target, worked_info = model, target, info
-        if not info.exact and method not in ("pmmh", "prior"):
-            worked = _with_gradients(model, method)
+        if not info.exact and chosen not in ("pmmh", "prior"):
+            worked = _with_gradients(model, chosen)
             worked_target, worked_info = build_target(worked, data)
         given = given_values(worked, data, worked_info, init or {})
-        task = Task(
-            worked,
-            data,
-            jax.device_put(worked_target),
-            worked_info,
-            np.random.default_rng(seed),
-            given,
-            starts,
-            progress,
-        )
-        estimate = across(devices, task, method, METHODS[method], options) if target.size else point.known(task)
-    estimate.draws = {name: estimate.draws[name] for name in info.order}
-    estimate.problems += model.problems(estimate.draws, data) if method != "prior" and target.size else []
-    return Fit(model, data, method, estimate, pinned(target.program, devices), info)
+        task = Task(worked, data, jax.device_put(worked_target), worked_info, rng, given, starts, progress)
+        estimate = across(devices, task, chosen, METHODS[chosen], options) if target.size else point.known(task)
+        estimate.draws = {name: estimate.draws[name] for name in info.order}
+        estimate.problems += model.problems(estimate.draws, data) if chosen != "prior" and target.size else []
+        return Fit(model, data, chosen, estimate, pinned(target.program, devices), info)
+
+    return Plan(model, chosen, METHODS, run)

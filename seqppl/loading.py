@@ -15,7 +15,16 @@ _READERS = {
 
 
 def load(path: str | Path, model: Any = None) -> Any:
-    """Read what a fit's `save` wrote. A model of your own is code, which the file does not hold: pass it again."""
+    """Read what a fit's `save` wrote. A model of your own is code, which the file does not hold: pass it again.
+
+    Example:
+        >>> import seqppl
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> fit = seqppl.fit(seqppl.zoo.AR(1), gnp, method="map", starts=2, progress=False)
+        >>> fit.save("fit.nc")
+        >>> seqppl.load("fit.nc").summary().equals(fit.summary())
+        True
+    """
     saved = container.read(Path(path))
     if saved.kind not in _READERS:
         raise ValueError(f"{path} holds a fit of the kind {saved.kind!r}, which this seqppl lacks. Upgrade seqppl.")

@@ -12,7 +12,6 @@ LAYERS = [
     {"__init__"},
     {"backtesting"},
     {"fitting", "loading", "datasets"},
-    {"language"},
     {"tagging", "words"},
     {"results"},
     {"infer"},

@@ -16,7 +16,17 @@ MAX_PARETO_K = 0.7
 
 
 class FitWarning(UserWarning):
-    """The fit, or a comparison of fits, should not be trusted as it is."""
+    """The fit, or a comparison of fits, should not be trusted as it is.
+
+    Example:
+        >>> import warnings
+        >>> import seqppl
+        >>> sentences = seqppl.tagging.simulate_sentences(20)
+        >>> with warnings.catch_warnings(action="ignore", category=seqppl.FitWarning):
+        ...     fit = seqppl.fit(seqppl.zoo.CRF(), sentences, max_iterations=2, progress=False)
+        >>> fit.problems
+        ['The optimiser had not settled after 2 steps. Raise max_iterations.']
+    """
 
 
 def _worst(summary: pd.DataFrame) -> tuple[pd.Series, pd.Series]:

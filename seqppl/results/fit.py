@@ -1,8 +1,6 @@
 """The result of fitting a model."""
 
 from collections.abc import Mapping
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,7 @@ from seqppl.density.program import Program
 from seqppl.distributions import Autoregressive, MarkovChain, NeuralAutoregressive, VectorAutoregressive
 from seqppl.infer.estimate import Estimate
 from seqppl.results import arviz_adapter, checks, diagnostics, dynamics, forecasts, history, pointwise, states
-from seqppl.results.estimated import Estimated
+from seqppl.results.base import BaseFit
 from seqppl.results.online import OnlineFilter
 from seqppl.results.parameters import Naming
 from seqppl.results.replay import Replay
@@ -24,7 +22,7 @@ from seqppl.results.tables import values_over_time
 from seqppl.zoo.base import Model, Values
 
 
-class Fit(Estimated):
+class Fit(BaseFit):
     """A fitted model. Every answer about the states or the future averages over the parameters' draws.
 
     Methods that take `data` answer for that data, at the fitted parameters, and for the training data
@@ -37,6 +35,9 @@ class Fit(Estimated):
         method: how it was fitted.
     """
 
+    model: Model
+    _storage = "seqppl.results.saving.storage"
+
     def __init__(
         self,
         model: Model,
@@ -46,16 +47,11 @@ class Fit(Estimated):
         program: Program,
         info: ModelInfo,
     ) -> None:
-        self.model, self.data, self.method, self.estimate = model, data, method, estimate
-        self.naming = Naming(model, data, info)
+        super().__init__(model, method, estimate, Naming.of(model, data, info))
+        self.data, self._has_unknowns = data, bool(info.latent_sites)
         self.replay = Replay(model, program, info, data, estimate.draws)
 
     # The parameters.
-
-    @cached_property
-    def posterior(self) -> xr.Dataset:
-        """The draws, over chain, draw and named dimensions. A point estimate is a single draw."""
-        return self.naming.dataset(self.naming.unwrapped(self.estimate.draws), ("chain", "draw"))
 
     @property
     def params(self) -> Values:
@@ -72,9 +68,7 @@ class Fit(Estimated):
         parameters = pd.DataFrame(self.naming.flatten(values, 1).T, self.naming.entries())
         return pd.concat([pd.DataFrame(stats).T, parameters.loc[self._summary.index]]).rename_axis(columns="mode")
 
-    @property
-    def notes(self) -> list[str]:
-        """What else a reader of the results should know."""
+    def _notes(self) -> list[str]:
         return self.model.remarks(self.data) + diagnostics.notes(self._summary, self.estimate)
 
     def _number(self, name: str) -> float:
@@ -105,10 +99,8 @@ class Fit(Estimated):
         scored = np.count_nonzero(~np.isnan(self.replay.first_terms(self.replay.scene())))
         return float(parameters * np.log(scored) - 2 * self.log_likelihood)
 
-    def groups(self, *, log_likelihood: bool | None) -> dict[str, xr.Dataset]:
-        chains = self.posterior.sizes["chain"]
-        observations = pointwise.observation_groups(self.replay, chains, log_likelihood=log_likelihood)
-        return self._parameter_groups() | observations
+    def _observation_groups(self, log_likelihood: bool | None) -> dict[str, xr.Dataset]:
+        return pointwise.observation_groups(self.replay, self.posterior.sizes["chain"], log_likelihood=log_likelihood)
 
     def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
         """What the installed ArviZ takes. The log-likelihood is log p(y[t] | every other y), as LOO needs.
@@ -249,14 +241,6 @@ class Fit(Estimated):
 
         return overview(self)
 
-    def save(self, path: str | Path) -> None:
-        """Write one netCDF file, which `seqppl.load` and ArviZ both read."""
-        from seqppl.results.saving.storage import save  # Storage builds fits, so it imports this module.
-
-        save(self, Path(path))
-
-    @property
-    def title(self) -> str:
+    def _data_size(self) -> str:
         sequences = f" in {len(self.data.lengths):,} sequences" if len(self.data.lengths) > 1 else ""
-        how = f"fitted by {self.method} to" if self.replay.info.latent_sites else "with known parameters, on"
-        return f"{self.model}, {how} {len(self.data.values):,} time steps{sequences}"
+        return f"{len(self.data.values):,} time steps{sequences}"

@@ -1,7 +1,8 @@
 """Parameters with their labels: the posterior, and its summary."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from seqppl.infer.estimate import Estimate
 from seqppl.infer.optimise.laplace import INTERVAL
 from seqppl.results.convergence import convergence
 from seqppl.zoo.base import Model, Values
-from seqppl.zoo.emissions.circular import angle_parameters
 
 LOWER, UPPER = (f"{share:.1%}" for share in INTERVAL)
 
@@ -29,51 +29,48 @@ def plain_labels(labels: Any) -> np.ndarray:
     return index.to_numpy() if index.dtype.kind in "iuf" else np.array([str(label) for label in index])
 
 
-class Naming:
-    """Which parameters are reported, in what order, and what their axes and entries are called."""
+def _plate_dims(name: str, info: ModelInfo) -> tuple[str, ...]:
+    ndim, taken = info.shapes[name].ndim, ("chain", "draw", *info.order)
+    named = {axis: plate for axis, plate in info.plates[name].items() if plate not in taken}
+    return tuple(named.get(axis - ndim, f"{name}_dim_{axis}") for axis in range(ndim))
 
-    def __init__(self, model: Model, data: Sequences, info: ModelInfo) -> None:
+
+@dataclass(frozen=True, eq=False)
+class Naming:
+    """Which parameters are reported, in what order, and what their axes and entries are called.
+
+    Labels in a NumPy array become coordinates as they are, and others by way of `plain_labels`.
+    """
+
+    names: list[str]
+    dims: Mapping[str, tuple[str, ...]]
+    labels: Mapping[str, Any]
+    angles: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, model: Model, data: Sequences, info: ModelInfo) -> "Naming":
         declared = model.dims()
         # A zoo model reports what it declares; sites with a leading underscore only serve to build those.
-        self.names = [
-            name for name in declared or info.order if name in info.shapes and not (declared and name[0] == "_")
-        ]
-        self.angles = angle_parameters(model)
-        self.dims = {name: declared.get(name) or self._own_dims(name, info) for name in info.order}
-        sizes = {
-            dim: size
-            for name, dims in self.dims.items()
-            for dim, size in zip(dims, info.shapes[name].shape, strict=True)
-        }
-        labels = model.coords(data)
-        self.labels: dict[str, Sequence[Any]] = {dim: list(labels.get(dim, range(size))) for dim, size in sizes.items()}
-
-    @staticmethod
-    def _own_dims(name: str, info: ModelInfo) -> tuple[str, ...]:
-        ndim, plates = info.shapes[name].ndim, info.plates[name]
-        taken = ("chain", "draw", *info.order)
-        named = {axis: plate for axis, plate in plates.items() if plate not in taken}
-        return tuple(named.get(axis - ndim, f"{name}_dim_{axis}") for axis in range(ndim))
+        names = [name for name in declared or info.order if name in info.shapes and not (declared and name[0] == "_")]
+        dims = {name: declared.get(name) or _plate_dims(name, info) for name in info.order}
+        sizes = {dim: size for name in dims for dim, size in zip(dims[name], info.shapes[name].shape, strict=True)}
+        coords = model.coords(data)
+        return cls(names, dims, {dim: list(coords.get(dim, range(size))) for dim, size in sizes.items()}, model.angles)
 
     def unwrapped(self, draws: Values) -> Values:
         """Angles cut opposite their circular mean, so that ordinary means and intervals make sense."""
-        draws = dict(draws)
-        for name in self.angles:
-            draws[name] = unwrap(draws[name], (0, 1))
-        return draws
+        return draws | {name: unwrap(draws[name], (0, 1)) for name in self.angles}
 
-    def dataset(self, values: Values, leading: tuple[str, ...], names: Sequence[str] | None = None) -> xr.Dataset:
+    def dataset(self, draws: Values) -> xr.Dataset:
+        leading = ("chain", "draw")
         # ArviZ needs the names of the leading axes, so a site called "draw" is shown as "draw_".
-        variables = {
-            name + "_" * (name in leading): ((*leading, *self.dims[name]), values[name])
-            for name in (self.names if names is None else names)
-        }
-        dataset = xr.Dataset(variables)
-        coords = {
-            dim: plain_labels(self.labels[dim]) if dim in self.labels else np.arange(size)
-            for dim, size in dataset.sizes.items()
-        }
-        return dataset.assign_coords(coords)
+        dataset = xr.Dataset(
+            {name + "_" * (name in leading): ((*leading, *self.dims[name]), draws[name]) for name in self.names}
+        )
+        coords = {dim: self.labels.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
+        return dataset.assign_coords(
+            {dim: labels if isinstance(labels, np.ndarray) else plain_labels(labels) for dim, labels in coords.items()}
+        )
 
     def entries(self) -> list[str]:
         """A name for each number among the reported parameters, as in transition[0, 1]."""
@@ -94,7 +91,7 @@ def unwrap(angles: np.ndarray, axis: Any) -> np.ndarray:
     return angles - 2 * np.pi * np.round((angles - centre) / (2 * np.pi))
 
 
-def summarise(naming: Naming, estimate: Estimate, *, chains: bool) -> pd.DataFrame:
+def summarise(naming: Naming, estimate: Estimate) -> pd.DataFrame:
     """One row for each number that is estimated; constants are left out."""
     draws = naming.flatten(naming.unwrapped(estimate.draws), 2)
     table = pd.DataFrame(np.nan, naming.entries(), ["mean", "sd", LOWER, UPPER, "ess_bulk", "ess_tail", "r_hat"])
@@ -110,6 +107,6 @@ def summarise(naming: Naming, estimate: Estimate, *, chains: bool) -> pd.DataFra
     table, draws = table[varies].copy(), draws[..., varies]
     table["sd"] = draws.std((0, 1), ddof=1)
     table[LOWER], table[UPPER] = np.quantile(draws, INTERVAL, axis=(0, 1))
-    if chains:
+    if estimate.sample_stats:
         table[["ess_bulk", "ess_tail", "r_hat"]] = convergence(draws).to_numpy()
     return table

@@ -1,7 +1,5 @@
 """The result of fitting a tagger."""
 
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,23 +10,16 @@ from scipy.special import logsumexp
 from seqppl.arguments import require_whole
 from seqppl.data.text.tagged import as_sentences
 from seqppl.infer.estimate import Estimate
-from seqppl.results import arviz_adapter
-from seqppl.results.estimated import Estimated
+from seqppl.results.base import BaseFit
 from seqppl.results.parameters import Naming
 from seqppl.results.tables import over_time
 from seqppl.tagging.corpus import Corpus
 from seqppl.tagging.posterior import MAX_DENSE
 from seqppl.tagging.queries import Query
-from seqppl.zoo.base import Values
 from seqppl.zoo.tagger import LogLinear, Tagger
 
 
-class _Naming(Naming):
-    def __init__(self, model: Tagger) -> None:
-        self.names, self.angles, self.dims, self.labels = list(model.dims), (), model.dims, dict(model.coords())
-
-
-class TaggerFit(Estimated):
+class TaggerFit(BaseFit):
     """A fitted tagger. With a posterior, every answer averages over the parameters' draws.
 
     Methods that take `data` answer for those sentences, and for the training data without it. They predict from the
@@ -39,6 +30,8 @@ class TaggerFit(Estimated):
         method: how it was fitted.
     """
 
+    model: Tagger
+    _storage = "seqppl.tagging.storage"
     _if_approximation_fails = (
         "Its intervals for the weights are likely too narrow. Check its tags on held-out sentences, or for a small "
         "model use method='nuts'."
@@ -47,25 +40,12 @@ class TaggerFit(Estimated):
     def __init__(
         self, model: Tagger, corpus: Corpus, method: str, estimate: Estimate, columns: dict[str, Any] | None
     ) -> None:
-        self.model, self.corpus, self.method, self.estimate, self.columns = model, corpus, method, estimate, columns
-        self.tags, self.naming = pd.Index(model.labels, name="tag"), _Naming(model)
+        labels = {dim: pd.Index(names).to_numpy() for dim, names in model.coords().items()}
+        super().__init__(model, method, estimate, Naming(list(model.dims), model.dims, labels))
+        self.corpus, self.columns, self.tags = corpus, columns, pd.Index(model.labels, name="tag")
         self._chains, self._length = next(iter(estimate.draws.values())).shape[:2]
 
     # The parameters.
-
-    @cached_property
-    def posterior(self) -> xr.Dataset:
-        """The draws, over chain, draw and named dimensions. A point estimate is a single draw."""
-        labels = self.model.coords() | {"chain": range(self._chains), "draw": range(self._length)}
-        dataset = xr.Dataset(
-            {name: (("chain", "draw", *dims), self.estimate.draws[name]) for name, dims in self.model.dims.items()}
-        )
-        return dataset.assign_coords({dim: pd.Index(labels[str(dim)]).to_numpy() for dim in dataset.dims})
-
-    @property
-    def params(self) -> Values:
-        """The posterior means, or the point estimate."""
-        return {name: draws.mean((0, 1)) for name, draws in self.estimate.draws.items()}
 
     def top_features(self, count: int = 5) -> pd.DataFrame:
         """For each tag, the features that favour it most over the other tags; for an HMM, its likeliest words."""
@@ -78,9 +58,7 @@ class TaggerFit(Estimated):
         names = np.array(self.model.features, object)[np.argsort(-effects, axis=0, kind="stable")[:count]]
         return pd.DataFrame(names.T, self.tags, pd.RangeIndex(1, len(names) + 1, name="rank"))
 
-    @property
-    def notes(self) -> list[str]:
-        """What else a reader of the results should know."""
+    def _notes(self) -> list[str]:
         notes = []
         if missing := int(np.isnan(self.corpus.tags).sum()):
             notes.append(f"{missing:,} tags were missing, and were summed out.")
@@ -97,18 +75,14 @@ class TaggerFit(Estimated):
             raise AttributeError(f"This is for point estimates, and the method was {self.method!r}. Use log_score.")
         return self.estimate.numbers["log_likelihood"]
 
-    def groups(self, *, log_likelihood: bool) -> dict[str, xr.Dataset]:
-        groups, coords = self._parameter_groups(), {name: self.posterior[name] for name in ("chain", "draw")}
-        if log_likelihood:
-            tagged = np.logical_or.reduceat(~np.isnan(self.corpus.tags), np.flatnonzero(self.corpus.starts))
-            terms = self._query(None, None, True).sentence_log_likelihoods()[:, tagged]
-            variable = ((*coords, "sentence"), terms.reshape(self._chains, self._length, -1))
-            groups["log_likelihood"] = xr.Dataset({"tags": variable}, coords | {"sentence": np.flatnonzero(tagged)})
-        return groups
-
-    def to_arviz(self, *, log_likelihood: bool = True) -> Any:
-        """What the installed ArviZ takes. The log-likelihood has a term for each sentence, which LOO leaves out."""
-        return arviz_adapter.package(self.groups(log_likelihood=log_likelihood))
+    def _observation_groups(self, log_likelihood: bool | None) -> dict[str, xr.Dataset]:
+        if log_likelihood is False:
+            return {}
+        tagged = np.logical_or.reduceat(~np.isnan(self.corpus.tags), np.flatnonzero(self.corpus.starts))
+        terms = self._query(None, None, True).sentence_log_likelihoods()[:, tagged]
+        coords = {"chain": np.arange(self._chains), "draw": np.arange(self._length), "sentence": np.flatnonzero(tagged)}
+        variable = tuple(coords), terms.reshape(self._chains, self._length, -1)
+        return {"log_likelihood": xr.Dataset({"tags": variable}, coords)}
 
     # The tags.
 
@@ -188,13 +162,5 @@ class TaggerFit(Estimated):
 
         return overview(self, data)
 
-    def save(self, path: str | Path) -> None:
-        """Write one netCDF file, which `seqppl.load` and ArviZ both read."""
-        from seqppl.tagging.storage import save  # Storage builds fits, so it imports this module.
-
-        save(self, Path(path))
-
-    @property
-    def title(self) -> str:
-        sizes = f"{len(self.corpus.tags):,} tokens in {len(self.corpus.lengths):,} sentences"
-        return f"{self.model}, fitted by {self.method} to {sizes}, with {len(self.tags)} tags"
+    def _data_size(self) -> str:
+        return f"{len(self.corpus.tags):,} tokens in {len(self.corpus.lengths):,} sentences, with {len(self.tags)} tags"

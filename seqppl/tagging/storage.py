@@ -1,19 +1,15 @@
 """Saved taggers. docs/files.md has the format."""
 
-from pathlib import Path
 from typing import Any
 
 from scipy import sparse
 
 from seqppl.infer.estimate import Estimate
 from seqppl.results.saving import container, encoding
-from seqppl.results.saving.storage import fields_of
 from seqppl.runtime.placement import on_host
 from seqppl.tagging.corpus import Corpus
 from seqppl.tagging.result import TaggerFit
-from seqppl.zoo.crf import CRF
-from seqppl.zoo.hmm_tagger import HMMTagger
-from seqppl.zoo.memm import MEMM
+from seqppl.zoo import CRF, MEMM, HMMTagger
 from seqppl.zoo.tagger import Tagger
 
 KIND = "tagger"
@@ -21,7 +17,7 @@ _MODELS: dict[str, Any] = {family.__name__: family for family in (CRF, MEMM, HMM
 _SPARSE_PARTS = ("data", "indices", "indptr")
 
 
-def save(fit: TaggerFit, path: Path) -> None:
+def contents(fit: TaggerFit) -> container.Contents:
     model, corpus = fit.model, fit.corpus
     with on_host():
         portable = type(model) in _MODELS.values() and encoding.is_portable(model.settings())
@@ -37,24 +33,21 @@ def save(fit: TaggerFit, path: Path) -> None:
         "columns": fit.columns,
         "matrix": {part: getattr(corpus.matrix, part) for part in _SPARSE_PARTS},
         "corpus": {name: getattr(corpus, name) for name in ("tags", "lengths", "index", "words")},
-        "estimate": {name: value for name, value in fields_of(fit.estimate).items() if name != "draws"},
+        "estimate": {name: value for name, value in vars(fit.estimate).items() if name != "draws"},
     }
-    container.write(path, KIND, description, fit.groups(log_likelihood=False))
+    return description, fit.groups(log_likelihood=False)
 
 
 def _model(saved: container.Saved, given: Any) -> Tagger:
     with container.unless_damaged(saved.path), on_host():
         name, settings = saved.description["model"], saved.description["settings"]
         model: Any = None if settings is None else _MODELS[name](**settings)
-    if given is not None and (not issubclass(type(given), Tagger) or type(given).__name__ != name):
+    if given is not None and (not isinstance(given, Tagger) or type(given).__name__ != name):
         raise ValueError(
             f"{saved.path} holds a fit of {name}, and the model passed is {given!r}. Pass the one that was fitted."
         )
     if model is None and given is None:
-        raise ValueError(
-            f"This file holds a fit of {name}, which has code or priors of your own. "
-            "Pass that model too: seqppl.load(path, model)."
-        )
+        raise container.model_needed(name)
     return model or type(given)(**given.settings())
 
 
@@ -67,6 +60,5 @@ def rebuild(saved: container.Saved, given: Any) -> TaggerFit:
         matrix = sparse.csr_array(tuple(description["matrix"][part] for part in _SPARSE_PARTS), shape)
         matrix.check_format()
         corpus = Corpus(matrix, **description["corpus"], tag_count=len(model.labels))
-        draws = {name: saved.groups["posterior"][name].values for name in model.dims}
-        estimate = Estimate(draws, **description["estimate"])
+        estimate = Estimate(saved.draws(model.dims), **description["estimate"])
         return TaggerFit(model, corpus, description["method"], estimate, description["columns"])

@@ -1,54 +1,38 @@
 """What `seqppl.fit` does with `zoo.WordVectors`."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
 from seqppl.arguments import require_positive, require_whole
 from seqppl.data.text.vocabulary import as_text
-from seqppl.runtime.isolation import one_blas_thread
-from seqppl.runtime.placement import host_device
-from seqppl.words.descent import default_epochs, descend
+from seqppl.infer.plan import Plan
 from seqppl.words.factorisation import factorise
 from seqppl.words.result import WordVectorFit
+from seqppl.words.sgd import default_epochs, train
 from seqppl.zoo.word_vectors import WordVectors
 
 
-def fit_words(
-    model: WordVectors,
-    data: Any,
-    *,
-    method: str | None,
-    seed: int,
-    progress: bool,
-    column: Hashable = None,
-    id: Hashable = None,
-    time: Hashable = None,
-    **options: Any,
-) -> WordVectorFit:
-    own, accepted = ("svd", ()) if model.kind == "svd" else ("sgd", ("epochs", "learning_rate"))
-    if method not in (None, own):
-        raise ValueError(f"{model} is fitted by method={own!r} alone; got {method!r}. Leave method out.")
-    for name in options.keys() - accepted:
-        raise TypeError(
-            f"fit has no option {name!r} for {model}. Its own options are: {', '.join(accepted) or 'none'}."
-        )
-    require_whole("seed", seed, minimum=0)
-    require_whole("epochs", options.get("epochs", 1), minimum=1)
-    require_positive("learning_rate", options.setdefault("learning_rate", 0.025))
-
+def plan_word_vectors(
+    model: WordVectors, data: Any, method: str | None, progress: bool, column: Hashable, id: Hashable, time: Hashable
+) -> Plan:
     whole = as_text(data, column, id, time)
-    text, rng = model.read(whole), np.random.default_rng(seed)
-    counts = pd.Series(text.counts(), text.vocabulary, name="count")
-    numbers = {"words_read": len(whole.words)}
-    if model.kind == "svd":
-        with one_blas_thread:
-            tables, singular_values = factorise(model, text, rng)
-        return WordVectorFit(model, counts, tables._asdict(), {"singular_values": singular_values}, numbers)
-    options.setdefault("epochs", default_epochs(model, text.counts()))
-    with jax.default_device(host_device()):
-        tables, trace = descend(model, text, rng, progress=progress, **options)
-    return WordVectorFit(model, counts, tables._asdict(), {"trace": trace}, numbers | options)
+    text = model.read(whole)
+    counts, numbers = pd.Series(text.counts(), text.vocabulary, name="count"), {"words_read": len(whole.words)}
+
+    def by_svd(rng: np.random.Generator) -> WordVectorFit:
+        tables, singular_values = factorise(model, text, rng)
+        return WordVectorFit(model, counts, tables, {"singular_values": singular_values}, numbers)
+
+    def by_sgd(rng: np.random.Generator, *, epochs: int | None = None, learning_rate: float = 0.025) -> WordVectorFit:
+        epochs = default_epochs(model, text.counts()) if epochs is None else require_whole("epochs", epochs, minimum=1)
+        require_positive("learning_rate", learning_rate)
+        tables, trace = train(model, text, rng, epochs, learning_rate, progress)
+        settings = {"epochs": epochs, "learning_rate": learning_rate}
+        return WordVectorFit(model, counts, tables, {"trace": trace}, numbers | settings)
+
+    own: Callable[..., WordVectorFit] = by_svd if model.method == "svd" else by_sgd
+    chosen = model.method if method is None else method
+    return Plan(model, chosen, {model.method: own}, lambda rng, options: own(rng, **options))

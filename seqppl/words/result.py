@@ -14,9 +14,12 @@ import xarray as xr
 from seqppl.arguments import require_whole
 from seqppl.data.labels import listing
 from seqppl.data.text.vocabulary import as_text
-from seqppl.results import diagnostics
+from seqppl.infer.estimate import Estimate
+from seqppl.results.base import BaseFit
+from seqppl.results.parameters import Naming
 from seqppl.runtime.replacing import replacing
 from seqppl.words.held_out import area_under_curve, real_and_noise
+from seqppl.words.steps import Tables
 from seqppl.zoo.base import Values
 from seqppl.zoo.word_vectors import WordVectors
 
@@ -32,7 +35,18 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.where(lengths > 0, lengths, 1)
 
 
-class WordVectorFit:
+def _problems(trace: np.ndarray, negatives: int) -> list[str]:
+    # What one score for all pairs achieves: the odds of a real pair are 1 to `negatives`.
+    baseline = negatives * np.log(negatives) - (1 + negatives) * np.log(1 + negatives)
+    if (trace[~np.isnan(trace)][-1:] > baseline).any():
+        return []
+    return [
+        "The vectors tell real pairs from noise no better than a constant would. Use more text or more epochs, "
+        "a learning_rate near 0.025, or kind='svd', which suits a short text."
+    ]
+
+
+class WordVectorFit(BaseFit):
     """Fitted word vectors: a point estimate, which `word in fit` and `len(fit)` treat as a vocabulary.
 
     Attributes:
@@ -43,17 +57,17 @@ class WordVectorFit:
         diagnostics: the number of words read, and the epochs and learning rate.
     """
 
+    model: WordVectors
+    _storage = "seqppl.words.storage"
+
     def __init__(
-        self, model: WordVectors, counts: pd.Series, params: Values, records: Values, diagnostics: dict[str, Any]
+        self, model: WordVectors, counts: pd.Series, tables: Tables, records: Values, numbers: dict[str, Any]
     ) -> None:
-        self.model, self.counts, self.params, self.records, self.diagnostics = (
-            model,
-            counts,
-            params,
-            records,
-            diagnostics,
-        )
-        self.method, self.words = "svd" if model.kind == "svd" else "sgd", counts.index
+        self.counts, self.words, self.tables, self.records = counts, counts.index, tables, records
+        draws, trace = {name: table[None, None] for name, table in tables._asdict().items()}, records.get("trace")
+        problems = [] if trace is None else _problems(trace, model.negatives)
+        naming = Naming(list(draws), dict.fromkeys(draws, ("word", "dimension")), {"word": self.words.to_numpy()})
+        super().__init__(model, model.method, Estimate(draws, trace=trace, numbers=numbers, problems=problems), naming)
 
     def __contains__(self, word: object) -> bool:
         return word in self.words
@@ -66,22 +80,15 @@ class WordVectorFit:
     @property
     def vectors(self) -> pd.DataFrame:
         """A row for each word."""
-        return pd.DataFrame(self.params["vectors"], self.words, copy=True).rename_axis(columns="dimension")
+        return pd.DataFrame(self.tables.vectors, self.words, copy=True).rename_axis(columns="dimension")
 
     def embed(self, words: str | Iterable[str]) -> pd.DataFrame:
         """The vectors of these words, in order. An unseen word has a row of NaN, which models take as missing."""
         return self.vectors.reindex(_listed(words))
 
     @cached_property
-    def posterior(self) -> xr.Dataset:
-        """The estimate as a single draw."""
-        dims = ("chain", "draw", "word", "dimension")
-        coords = dict(zip(dims, ([0], [0], self.words.to_numpy(), np.arange(self.model.dimensions)), strict=True))
-        return xr.Dataset({name: (dims, table[None, None]) for name, table in self.params.items()}, coords)
-
-    @cached_property
     def _directions(self) -> np.ndarray:
-        return _unit(self.params["vectors"])
+        return _unit(self.tables.vectors)
 
     def _places(self, words: list[str]) -> np.ndarray:
         if not words:
@@ -140,40 +147,16 @@ class WordVectorFit:
         """
         text, noise = as_text(data).within(self.words), self.model.noise(self.counts.to_numpy())
         examples = real_and_noise(text, self.model.window, noise, np.random.default_rng(seed))
-        return area_under_curve(self.params["vectors"], self.params["contexts"], examples)
-
-    def _record(self, name: str) -> np.ndarray:
-        if name not in self.records:
-            raise AttributeError(f"{self.model} has no {name}. It has {listing(self.records)}.")
-        return self.records[name]
-
-    @property
-    def trace(self) -> np.ndarray:
-        """For each epoch, the mean log-likelihood of a real pair with its noise."""
-        return self._record("trace")
+        return area_under_curve(self.tables.vectors, self.tables.contexts, examples)
 
     @property
     def singular_values(self) -> np.ndarray:
-        return self._record("singular_values")
+        """Those that kind="svd" kept, largest first."""
+        if self.method != "svd":
+            raise AttributeError(f"Only kind='svd' has singular values. {self.model} has a trace.")
+        return self.records["singular_values"]
 
-    @cached_property
-    def problems(self) -> list[str]:
-        """Why the fit should not be trusted, with what to try; empty if nothing was found."""
-        if self.method == "svd":
-            return []
-        # What one score for all pairs achieves: the odds of a real pair are 1 to `negatives`.
-        negatives, met = self.model.negatives, self.trace[~np.isnan(self.trace)]
-        blind = negatives * np.log(negatives) - (1 + negatives) * np.log(1 + negatives)
-        if len(met) and met[-1] > blind:
-            return []
-        return [
-            "The vectors tell real pairs from noise no better than a constant would. Use more text or more epochs, "
-            "a learning_rate near 0.025, or kind='svd', which suits a short text."
-        ]
-
-    @property
-    def notes(self) -> list[str]:
-        """What else a reader of the results should know."""
+    def _notes(self) -> list[str]:
         rare = self.diagnostics["words_read"] - self.counts.sum()
         return [f"{rare:,} words of the text were too rare for min_count={self.model.min_count}."] if rare else []
 
@@ -195,19 +178,13 @@ class WordVectorFit:
         row = " %.9g" * self.model.dimensions + "\n"
         with replacing(Path(path)) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
             file.write(f"{len(self)} {self.model.dimensions}\n")
-            for name, vector in zip(names, self.params["vectors"], strict=True):
+            for name, vector in zip(names, self.tables.vectors, strict=True):
                 file.write(name + row % tuple(vector.tolist()))
 
-    def save(self, path: str | Path) -> None:
-        """Write one netCDF file, which `seqppl.load` reads. It holds the vocabulary, and not the text."""
-        from seqppl.words.storage import save  # Storage builds fits, so it imports this module.
+    def _observation_groups(self, log_likelihood: bool | None) -> dict[str, xr.Dataset]:
+        if log_likelihood:
+            raise ValueError("Word vectors have no pointwise log-likelihood. Pass held-out text to auc.")
+        return {}
 
-        save(self, Path(path))
-
-    @property
-    def title(self) -> str:
-        return f"{self.model}, fitted by {self.method} to {self.counts.sum():,} words, {len(self):,} of them distinct"
-
-    def __repr__(self) -> str:
-        warning = [diagnostics.warning_text(self.problems)] if self.problems else []
-        return "\n".join([self.title, *self.notes, *warning])
+    def _data_size(self) -> str:
+        return f"{self.counts.sum():,} words, {len(self):,} of them distinct"

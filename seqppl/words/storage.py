@@ -1,19 +1,19 @@
 """Saved word vectors. docs/files.md has the format."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from seqppl.results.saving import container
 from seqppl.words.result import WordVectorFit
+from seqppl.words.steps import Tables
 from seqppl.zoo.word_vectors import WordVectors
 
 KIND = "word_vectors"
 
 
-def save(fit: WordVectorFit, path: Path) -> None:
+def contents(fit: WordVectorFit) -> container.Contents:
     description = {
         "settings": asdict(fit.model),
         "words": list(fit.words),
@@ -21,7 +21,7 @@ def save(fit: WordVectorFit, path: Path) -> None:
         "records": fit.records,
         "numbers": fit.diagnostics,
     }
-    container.write(path, KIND, description, {"posterior": fit.posterior})
+    return description, fit.groups()
 
 
 def rebuild(saved: container.Saved, given: Any) -> WordVectorFit:
@@ -31,5 +31,5 @@ def rebuild(saved: container.Saved, given: Any) -> WordVectorFit:
     with container.unless_damaged(saved.path):
         model, words = WordVectors(**description["settings"]), pd.Index(description["words"], dtype=object, name="word")
         counts = pd.Series(description["counts"], words, name="count")
-        tables = {name: saved.groups["posterior"][name].values[0, 0] for name in ("vectors", "contexts")}
+        tables = Tables(*(draws[0, 0] for draws in saved.draws(Tables._fields).values()))
         return WordVectorFit(model, counts, tables, description["records"], description["numbers"])

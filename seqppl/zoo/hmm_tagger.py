@@ -40,7 +40,6 @@ class HMMTagger(Tagger):
     smoothing: float = 0.01
 
     dims: ClassVar[Dims] = {"initial": ("tag",), "transition": ("tag", "next_tag"), "emission": ("tag", "word")}
-    methods: ClassVar[tuple[str, ...]] = ("map",)
 
     def __post_init__(self) -> None:
         super().__post_init__()

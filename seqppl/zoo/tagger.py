@@ -48,7 +48,6 @@ class Tagger:
     tags: Sequence[Any] | None = None
 
     dims: ClassVar[Dims]
-    methods: ClassVar[tuple[str, ...]]
 
     def __post_init__(self) -> None:
         if self.tags is not None:
@@ -163,7 +162,6 @@ class LogLinear(Tagger):
     priors: Mapping[str, Distribution] = field(default_factory=dict)
 
     dims: ClassVar[Dims] = {"weights": ("feature", "tag"), "pairwise": ("tag", "next_tag")}
-    methods: ClassVar[tuple[str, ...]] = ("nuts", "svi", "map")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -52,6 +52,10 @@ class WordVectors:
             if self.subsample >= 1:
                 raise ValueError(f"subsample is a share of the text, such as 0.001, or 0; got {self.subsample}.")
 
+    @property
+    def method(self) -> str:
+        return "svd" if self.kind == "svd" else "sgd"
+
     def read(self, data: Any) -> Text:
         """The text in a vocabulary of its frequent words, commonest first."""
         text = as_text(data)

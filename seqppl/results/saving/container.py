@@ -5,7 +5,7 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -25,6 +25,9 @@ _CHECKED_GROUPS = (_OWN_GROUP, "posterior", "sample_stats", "observed_data", "lo
 # After the end of the netCDF data: a mark, and a checksum of every byte before it.
 _TRAILER, _TRAILER_MARK = struct.Struct("<12sI"), b"seqppl-crc32"
 
+# A description of the fit in plain values, and ArviZ's groups.
+Contents = tuple[dict[str, Any], dict[str, xr.Dataset]]
+
 
 class Saved(NamedTuple):
     path: Path
@@ -32,6 +35,16 @@ class Saved(NamedTuple):
     kind: str
     description: dict[str, Any]  # laid out as in the newest format, whatever the file's
     groups: dict[str, xr.Dataset]
+
+    def draws(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        return {name: self.groups["posterior"][name].values for name in names}
+
+
+def model_needed(name: str) -> ValueError:
+    return ValueError(
+        f"This file holds a fit of {name}, which has code or priors of your own. "
+        "Pass that model too: seqppl.load(path, model)."
+    )
 
 
 def write(path: Path, kind: str, description: dict[str, Any], groups: Mapping[str, xr.Dataset]) -> None:
@@ -96,14 +109,14 @@ def _checksum(groups: Mapping[str, xr.Dataset]) -> int:
 
 
 @contextmanager
-def unless_damaged(path: Path) -> Iterator[None]:
+def unless_damaged(path: Path, fault: str = "is damaged: part of the fit is missing or unreadable") -> Iterator[None]:
     """For work on a file's contents, which may be anything."""
     try:
         yield
     except MemoryError:
         raise
     except Exception as error:
-        raise ValueError(f"{path} is damaged: part of the fit is missing or unreadable ({error}).") from error
+        raise ValueError(f"{path} {fault} ({error}).") from error
 
 
 def _require_intact(file: BinaryIO) -> None:
@@ -136,16 +149,13 @@ def _require_self_contained(file: BinaryIO) -> None:
 def _groups(path: Path) -> dict[str, xr.Dataset]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
-    with path.open("rb") as file:
-        try:
-            _require_intact(file)
-            _require_self_contained(file)
-            file.seek(0)
-            as_stored: Any = {"decode_times": False, "decode_timedelta": False, "mask_and_scale": False}
-            with xr.open_datatree(file, engine="h5netcdf", **as_stored) as tree:
-                return {name: node.to_dataset().load() for name, node in tree.children.items()}
-        except Exception as error:
-            raise ValueError(f"{path} is not a saved fit, or was cut short or damaged ({error}).") from error
+    with path.open("rb") as file, unless_damaged(path, "is not a saved fit, or was cut short or damaged"):
+        _require_intact(file)
+        _require_self_contained(file)
+        file.seek(0)
+        as_stored: Any = {"decode_times": False, "decode_timedelta": False, "mask_and_scale": False}
+        with xr.open_datatree(file, engine="h5netcdf", **as_stored) as tree:
+            return {name: node.to_dataset().load() for name, node in tree.children.items()}
 
 
 def read(path: Path) -> Saved:
@@ -167,4 +177,4 @@ def read(path: Path) -> Saved:
             description = encoding.decode(json.loads(arrays["description"].tobytes()), arrays)
         else:
             raise ValueError("its checksum does not match")
-    return Saved(path, version, kind, description, {name: groups[name] for name in groups.keys() - {_OWN_GROUP}})
+    return Saved(path, version, kind, description, {name: groups[name] for name in groups if name != _OWN_GROUP})

@@ -8,6 +8,7 @@ import xarray as xr
 from seqppl.data import Sequences
 from seqppl.infer.estimate import Estimate
 from seqppl.results import diagnostics
+from seqppl.results.base import BaseFit
 from seqppl.results.fit import Fit
 from seqppl.results.parameters import Naming
 from seqppl.results.saving import container
@@ -23,38 +24,32 @@ def with_advice(estimate: Estimate, change: str) -> Estimate:
     return estimate
 
 
-class _StoredNaming(Naming):
-    def __init__(self, posterior: xr.Dataset) -> None:
-        self.names, self.angles = list(map(str, posterior)), ()
-        self.dims = {name: tuple(map(str, posterior[name].dims[2:])) for name in self.names}
-        self.labels = {dim: posterior[dim].values.tolist() for dims in self.dims.values() for dim in dims}
+def _stored_naming(posterior: xr.Dataset) -> Naming:
+    dims = {str(name): tuple(map(str, draws.dims[2:])) for name, draws in posterior.items()}
+    return Naming(list(dims), dims, {dim: posterior[dim].values.tolist() for own in dims.values() for dim in own})
 
 
 class OutdatedFit(Fit):
     """It reports its parameters. Whatever would run the model is refused."""
 
     def __init__(self, saved: container.Saved, model: Any, data: Sequences, estimate: Estimate) -> None:
-        self.model, self.data, self.method, self.estimate = model, data, saved.description["method"], estimate
-        self._saved, self.naming = saved, _StoredNaming(saved.groups["posterior"])
-        # The file's names for the parameters have no slashes.
-        for values in (estimate.draws, estimate.mode_values, *estimate.errors.values()):
+        BaseFit.__init__(self, model, saved.description["method"], estimate, _stored_naming(saved.groups["posterior"]))
+        self.data, self._saved = data, saved
+        # The draws as they were reported, with angles unwrapped. The file's names for them have no slashes.
+        estimate.draws |= saved.draws(self.naming.names)
+        for values in (estimate.mode_values, *estimate.errors.values()):
             values |= {name.replace("/", "|"): value for name, value in values.items()}
 
     @property
     def replay(self) -> Any:  # type: ignore[override]
         raise ValueError(f"Only the parameters of this fit can be reported. {self.estimate.problems[0]}")
 
-    @property
-    def title(self) -> str:
-        return f"{self.model}, fitted by {self.method} to {len(self.data.values):,} time steps"
-
-    @property
-    def notes(self) -> list[str]:
+    def _notes(self) -> list[str]:
         return diagnostics.notes(self._summary, self.estimate)
 
-    def groups(self, *, log_likelihood: bool | None) -> dict[str, xr.Dataset]:
-        wanted = self._saved.groups.keys() - ({"log_likelihood"} if log_likelihood is False else set())
-        return {name: self._saved.groups[name] for name in sorted(wanted)}
+    def _observation_groups(self, log_likelihood: bool | None) -> dict[str, xr.Dataset]:
+        wanted = ("observed_data",) if log_likelihood is False else ("observed_data", "log_likelihood")
+        return {name: group for name, group in self._saved.groups.items() if name in wanted}
 
     def save(self, path: str | Path) -> None:
         description = self._saved.description | {"estimate": vars(self.estimate), "outdated": True}

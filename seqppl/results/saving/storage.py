@@ -2,7 +2,6 @@
 
 from dataclasses import fields
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,7 +17,7 @@ from seqppl.infer.estimate import Estimate
 from seqppl.infer.optimise.point import score_and_derive
 from seqppl.results.fit import Fit
 from seqppl.results.saving import container, encoding, migrations
-from seqppl.results.saving.container import Saved, unless_damaged
+from seqppl.results.saving.container import Contents, Saved, unless_damaged
 from seqppl.results.saving.outdated import OutdatedFit, with_advice
 from seqppl.runtime.placement import on_host
 from seqppl.zoo import Model
@@ -29,10 +28,6 @@ KIND = "sequence"
 _MAX_POINTWISE = 20_000_000
 _ZOO = {name: kind for name, kind in vars(zoo).items() if isinstance(kind, type) and issubclass(kind, Model)}
 _ZOO["AnchoredLDS"] = migrations.AnchoredLDS
-
-
-def fields_of(record: Any) -> dict[str, Any]:
-    return {item.name: getattr(record, item.name) for item in fields(record)}
 
 
 def _reference_log_likelihood(fit: Fit) -> float:
@@ -54,19 +49,19 @@ def _describe_model(model: Model) -> dict[str, Any]:
         return described | recipe if type(model) in _ZOO.values() and encoding.is_portable(recipe) else described
 
 
-def save(fit: Fit, path: Path) -> None:
+def contents(fit: Fit) -> Contents:
     count = fit.replay.count
     pointwise = count > 1 and count * len(fit.data.values) <= _MAX_POINTWISE and fit.method != "prior"
     groups = fit.groups(log_likelihood=None if pointwise else False)
     description = {
         "method": fit.method,
         "model": _describe_model(fit.model),
-        "data": fields_of(fit.data),
-        "estimate": fields_of(fit.estimate) | {"draws": _unless_shown(fit.estimate.draws, groups["posterior"])},
+        "data": {item.name: getattr(fit.data, item.name) for item in fields(fit.data)},
+        "estimate": vars(fit.estimate) | {"draws": _unless_shown(fit.estimate.draws, groups["posterior"])},
         "log_likelihood": _reference_log_likelihood(fit),
         "releases": _releases(),
     }
-    container.write(path, KIND, description, groups)
+    return description, groups
 
 
 def _unless_shown(draws: dict[str, np.ndarray], posterior: xr.Dataset) -> dict[str, np.ndarray | None]:
@@ -103,10 +98,7 @@ def _agrees(fit: Fit, description: dict[str, Any]) -> bool:
 def _model(saved: Saved, given: Any, data: Sequences) -> Model:
     described = saved.description["model"]
     if given is None and "zoo" not in described:
-        raise ValueError(
-            f"This file holds a fit of {described['name']}, which has code or priors of your own. "
-            "Pass that model too: seqppl.load(path, model)."
-        )
+        raise container.model_needed(described["name"])
     if isinstance(given, Custom) or (isinstance(given, Model) and saved.version > 1):
         return given
     with unless_damaged(saved.path):
@@ -139,7 +131,7 @@ def rebuild(saved: Saved, given: Any) -> Fit:
         raise TypeError(f"The second argument of load is the model that was fitted; got {given!r}.")
     with unless_damaged(saved.path):
         draws = description["estimate"]["draws"]
-        draws |= {name: saved.groups["posterior"][name].values for name, own in draws.items() if own is None}
+        draws |= saved.draws([name for name, own in draws.items() if own is None])
         data, estimate = Sequences(**description["data"]), Estimate(**description["estimate"])
         described, method = description["model"], str(description["method"])
         name = str(described["name"])

@@ -50,8 +50,8 @@ def _stretches(
         yield Stretch(words[span], sentences[span], *by_run, rates), math.ceil(count / RUN)
 
 
-def descend(
-    model: WordVectors, text: Text, rng: np.random.Generator, *, epochs: int, learning_rate: float, progress: bool
+def train(
+    model: WordVectors, text: Text, rng: np.random.Generator, epochs: int, learning_rate: float, progress: bool
 ) -> tuple[Tables, np.ndarray]:
     """The tables, and for each epoch the mean log-likelihood of a real pair with its noise."""
     counts = text.counts()
