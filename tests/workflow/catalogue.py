@@ -83,11 +83,7 @@ def rows():
         "mixture": Row(zoo.HMM(2, "gaussian_mixture"), levels),
         "volatility": Row(zoo.StochasticVolatility(particles=200), simulators.volatile(rng, 80)),
     }
-    # Each row compiles for half a minute, so CI takes one of each kind of model, and leaves their variants.
-    variants = ("lds with lags and controls", "trend with regressors", "switching noise", "banded counts", "mixture")
-    variants += ("full covariance", "pooled ar", "categorical", "ar with regressors")
-    suites = {"hmm": []} | {name: [pytest.mark.study] for name in variants}
     return [
-        pytest.param(row, id=name, marks=[pytest.mark.xdist_group(name), *suites.get(name, [pytest.mark.slow])])
+        pytest.param(row, id=name, marks=[pytest.mark.xdist_group(name), *[pytest.mark.slow] * (name != "hmm")])
         for name, row in table.items()
     ]

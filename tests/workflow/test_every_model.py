@@ -16,6 +16,8 @@ from seqppl.testing import check_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqppl.FitWarning")
 STEPS = 3
+# Enough to bound every r-hat. The other tests are about what the answers mean, not their Monte Carlo error.
+DRAWS = 200
 
 
 @pytest.fixture(scope="module", params=rows())
@@ -25,8 +27,7 @@ def row(request):
 
 @pytest.fixture(scope="module")
 def fit(row):
-    # A few draws serve: these tests are about what the answers mean, not about their Monte Carlo error.
-    options = {"chains": 2, "warmup": 150, "draws": 100, "starts": 4, "progress": False}
+    options = {"chains": 2, "warmup": 150, "draws": DRAWS, "starts": 4, "progress": False}
     if not isinstance(row.model, zoo.StochasticVolatility):
         options["target_accept"] = 0.85
     return seqppl.fit(row.model, row.data, **options, **(row.options or {}))
@@ -41,11 +42,15 @@ def test_parameters_are_labelled_numpy(fit):
     summary = fit.summary()
     assert list(summary) == ["mean", "sd", "2.5%", "97.5%", "ess_bulk", "ess_tail", "r_hat"]
     assert (summary["2.5%"] < summary["97.5%"]).all()
-    assert summary["r_hat"].median() < 1.15
-    assert (fit.posterior.sizes["chain"], fit.posterior.sizes["draw"]) == (2, 100)
-    for name, value in fit.params.items():
-        assert type(value) is np.ndarray and value.dtype == np.float64
-        np.testing.assert_allclose(value, fit.posterior[name].mean(("chain", "draw")))
+    assert summary["r_hat"].max() < 1.15
+    assert (fit.posterior.sizes["chain"], fit.posterior.sizes["draw"]) == (2, DRAWS)
+    assert all(type(value) is np.ndarray and value.dtype == np.float64 for value in fit.params.values())
+    theirs = az.summary(fit.to_arviz(log_likelihood=False), kind="stats", round_to="none")
+    assert set(summary.index) <= set(theirs.index)
+    np.testing.assert_allclose(summary[["mean", "sd"]], theirs.loc[summary.index, ["mean", "sd"]], rtol=1e-9)
+    np.testing.assert_allclose(
+        np.concatenate([value.ravel() for value in fit.params.values()]), theirs["mean"], atol=1e-12
+    )
 
 
 def test_states_agree_with_each_other(fit):
@@ -65,8 +70,10 @@ def test_states_agree_with_each_other(fit):
 
 def test_a_forecast_continues_the_labels_and_matches_its_own_draws(row, fit):
     forecast = fit.forecast(STEPS, future=row.future, level=0.8)
-    longer, is_new = fit.data.extended(STEPS)
-    assert forecast.index.equals(longer.index[is_new])
+    assert len(forecast) == STEPS * len(fit.data.lengths)
+    last = fit.data.index.get_level_values(-1)[np.cumsum(fit.data.lengths) - 1]
+    step = row.data.index.freq if isinstance(last, pd.DatetimeIndex) else 1
+    assert list(forecast.index.get_level_values(-1)) == [end + k * step for end in last for k in range(1, STEPS + 1)]
     draws = fit.sample_forecast(STEPS, 1000, future=row.future, seed=1).values
     if fit.data.symbols:
         shares = np.stack([(draws == symbol).mean(0) for symbol in fit.data.symbols], -1)
@@ -107,8 +114,12 @@ def test_loo_is_there_wherever_it_is_valid(fit):
         return
     result = az.loo(fit.to_arviz())
     table = seqppl.compare({"a": fit, "b": fit})
+    # A point is harder to predict for a fit that has not seen it.
+    seen = np.log(
+        np.exp(fit.groups(log_likelihood=True)["log_likelihood"].to_dataarray()).mean(("chain", "draw"))
+    ).sum()
+    assert 0 < seen - table.loc["a", "elpd"] < 2 * len(fit.summary()) + 5
     assert table.loc["a", "elpd"] == pytest.approx(getattr(result, "elpd", None) or result.elpd_loo, abs=0.5)
-    assert (table["difference"] == 0).all()
 
 
 def test_the_overview_draws_every_panel(row, fit):

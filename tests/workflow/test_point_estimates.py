@@ -21,6 +21,16 @@ fit = functools.partial(seqppl.fit, progress=False)
 rng = np.random.default_rng
 
 
+def test_a_faulty_m_step_shows_as_a_fall_in_the_trace():
+    class Faulty(zoo.HMM):
+        def maximise(self, expectations, values, data):
+            return super().maximise(expectations, values, data) | {"mean": values["mean"] + 3}
+
+    with pytest.warns(seqppl.FitWarning, match="stalled"):
+        trace = fit(Faulty(2), simulators.two_regimes()[0], method="em", init={"mean": [0, 4], "sd": 1}).trace
+    assert trace[1] < trace[0] - 1
+
+
 def test_a_chain_is_fitted_by_counting():
     result = fit(zoo.Markov(), [[1, 3, 2], [3], [1, 1, 3, 2]], method="mle")
     np.testing.assert_allclose(result.params["initial"], [2 / 3, 0, 1 / 3], atol=1e-15)

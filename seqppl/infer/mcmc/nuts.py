@@ -43,14 +43,16 @@ def _advance(
     target: Target, metric: Metric, state: _State, noise: Noise, count: Array, adapt: Array, acceptance: Array
 ) -> Any:
     """`count` transitions. Returns the new state, and for each a row of u, its gradient and the statistics."""
-    slope = jax.value_and_grad(lambda u: -target.log_posterior(metric.position(u)))
+    potential_and_grad = jax.value_and_grad(lambda u: -target.log_posterior(metric.position(u)))
     _, average = hmc_util.dual_averaging()
 
     def transition(row: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
         state, rows = carry
         step_size = jnp.exp(jnp.where(adapt, state.averaging[0], state.averaging[1]))
         now = jax.tree.map(lambda stack: stack[row], noise)
-        path, depth = build_tree(slope, Point(state.u, now.momentum, state.potential, state.gradient), step_size, now)
+        path, depth = build_tree(
+            potential_and_grad, Point(state.u, now.momentum, state.potential, state.gradient), step_size, now
+        )
         draw, accepted = path.draw, path.acceptance_sum / path.steps
         averaging = either(adapt, average(acceptance - accepted, state.averaging), state.averaging)
         stats = jnp.array((-draw.potential, draw.energy, accepted, step_size, path.steps, depth, path.diverging))

@@ -80,7 +80,11 @@ def _turns(first: Array, last: Array, total: Array) -> Array:
 
 
 def _extend(
-    slope: Callable[[Array], tuple[Array, Array]], old: Trajectory, step_size: Array, energy: Array, pick: Array
+    potential_and_grad: Callable[[Array], tuple[Array, Array]],
+    old: Trajectory,
+    step_size: Array,
+    energy: Array,
+    pick: Array,
 ) -> Trajectory:
     """As many points again as `old` has, from its end, unless they diverge or some span of them turns."""
 
@@ -88,7 +92,7 @@ def _extend(
         new, firsts, sums = carry
         momentum = new.end.momentum - step_size / 2 * new.end.gradient
         position = new.end.position + step_size * momentum
-        potential, gradient = slope(position)
+        potential, gradient = potential_and_grad(position)
         end = Point(position, momentum - step_size / 2 * gradient, potential, gradient)
 
         error = jnp.where(jnp.isnan(end.energy - energy), jnp.inf, end.energy - energy)
@@ -119,16 +123,18 @@ def _open(trajectory: Trajectory, most_steps: Any) -> Array:
 
 
 def build_tree(
-    slope: Callable[[Array], tuple[Array, Array]], start: Point, step_size: Array, noise: Noise
+    potential_and_grad: Callable[[Array], tuple[Array, Array]], start: Point, step_size: Array, noise: Noise
 ) -> tuple[Trajectory, Array]:
-    """The trajectory through `start`, doubled until it turns, and its depth. `slope` is the potential and gradient."""
+    """The trajectory through `start`, doubled until it turns, and its depth."""
     energy = start.energy
 
     def double(carry: tuple[Trajectory, Point, Array]) -> tuple[Trajectory, Point, Array]:
         whole, earliest, depth = carry
         forward = noise.direction[depth] < 0.5
         near, far = either(forward, (whole.end, earliest), (earliest, whole.end))
-        new = _extend(slope, whole._replace(end=near), jnp.where(forward, step_size, -step_size), energy, noise.pick)
+        new = _extend(
+            potential_and_grad, whole._replace(end=near), jnp.where(forward, step_size, -step_size), energy, noise.pick
+        )
         latest, earliest = either(forward, (new.end, far), (far, new.end))
         switch = ~new.diverging & ~new.turning & (noise.switch[depth] < jnp.exp(new.log_weight - whole.log_weight))
         momentum_sum = whole.momentum_sum + new.momentum_sum

@@ -28,6 +28,7 @@ _TRIAL_ITERATIONS = 30
 _FINALISTS = 6
 _FINALIST_GAIN = 1e-4
 _OTHER_HILL = 0.05
+_ROUNDING = 1e-10
 _M_STEP_ITERATIONS = 8
 _RESCALING_INTERVAL = 20
 
@@ -98,7 +99,8 @@ class _Run:
             self.gain = float(following.log_likelihood) - self.trace[-1]
             if not np.isfinite(self.gain):
                 self.collapse = self.collapse or "a variance collapses to zero"
-            elif self.gain >= 0:
+            # A fall within rounding is convergence. A larger one is a faulty M-step, and the trace must show it.
+            elif not -_ROUNDING * abs(self.trace[-1]) < self.gain < 0:
                 self.current = following
                 self.trace.append(float(following.log_likelihood))
         if not self.collapse and self.gain <= tolerance:

@@ -143,19 +143,15 @@ class Search:
         pairs = [(spare, split) for spare in spares for split in range(states) if split != spare]
         # About what one observation says, which is how far apart the halves of a state may lie.
         reach = np.minimum(result.widths * np.sqrt(len(self.task.data.values) / states), self.unit)
-        own = [name for name, axes in layout.axes if len(axes) == 1]
+        own = {name: axes[0] for name, axes in layout.axes if len(axes) == 1}
+        simplices = {latent.name for latent in self.target.latent_sites if latent.is_simplex}
         candidates = []
         for spare, split in (pairs * 2 if states == 2 else pairs)[: max(_MAX_SPLITS, states - 1)]:
             step, candidate = 0.6 * reach * rng.choice([-1, 1], len(reach)), copied(spare, split)
             halves = constrain(self.target, np.stack([result.z + step, result.z - step]))
-            for name in own:
-                axis = dict(layout.axes)[name][0]
+            for name, axis in own.items():
                 both = halves[name].take(split, axis + 1)
-                np.moveaxis(candidate[name], axis, 0)[[spare, split]] = both + 0.01 * (name in self._simplices)
+                np.moveaxis(candidate[name], axis, 0)[[spare, split]] = both + 0.01 * (name in simplices)
             candidates.append(candidate)
         points, scores = self._points(candidates)
         return list(points[np.isfinite(scores)])
-
-    @property
-    def _simplices(self) -> set[str]:
-        return {latent.name for latent in self.target.latent_sites if latent.is_simplex}

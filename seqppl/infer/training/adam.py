@@ -32,7 +32,7 @@ class _State(NamedTuple):
     z: Array
     average: Array
     optimiser: Any
-    memory: Any  # of each window, which the next one in its lane continues
+    memory: Any  # of each window, which the next one in its row of the batch continues
 
 
 def _optimiser(rate: Any) -> Any:
@@ -63,12 +63,12 @@ def _values(target: Target, z: Array) -> Any:
     return named_values(target.trace(z))
 
 
-def _start(target: Target, z: np.ndarray, lanes: int) -> _State:
+def _start(target: Target, z: np.ndarray, rows: int) -> _State:
     def shapes(z: Array) -> Any:
         return _optimiser(1.0).init(z), _site(target.trace(z))["fn"].network().blank
 
     optimiser, memory = jax.tree.map(lambda part: np.zeros(part.shape, part.dtype), jax.eval_shape(shapes, z))
-    return _State(z, z, optimiser, jax.tree.map(lambda part: np.stack([part] * lanes), memory))  # type: ignore[arg-type]
+    return _State(z, z, optimiser, jax.tree.map(lambda part: np.stack([part] * rows), memory))  # type: ignore[arg-type]
 
 
 @compiled
@@ -106,7 +106,7 @@ def _first_point(task: Task) -> np.ndarray:
     return z[0].astype(np.float32)
 
 
-class _Judge:
+class _EarlyStopping:
     """Keeps the weights whose gain over the start on the held-out values, less its standard error, is greatest."""
 
     def __init__(self, target: Target, parts: Split, z: np.ndarray) -> None:
@@ -160,11 +160,11 @@ def train(
         raise ValueError("Some value is outside the support of the model's distribution. Symbols run from 0 to K-1.")
     z = _first_point(task)
     parts = split(steps, target.program.starts, holdout, task.rng)
-    lanes, batches = parts.batches(batch_size, window)
-    state, judge = _start(target, z, lanes), _Judge(target, parts, z)
+    rows, batches = parts.batches(batch_size, window)
+    state, stopping = _start(target, z, rows), _EarlyStopping(target, parts, z)
     # Checks take a small part of the time, whatever the size of the data.
-    interval = max(5, 10 * parts.held_out // (lanes * window))
-    trace, recent, settled, diverged = [(0, math.nan, judge.score)], [], False, False
+    interval = max(5, 10 * parts.held_out // (rows * window))
+    trace, recent, settled, diverged = [(0, math.nan, stopping.score)], [], False, False
     with task.bar("training", max_iterations) as bar:
         for iteration in itertools.islice(itertools.count(1), max_iterations):
             rate, share = learning_rate * min(iteration / _WARMUP, 1), _RECENCY / (iteration + _RECENCY - 1)
@@ -175,20 +175,20 @@ def train(
                 break
             last = iteration == max_iterations or (seconds is not None and time.perf_counter() - began > seconds)
             if last or iteration % interval == 0:
-                trace.append((iteration, float(np.mean(recent)), judge.check(state.average, iteration)))
+                trace.append((iteration, float(np.mean(recent)), stopping.check(state.average, iteration)))
                 recent = []
-                settled = iteration - judge.iteration >= max(_PATIENCE, iteration / 5, _MIN_CHECKS_WAITED * interval)
+                settled = iteration - stopping.iteration >= max(_PATIENCE, iteration / 5, _MIN_CHECKS_WAITED * interval)
                 if last or settled:
                     break
 
-    values = jax.device_get(_values(target, np.asarray(judge.z, float)))
+    values = jax.device_get(_values(target, np.asarray(stopping.z, float)))
     numbers = {
         "weights": target.size,
         "iterations": trace[-1][0],
-        "best_iteration": judge.iteration,
+        "best_iteration": stopping.iteration,
         "stopped_early": settled,
         "held_out": parts.held_out,
-        "held_out_log_score": judge.score,
+        "held_out_log_score": stopping.score,
     }
     estimate = Estimate({name: value[None, None] for name, value in values.items()}, trace=np.array(trace))
     estimate.numbers = numbers

@@ -31,17 +31,17 @@ class Split:
         return int(self.counted.sum())
 
     def batches(self, most: int, window: int) -> tuple[int, Iterator[Steps]]:
-        """The number of lanes, and batches [lane, step] in which each window continues the last one of its lane.
+        """The batch size, and batches [row, step] in which each row continues where it ended in the batch before.
 
-        The lanes are spread evenly over the rows, and go round and round them.
+        The rows of a batch are spread evenly over the training steps, and go round and round them.
         """
         count = len(self.rows)
         if window > 100 * count or min(most * window, max(count, window)) > 1_000_000:
             raise ValueError(f"Windows of {window:,} steps, {most:,} at a time, are too many. Lower either.")
         # A power of two, so that data of nearly the same size shares a compiled program.
-        lanes = min(most, 1 << max(count // window, 1).bit_length() - 1)
-        first = (np.arange(lanes) * count // lanes)[:, None] + np.arange(window)
-        return lanes, (self.steps.take(self.rows[(first + shift) % count]) for shift in itertools.count(0, window))
+        size = min(most, 1 << max(count // window, 1).bit_length() - 1)
+        first = (np.arange(size) * count // size)[:, None] + np.arange(window)
+        return size, (self.steps.take(self.rows[(first + shift) % count]) for shift in itertools.count(0, window))
 
 
 def _held(sizes: np.ndarray, wanted: int, rng: np.random.Generator) -> np.ndarray:
