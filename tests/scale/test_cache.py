@@ -155,6 +155,7 @@ def test_what_a_killed_process_left_in_the_cache_is_cleared_away(folder):
 def test_few_programs_are_kept_however_many_shapes_there_are(monkeypatch):
     monkeypatch.setenv("SEQPPL_CACHE", "")
     monkeypatch.setattr(memory, "_programs", OrderedDict())
+    monkeypatch.setattr(memory, "_dropped", 0)
     monkeypatch.setattr(memory, "MAX_PROGRAMS", 3)
     monkeypatch.setattr(memory, "_DROPPED_BETWEEN_SWEEPS", 8)
     traces, inner = [], jax.jit(lambda x: x.sum())

@@ -12,7 +12,6 @@ from jax import Array
 from seqppl.arguments import require_positive, require_whole
 from seqppl.density.program import Trace, is_latent, is_observed, log_density, named_values, sequence_sites
 from seqppl.density.target import Target, from_prior, locate, stack
-from seqppl.distributions import NeuralAutoregressive
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.training.splitting import Split, split
 from seqppl.kernels.neural import Steps
@@ -42,13 +41,13 @@ def _optimiser(rate: Any) -> Any:
 
 
 def _site(trace: Trace) -> Any:
-    sites = [site for site in trace.values() if is_observed(site)]
-    if len(sites) != 1 or not isinstance(sites[0]["fn"], NeuralAutoregressive):
+    sites = sequence_sites(trace)
+    if sum(map(is_observed, trace.values())) != 1 or not (sites and sites[0]["fn"].provides("network")):
         raise ValueError(
             "method='adam' is for zoo.NeuralSequence, or a model whose one observed site is a NeuralCategorical or a "
             "NeuralGaussian. Use method='map'."
         )
-    return sequence_sites(trace)[0]
+    return sites[0]
 
 
 @compiled
