@@ -14,15 +14,15 @@ from tqdm import tqdm
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences
 from seqppl.data.labels import positions
-from seqppl.distributions import NeuralAutoregressive
+from seqppl.density.observed import ObservedData
+from seqppl.density.program import is_user_function
+from seqppl.distributions import SequenceDistribution
 from seqppl.fitting import as_model, fit_prepared, read
 from seqppl.results import Fit, FitWarning, forecasts, history
 from seqppl.results.parameters import unwrap
-from seqppl.results.scenes import ObservedData
 from seqppl.results.tables import tails
 from seqppl.runtime.placement import on_host
 from seqppl.zoo import Model
-from seqppl.zoo.custom import Custom
 from seqppl.zoo.emissions.circular import angle_columns
 
 _PATHS = 2000
@@ -73,22 +73,19 @@ def _fit_at(
         prepared = model.prepared(past, fixed)
     # Blanking, where the model is known to allow it, keeps the shapes and so spares compiling at every origin.
     needs_no_gaps = options.get("method") in ("least_squares", "yule_walker")
-    keeps_shape = not (isinstance(model, Custom) or model.formulas or needs_no_gaps)
+    keeps_shape = not (is_user_function(model) or model.formulas or needs_no_gaps)
     data = data if keeps_shape else data.head(origin + horizon)
     future = positions(data.lengths) >= origin
     blanked = _without_future(prepared, data, future)
     fit = fit_prepared(prepared, blanked if keeps_shape else past, progress=False, **options)
-    fit.replay.require_generative("A backtest")
+    fit.replay.site.require_generative("A backtest")
     truth = fit.replay.scene(data)
     if truth.batch or len(truth.data.values) != len(data.values):
         raise ValueError("A backtest needs a model whose observed site has the data's own time axis.")
-    if not isinstance(model, Custom):
-        return fit, fit.replay.scene(blanked), truth
-    fit.replay.require_same_past(fit.replay.scene(), truth.hiding(future), ~future)
-    return fit, truth.hiding(future), truth
+    return fit, fit.replay.site.blanked(fit.replay.first_terms, truth, blanked, future), truth
 
 
-def _after_filling(law: Any, y: Any, key: Any) -> Any:
+def _after_filling(law: SequenceDistribution, y: Any, key: Any) -> Any:
     """For a model that cannot score a value after a gap: the score given one simulation of the gap."""
     return law.one_step(law.impute(key, y))
 
@@ -101,10 +98,10 @@ def _log_scores(
     for horizon in np.unique(step):
         values = blank.data.values.copy()
         values[rows[step == horizon]] = truth.data.values[rows[step == horizon]]
-        scene = replace(blank, data=replace(blank.data, values=values))
+        scene = blank.with_values(values)
         own = step == horizon
         scores[own] = forecasts.log_scores(fit.replay, scene, rows, given=blank)[own]
-        if isinstance(fit.replay.law, NeuralAutoregressive):
+        if fit.replay.law.provides("network"):
             if np.isnan(scores[own]).any():
                 simulated = forecasts.continued(fit.replay, scene, rows[own], seed, "log_score", _PATHS)
                 scores[own] = logsumexp(simulated, 0) - np.log(len(simulated))

@@ -12,13 +12,21 @@ from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistr
 
 from seqppl.arguments import require_known
 from seqppl.data import Sequences, require_variation
-from seqppl.density.program import Program, Site, Trace, is_latent, is_observed, named_values, sequence_sites
+from seqppl.density.program import (
+    Program,
+    Site,
+    Trace,
+    is_latent,
+    is_observed,
+    is_user_function,
+    named_values,
+    sequence_sites,
+)
 from seqppl.density.target import LatentSite, Target, latent_site_of
 from seqppl.distributions import Columns, SequenceDistribution
 from seqppl.distributions.validation import OrMissing
 from seqppl.runtime.compiling import compiled
 from seqppl.zoo.base import Model
-from seqppl.zoo.custom import Custom
 
 _NEEDS_CONSTANT_DATA = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
@@ -125,7 +133,7 @@ def identified(program: Program) -> tuple[Program, ModelInfo]:
     try:
         info = info_of(program)
     except _NEEDS_CONSTANT_DATA:
-        if not isinstance(program.model, Custom):
+        if not is_user_function(program.model):
             raise
         program = program.with_constant_data()
         info = info_of(program)
@@ -140,7 +148,7 @@ def build_target(model: Model, data: Sequences) -> tuple[Target, ModelInfo]:
         jax.eval_shape(lambda bare: named_values(replace(bare, model=model).trace(_anywhere)), bare)
     require_known("fixed", model.held, info.order)
     require_known("priors", model.priors, [latent.name for latent in info.latent_sites] + list(model.fixed))
-    if program.starts is not None and not info.observed and isinstance(model, Custom):
+    if program.starts is not None and not info.observed and is_user_function(model):
         raise ValueError("The data is several sequences, but the model has no seqppl distribution to keep them apart.")
     return Target(program, info.latent_sites, info.exact), info
 
@@ -163,16 +171,9 @@ def require_valid(target: Target, z: np.ndarray, data: Sequences) -> None:
     for law, value, outside in jax.device_get(_observed(target, z)):
         law.validate_args()
         # Zoo models make this check themselves, and among mixed columns a constant one may be counts.
-        unchecked = isinstance(target.program.model, Custom) and not (
-            law.provides("emission") and isinstance(law.emission, Columns)
-        )
-        if (
-            unchecked
-            and target.size
-            and not law.support.is_discrete
-            and len(value) > 1
-            and value.size == data.values.size
-        ):
+        counts = law.support.is_discrete or (law.provides("emission") and isinstance(law.emission, Columns))
+        whole = len(value) > 1 and value.size == data.values.size
+        if is_user_function(target.program.model) and target.size and whole and not counts:
             require_variation(data)
         if outside.any():
             where = np.unravel_index(outside.argmax(), outside.shape)

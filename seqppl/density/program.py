@@ -21,6 +21,7 @@ from seqppl.runtime.fingerprint import code_within, digest, is_library_code
 from seqppl.runtime.isolation import tracing
 from seqppl.runtime.placement import Placement, by_work, on_host
 from seqppl.zoo import Model
+from seqppl.zoo.custom import Custom
 
 Site = dict[str, Any]
 Trace = dict[str, Site]
@@ -167,6 +168,11 @@ def _hidden_markov_states(program: Program) -> int | None:
             lambda own, z: laws.extend(site["fn"] for site in sequence_sites(_trace_at(own, z))), program, 0.0
         )
     return laws[0].states if len(laws) == 1 and laws[0].provides("emission") else None
+
+
+def is_user_function(model: Model) -> bool:
+    """Whether the model is a plain NumPyro function, of which nothing may be assumed."""
+    return isinstance(model, Custom)
 
 
 def is_latent(site: Site) -> bool:

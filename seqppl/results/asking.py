@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from seqppl.density.observed import ObservedData
 from seqppl.density.program import Program, sequence_sites
 from seqppl.density.target import pick
-from seqppl.results.scenes import ObservedData
+from seqppl.distributions import SequenceDistribution
 from seqppl.runtime.compiling import as_key, in_chunks, over_draws
 from seqppl.runtime.placement import on_host
 from seqppl.zoo.base import Values
 
 # `question(law, y, key)` returns arrays with time on the axis after the batch.
-Question = Callable[[Any, Any, Any], Any]
+Question = Callable[[SequenceDistribution, Any, Any], Any]
 # By parameter and grouping: the standardised intercepts of new groups, [..., group, free entry].
 Unseen = dict[str, dict[str, Any]]
 
@@ -31,7 +32,7 @@ class Continuations(NamedTuple):
     answer: str = "sample"
 
 
-def one_step(law: Any, y: Any, key: Any) -> Any:
+def one_step(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.one_step(y)
 
 
@@ -58,7 +59,7 @@ def _ask(
     site = site_at(program, values, key, unseen)
     y = site["value"] if own_values else y
     batch = y.ndim - site["fn"].event_dim
-    law = site["fn"].laid_out(y.shape[batch], starts, complete=complete, unbroken=unbroken)
+    law: SequenceDistribution = site["fn"].laid_out(y.shape[batch], starts, complete=complete, unbroken=unbroken)
     if isinstance(question, Continuations):
         return getattr(law.continuation(y, rows), question.answer)(as_key(key), (question.paths,))
     answer = question(law, y, as_key(key))
@@ -72,7 +73,7 @@ def _ask(
 @dataclass(frozen=True)
 class Asker:
     scene: ObservedData
-    law: Any  # for its shapes
+    law: SequenceDistribution  # for its shapes
     draws: Values
     own_values: bool  # whether what the site observes depends on the parameters
 

@@ -11,11 +11,11 @@ from scipy.special import ndtr, ndtri
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences
+from seqppl.density.observed import ObservedData
 from seqppl.results.asking import stacked
 from seqppl.results.history import require_scored
 from seqppl.results.parameters import LOWER, UPPER
 from seqppl.results.replay import Replay
-from seqppl.results.scenes import ObservedData
 
 
 def _bounds(law: Any, y: Any, key: Any) -> Any:

@@ -11,11 +11,11 @@ from seqppl.arguments import require_choice
 from seqppl.data import Sequences
 from seqppl.data.identity import find_rows
 from seqppl.data.labels import positions
-from seqppl.distributions import NeuralAutoregressive
+from seqppl.distributions import UnsupportedQuery
 from seqppl.results import forecasts, pointwise
+from seqppl.results.asking import one_step
 from seqppl.results.diagnostics import MAX_PARETO_K, FitWarning
 from seqppl.results.fit import Fit
-from seqppl.results.replay import one_step
 from seqppl.results.score_units import require_same_units
 
 
@@ -38,8 +38,8 @@ def _named(fits: Mapping[str, Fit] | Sequence[Fit]) -> dict[str, Fit]:
 def _require_comparable(fits: dict[str, Fit]) -> None:
     reference = next(iter(fits.values()))
     for name, fit in fits.items():
-        if isinstance(fit.replay.law, NeuralAutoregressive):
-            raise ValueError(
+        if fit.replay.law.provides("network"):
+            raise UnsupportedQuery(
                 f"{name} is a neural model, which neither LOO nor AIC can judge. Score the fits on data that they "
                 "have not seen, with compare(fits, data=...), or use seqppl.backtest."
             )
@@ -157,7 +157,7 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point", *, data:
     points = next(iter(named.values())).replay.count == 1
     for fit in named.values():
         if by == "point" and not points:
-            fit.replay.require_generative("LOO by point")
+            fit.replay.site.require_generative("LOO by point")
     question = pointwise.left_out if by == "point" and not points else one_step
     shared = np.logical_and.reduce(
         [~np.isnan(fit.replay.collect(question, fit.replay.scene(), draws=1)[0]) for fit in named.values()]

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from seqppl.distributions import UnsupportedQuery
+from seqppl.density.observed import ObservedData
+from seqppl.distributions import SequenceDistribution, UnsupportedQuery
 from seqppl.results import states
 from seqppl.results.asking import Continuations, one_step
 from seqppl.results.history import require_history
 from seqppl.results.parameters import unwrap
 from seqppl.results.replay import Replay
-from seqppl.results.scenes import ObservedData
 from seqppl.results.tables import mixture_statistics, statistics_table, tails
 from seqppl.zoo.emissions.circular import angle_columns
 
@@ -25,15 +25,15 @@ _ROWS_IN_BLOCK = 1000
 _NETWORK_PASSES, _NETWORK_PATHS = 100, 2000
 
 
-def imputed(law: Any, y: Any, key: Any) -> Any:
+def imputed(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.impute(key, y)
 
 
-def _moments(law: Any, y: Any, key: Any) -> Any:
+def _moments(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.fitted_moments(y)
 
 
-def _symbol_probs(law: Any, y: Any, key: Any) -> Any:
+def _symbol_probs(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.fitted_probs(y)
 
 

@@ -1,19 +1,17 @@
 """Whether a sequence has gone past the first values that the model takes as given."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from seqppl.density.observed import ObservedData
 from seqppl.distributions import UnsupportedQuery
 from seqppl.results.replay import Replay
-from seqppl.results.scenes import ObservedData
 
 
 def _trial(replay: Replay, scene: ObservedData, rows: np.ndarray) -> np.ndarray:
     """Which rows would go unscored if these held ordinary values."""
     training, values = replay.scene().data.table, scene.data.values.copy()
     values[rows] = training[np.isnan(training).argmin(0), np.arange(training.shape[1])].reshape(values.shape[1:])
-    terms = replay.first_terms(replace(scene, data=replace(scene.data, values=values)))
+    terms = replay.first_terms(scene.with_values(values))
     # Nothing can be read from what follows an impossible value.
     return np.isnan(terms) & ~np.logical_or.accumulate(np.isneginf(terms))
 

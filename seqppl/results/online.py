@@ -13,7 +13,7 @@ from seqppl.data import Sequences, as_sequences, covariate_table, with_future
 from seqppl.data.covariates import changing_covariates
 from seqppl.data.identity import find_labels
 from seqppl.density.target import pick
-from seqppl.distributions import LabelledHiddenMarkov
+from seqppl.distributions import UnsupportedQuery
 from seqppl.results import states
 from seqppl.results.asking import Unseen, evenly, site_at
 from seqppl.results.history import require_history
@@ -40,7 +40,7 @@ def _advance(shared: Any, draw: Any) -> Any:
     law = site_at(program, *unknowns)["fn"].laid_out(len(y))
     state, result = law.advance(state, y)
     score = result.log_likelihood
-    if isinstance(law, LabelledHiddenMarkov):
+    if law.known is not None:
         # Given its label, which the likelihood counts and a score does not, a value owes nothing to the past.
         score = jnp.where(law.known[0] >= 0, law.one_step(y)[0], score)
     return state, states.marginals(result), result.log_likelihood, score
@@ -67,16 +67,16 @@ class OnlineFilter:
 
     def __init__(self, replay: Replay, history: Sequences, level: float) -> None:
         scene = replay.scene(history)
-        replay.require_generative("An online filter")
+        replay.site.require_generative("An online filter")
         replay.require_possible(scene)
         if len(scene.data.lengths) > 1:
             raise ValueError("An online filter follows one sequence. Pass that sequence's data so far.")
         if not np.array_equal(scene.data.table, history.table, equal_nan=True):
-            raise ValueError("An online filter needs a model that observes its data as it is, with obs=y.")
+            raise UnsupportedQuery("An online filter needs a model that observes its data as it is, with obs=y.")
         if replay.law.varying and not replay.model.covariates:
-            raise ValueError("An online filter needs what varies over time to come from covariates=.")
+            raise UnsupportedQuery("An online filter needs what varies over time to come from covariates=.")
         self._replay, self._level, self._shape = replay, level, scene.data.values.shape[1:]
-        self._changing = {*replay.changing, *changing_covariates(history)}
+        self._changing = {*replay.site.changing, *changing_covariates(history)}
         self._require_started(history)
         # The last few rows are enough to continue the labels. Only random intercepts may need them all.
         self._recent, self._past = _tail(history), [history] if replay.model.hierarchical else []
@@ -147,7 +147,7 @@ class OnlineFilter:
         needed = list({*replay.model.needed_ahead, *covariates})
         recent, is_new = with_future(self._recent, 1, future or None, needed, self._changing)
         recent.values[is_new] = self._encode(value)
-        step = replay.read(recent.select(is_new))
+        step = replay.site.read(recent.select(is_new))
         scores, marginals = self._take(step)
         self._recent = _tail(recent)
         if self._past:

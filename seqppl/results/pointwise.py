@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
+from seqppl.distributions import SequenceDistribution
 from seqppl.results import arviz_adapter, deferred
 from seqppl.results.asking import stacked
 from seqppl.results.parameters import plain_labels
@@ -18,7 +19,7 @@ MAX_HELD = 20_000_000
 _BLOCK_CELLS = 5_000_000
 
 
-def left_out(law: Any, y: Any, key: Any) -> Any:
+def left_out(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.leave_one_out(y)
 
 
@@ -69,9 +70,9 @@ def observation_groups(replay: Replay, chains: int, *, log_likelihood: bool | No
     kept = ~np.isnan(data.table).all(1)
     pointwise = None
     if log_likelihood is None:
-        log_likelihood = replay.info.exact and replay.law.provides("leave_one_out") and not replay.feeds_back
+        log_likelihood = replay.info.exact and replay.law.provides("leave_one_out") and not replay.site.feeds_back
     if log_likelihood:
-        replay.require_generative("LOO by point")
+        replay.site.require_generative("LOO by point")
         replay.require_exact()
         if replay.count == 1 or replay.count * len(kept) <= MAX_HELD:
             pointwise = terms(replay)

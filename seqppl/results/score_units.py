@@ -1,47 +1,19 @@
 """Whether the scores of several fits are in the same units: a probability is never set against a density."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
-import numpyro.distributions as dist
 
-from seqppl.distributions import Columns, Rounded, SequenceDistribution
+from seqppl.density.observed import ObservedData
+from seqppl.distributions.units import Units, units_of
 from seqppl.results.fit import Fit
-from seqppl.results.scenes import ObservedData
 
 # A density stands for an interval's probability, within 0.2%, where its logarithm falls by less than this from
 # the middle to the ends. That holds for a normal wider than 0.6 of the interval. So many rows may fail it.
 _MAX_BEND, _MAX_SHARE = 0.35, 0.01
 
 
-class _Units(NamedTuple):
-    """How one column is scored."""
-
-    whole: bool = False  # by probabilities of whole numbers or symbols
-    width: float = 0.0  # by probabilities of intervals, divided by this
-    atom_at_zero: bool = False  # by a probability at 0
-    other_atoms: bool = False  # by probabilities of repeated values, divided by a nominal width
-
-
-def _units(law: Any, column: int) -> _Units:
-    if isinstance(law, Columns):
-        return _units(law.parts[column], 0)
-    if isinstance(law, dist.Independent | dist.ExpandedDistribution):
-        return _units(law.base_dist, column)
-    if isinstance(law, dist.MixtureSameFamily):
-        return _units(law.component_distribution, column)
-    if isinstance(law, SequenceDistribution) and law.provides("emission"):
-        return _units(law.emission, column)
-    if law.support.is_discrete:
-        return _Units(whole=True)
-    width, origin = (np.ravel(getattr(law, name, 0)).take(column, mode="clip") for name in ("resolution", "origin"))
-    hurdle = isinstance(law.base_dist if isinstance(law, Rounded) else law, dist.HurdleProbs | dist.HurdleLogits)
-    return _Units(False, float(width), hurdle, bool(width and np.isnan(origin)))
-
-
-def _mismatch(own: _Units, other: _Units, values: np.ndarray) -> str | None:
+def _mismatch(own: Units, other: Units, values: np.ndarray) -> str | None:
     """Where `own` gives a probability and `other` a density, and what to do."""
     if other.whole or (other.width == 1 and not other.other_atoms):
         return None
@@ -61,10 +33,7 @@ def _too_narrow(fit: Fit, scene: ObservedData, widths: np.ndarray) -> bool:
     shift, turn = np.zeros(scene.data.table.shape), columns[rows % len(columns)]
     shift[rows, turn] = widths[turn] / 2 * (-1) ** rows
     values, shift = scene.data.values, shift.reshape(scene.data.values.shape)
-    below, middle, above = (
-        fit.replay.first_terms(replace(scene, data=replace(scene.data, values=values + side * shift)))
-        for side in (-1, 0, 1)
-    )
+    below, middle, above = (fit.replay.first_terms(scene.with_values(values + side * shift)) for side in (-1, 0, 1))
     with np.errstate(invalid="ignore"):
         bend = middle - (below + above) / 2
     return bool((np.isfinite(bend) & (bend > _MAX_BEND)).mean() > _MAX_SHARE)
@@ -72,7 +41,7 @@ def _too_narrow(fit: Fit, scene: ObservedData, widths: np.ndarray) -> bool:
 
 def require_same_units(fits: Mapping[str, Fit], scenes: Mapping[str, ObservedData]) -> None:
     data = next(iter(scenes.values())).data
-    units = {name: [_units(fit.replay.law, k) for k in range(len(data.columns))] for name, fit in fits.items()}
+    units = {name: [units_of(fit.replay.law, k) for k in range(len(data.columns))] for name, fit in fits.items()}
     for name in fits:
         for rival in fits:
             for column, values, own, other in zip(data.columns, data.table.T, units[name], units[rival], strict=True):

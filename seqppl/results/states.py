@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from seqppl.distributions import StateProbabilities
+from seqppl.density.observed import ObservedData
+from seqppl.distributions import SequenceDistribution, StateProbabilities
 from seqppl.kernels.matrices import diagonal
 from seqppl.results.asking import Question, stacked
 from seqppl.results.history import require_scored
 from seqppl.results.replay import Replay
-from seqppl.results.scenes import ObservedData
 from seqppl.results.tables import mixture_statistics, over_time, statistics_table, tails
 from seqppl.runtime.compiling import compiled
 from seqppl.runtime.placement import on_host
@@ -24,19 +24,19 @@ def marginals(result: Any) -> Any:
     return result.probs if isinstance(result, StateProbabilities) else (result.mean, diagonal(result.cov))
 
 
-def filtered(law: Any, y: Any, key: Any) -> Any:
+def filtered(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return marginals(law.filter(y))
 
 
-def smoothed(law: Any, y: Any, key: Any) -> Any:
+def smoothed(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return marginals(law.smooth(y))
 
 
-def path_posterior(law: Any, y: Any, key: Any) -> Any:
+def path_posterior(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.path_posterior(y)
 
 
-def _sampled(law: Any, y: Any, key: Any) -> Any:
+def _sampled(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.sample_states(key, y)
 
 
@@ -71,7 +71,7 @@ def state_table(
 
 
 @compiled
-def _decode(law: Any, probs: Any, pairs: Any, starts: Any) -> Any:
+def _decode(law: SequenceDistribution, probs: Any, pairs: Any, starts: Any) -> Any:
     return law.decode(probs, pairs, starts)
 
 
@@ -85,7 +85,7 @@ def best_path(replay: Replay, scene: ObservedData, draws: int | None) -> pd.Seri
     return pd.Series(replay.state_labels(replay.law.states)[path], scene.data.index, name="state")
 
 
-def _mean_stay(law: Any, y: Any, key: Any) -> Any:
+def _mean_stay(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return jnp.broadcast_to(law.stay().mean, (*y.shape[: y.ndim - law.event_dim], law.states))
 
 

@@ -14,6 +14,8 @@ from seqppl.data import Sequences
 _MIXTURE_CELLS = 400_000
 _MIN_COMPONENTS = 20
 _BISECTIONS = 30
+# xarray refuses a level of an index that has the name of a dimension.
+_DIMENSIONS = ("draw", "step", "column", "state")
 
 
 def tails(level: float) -> tuple[float, float]:
@@ -35,6 +37,7 @@ def statistics_table(statistics: dict[str, np.ndarray], index: pd.Index, names: 
 def over_time(draws: np.ndarray, index: pd.Index, name: str, last: pd.Index | None = None) -> xr.DataArray:
     """[draw, time] or [draw, time, entry]. In a panel, "step" stands for (id, time) pairs."""
     if isinstance(index, pd.MultiIndex):
+        index = index.set_names([f"{level}_" if level in _DIMENSIONS else level for level in index.names])
         time, coords = "step", xr.Coordinates.from_pandas_multiindex(index, "step")
     else:
         time, coords = "time", xr.Coordinates({"time": index.rename("time")})

@@ -10,6 +10,7 @@ from seqppl.arguments import require_whole
 from seqppl.data import Sequences
 from seqppl.density.preparation import build_target
 from seqppl.density.target import evaluate
+from seqppl.distributions import UnsupportedQuery
 from seqppl.fitting import as_model, read
 from seqppl.infer.optimise.starts import find_starts, given_values
 from seqppl.runtime.placement import on_host
@@ -61,7 +62,7 @@ def _outcome(check: Callable[[Probe], str], probe: Probe) -> tuple[str, str]:
         return "passed", check(probe)
     except Disagreement as failure:
         return "failed", str(failure)
-    except NotApplicable as reason:
+    except (NotApplicable, UnsupportedQuery) as reason:
         return "skipped", str(reason)
 
 

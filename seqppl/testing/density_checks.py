@@ -6,11 +6,11 @@ import numpy as np
 from scipy import stats
 
 from seqppl.data.labels import listing
+from seqppl.density.program import is_user_function
 from seqppl.density.target import Target, evaluate, from_prior
 from seqppl.results import checks
 from seqppl.runtime.compiling import for_all, over_draws, random_keys
 from seqppl.testing.probe import FALSE_ALARM, Disagreement, NotApplicable, Probe
-from seqppl.zoo.custom import Custom
 
 _PRIOR_DRAWS = 4096
 # Further out, a logarithm or a log-odds may be that of a rounded value.
@@ -32,7 +32,7 @@ def _log_prior(target: Target, z: Any) -> Any:
 def priors(probe: Probe) -> str:
     """A Metropolis move under the density leaves true draws as likely to go one way as the other."""
     model, target, rng = probe.model, probe.target, probe.rng
-    if type(model).__module__.startswith("seqppl.") and not (isinstance(model, Custom) or model.priors):
+    if type(model).__module__.startswith("seqppl.") and not (is_user_function(model) or model.priors):
         raise NotApplicable("they are the zoo's own")
     points = from_prior(target, random_keys(rng, _PRIOR_DRAWS), np.zeros((_PRIOR_DRAWS, target.size)))
     if (outside := np.isnan(points).mean(0) > 0.01).any():
@@ -155,12 +155,10 @@ def simulation(probe: Probe) -> str:
 
 def residuals(probe: Probe) -> str:
     """On the model's own simulations they are standard normal, which tests what no parameter governs, such as tails."""
-    probe.require("residual_bounds")
+    probe.replay.law.require("residual_bounds")
     simulations = probe.simulations[: -(-_RESIDUALS // len(probe.scene.data.values))]
-    try:
-        errors = np.vstack([checks.residuals(probe.replay, probe.showing(y), probe.seed()) for y in simulations])
-    except (NotImplementedError, ValueError):
-        raise NotApplicable("the emission has no cdf") from None
+    scenes = map(probe.scene.with_values, simulations)
+    errors = np.vstack([checks.residuals(probe.replay, scene, probe.seed()) for scene in scenes])
     # A particle filter's residuals are only close to normal.
     allowance = 0 if probe.info.exact else 0.02
     for name, column in zip(probe.scene.data.columns, errors.T, strict=True):

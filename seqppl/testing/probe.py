@@ -11,16 +11,15 @@ import jax
 import numpy as np
 
 from seqppl.data import Sequences
+from seqppl.density.observed import ObservedData
 from seqppl.density.preparation import ModelInfo
-from seqppl.density.program import sequence_sites
+from seqppl.density.program import is_user_function, sequence_sites
 from seqppl.density.target import LIKELIHOOD, Target, constrain, evaluate
-from seqppl.distributions import LabelledHiddenMarkov, UnsupportedQuery
 from seqppl.results import checks
-from seqppl.results.replay import Question, Replay
-from seqppl.results.scenes import ObservedData
+from seqppl.results.asking import Question
+from seqppl.results.replay import Replay
 from seqppl.runtime.compiling import compiled
 from seqppl.zoo.base import Model
-from seqppl.zoo.custom import Custom
 
 # The chance that a random check rejects a model that is right.
 FALSE_ALARM = 1e-6
@@ -60,23 +59,9 @@ class Probe:
     """
 
     def __init__(
-        self,
-        model: Model,
-        data: Sequences,
-        target: Target,
-        info: ModelInfo,
-        z: np.ndarray,
-        unit: np.ndarray,
-        seed: int,
+        self, model: Model, data: Sequences, target: Target, info: ModelInfo, z: np.ndarray, unit: np.ndarray, seed: int
     ) -> None:
-        self.model, self.data, self.target, self.info, self.z, self.unit = (
-            model,
-            data,
-            target,
-            info,
-            z,
-            unit,
-        )
+        self.model, self.data, self.target, self.info, self.z, self.unit = model, data, target, info, z, unit
         self.rng = np.random.default_rng([seed, 1])
         self.names = target.per_coordinate([latent.name.lstrip("_") for latent in target.latent_sites])
 
@@ -100,30 +85,21 @@ class Probe:
     def scene(self) -> ObservedData:
         return self.replay.scene()
 
-    def showing(self, values: np.ndarray) -> ObservedData:
-        """The same distribution, asked about other values."""
-        return replace(self.scene, data=replace(self.scene.data, values=values))
-
     def answer(self, question: Question, scene: ObservedData | None = None) -> Any:
         return jax.tree.map(lambda stack: stack[0], self.replay.collect(question, scene or self.scene))
-
-    def require(self, *methods: str) -> None:
-        for method in methods:
-            if not self.replay.law.provides(method):
-                raise NotApplicable(f"{type(self.replay.law).__name__} has no {method}")
 
     def require_exact(self) -> None:
         if not self.info.exact:
             raise NotApplicable("a particle filter only estimates the likelihood")
 
     def require_unlabelled(self) -> None:
-        if isinstance(self.replay.law, LabelledHiddenMarkov):
+        if self.replay.law.known is not None:
             raise NotApplicable("the density counts the known states, which simulations and scores take as given")
 
     def density(self, z: np.ndarray, y: np.ndarray, noise: np.ndarray | None = None) -> tuple[float, np.ndarray]:
         """The sequence site's log-density of `y`, and its gradient in z. `noise` is a particle filter's raw key."""
         program = self.target.program if noise is None else replace(self.target.program, noise=noise)
-        if isinstance(self.model, Custom):
+        if is_user_function(self.model):
             # A user's function may scale itself to its argument, so that must stay the real data.
             value, gradient = _site_density(replace(self.target, program=program), z, y)
             return float(value), np.asarray(gradient)
@@ -134,15 +110,10 @@ class Probe:
     def simulations(self) -> np.ndarray:
         """Data sets drawn at z, each with the gaps of the real one."""
         self.require_unlabelled()
-        try:
-            self.replay.require_generative("simulation")
-        except ValueError:
-            raise NotApplicable("the model builds its distribution, or what it observes, from the data") from None
+        if self.replay.site.feeds_back:
+            raise NotApplicable("the model builds its distribution, or what it observes, from the data")
         real, count = self.scene.data.values, _SIMULATIONS if self.info.exact else _PARTICLE_SIMULATIONS
-        try:
-            drawn = checks.replicate(self.replay, self.scene, count, self.seed()).reshape(count, *real.shape)
-        except (NotImplementedError, UnsupportedQuery):
-            raise NotApplicable("a distribution has no sample method") from None
+        drawn = checks.replicate(self.replay, self.scene, count, self.seed()).reshape(count, *real.shape)
         if np.median(np.abs(np.nan_to_num(drawn)).reshape(count, -1).max(1)) > 1e6 * np.nanmax(np.abs(real)):
             raise NotApplicable("simulations explode at the values tried; pass init= with stable ones")
         if np.isnan(drawn[:, ~np.isnan(real)]).any():

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from seqppl.density.program import is_user_function
 from seqppl.results import states
-from seqppl.results.replay import one_step, stacked
+from seqppl.results.asking import one_step, stacked
 from seqppl.testing.probe import FALSE_ALARM, Disagreement, NotApplicable, Probe
-from seqppl.zoo.custom import Custom
 
 _PATHS = 1000
 _PARTICLE_RUNS = 200
@@ -40,7 +40,7 @@ def scores(probe: Probe) -> str:
 
 def timing(probe: Probe) -> str:
     """A model that builds its distribution from the data must use only the past at each step."""
-    if not (isinstance(probe.model, Custom) and probe.replay.law.varying):
+    if not (is_user_function(probe.model) and probe.replay.law.varying):
         raise NotApplicable("nothing that varies over time is built by a function of yours")
     values = probe.data.values.copy()
     seen = np.flatnonzero(~np.isnan(probe.data.table).any(1))
@@ -53,7 +53,7 @@ def timing(probe: Probe) -> str:
     step = (np.nan_to_num(other.data.table) != np.nan_to_num(probe.scene.data.table)).any(1).argmax()
     before, after = probe.answer(one_step), probe.answer(one_step, replace(other, data=probe.scene.data))
     changed = np.flatnonzero(~np.isclose(before, after, rtol=1e-9, atol=1e-9, equal_nan=True))
-    if probe.replay.values_move or (len(changed) and changed[0] < step // 2):
+    if probe.replay.site.values_move or (len(changed) and changed[0] < step // 2):
         raise NotApplicable("the model uses the data as a whole, or observes something made from its parameters")
     if len(changed) and changed[0] <= step:
         raise Disagreement(
@@ -66,7 +66,7 @@ def timing(probe: Probe) -> str:
 
 def filtering(probe: Probe) -> str:
     probe.require_exact()
-    probe.require("filter", "smooth")
+    probe.replay.law.require("filter", "smooth")
     data, filtered = probe.scene.data, probe.answer(states.filtered)
     if (apart := _apart(filtered, probe.answer(states.smoothed)) & np.roll(data.starts, -1)).any():
         raise Disagreement(
@@ -75,7 +75,7 @@ def filtering(probe: Probe) -> str:
         )
     middle = data.lengths[0] // 2
     shuffled = np.concatenate([data.values[:middle], probe.rng.permutation(data.values[middle:])])
-    if (apart := _apart(filtered, probe.answer(states.filtered, probe.showing(shuffled)))[:middle]).any():
+    if (apart := _apart(filtered, probe.answer(states.filtered, probe.scene.with_values(shuffled)))[:middle]).any():
         raise Disagreement(
             f"The filter's answer at {data.label(apart.argmax())} changes with later data. It should use only the "
             "observations up to each step."
@@ -107,7 +107,7 @@ def _unlikely_moments(paths: np.ndarray, means: np.ndarray, variances: np.ndarra
 
 
 def paths(probe: Probe) -> str:
-    probe.require("smooth", "sample_states")
+    probe.replay.law.require("smooth", "sample_states")
     replay, scene = probe.replay, probe.scene
     drawn = _sample_paths(probe)
     if states.is_discrete(replay):

@@ -15,6 +15,7 @@ from scipy.special import log_ndtr, logsumexp, ndtri, ndtri_exp
 from seqppl.data.labels import listing
 from seqppl.density.preparation import ModelInfo
 from seqppl.density.program import Program
+from seqppl.distributions import UnsupportedQuery
 from seqppl.results.asking import Asker, Question, Unseen, evenly, one_step, phase, stacked
 from seqppl.results.diagnostics import FitWarning
 from seqppl.results.new_groups import importance
@@ -160,7 +161,7 @@ class NewGroups:
     def _samples(self, question: Question, in_turn: bool) -> Iterator[tuple[np.ndarray, importance.Sample, list[Any]]]:
         limit = MAX_JOINT_IN_TURN if in_turn else MAX_JOINT
         if self._dimension > limit:
-            raise ValueError(
+            raise UnsupportedQuery(
                 f"New groups of {listing(self._blocks.places)} tie {self._dimension:,} unknown random intercepts "
                 f"together, and the limit for this is {limit}. Ask about fewer of them at a time, or fit again with "
                 "some data from each group that they share."

@@ -1,0 +1,173 @@
+"""What a fitted model's sequence site observes: of the training data, of new data, and of the future."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences, covariate_table, with_future
+from seqppl.data.covariates import changing_covariates
+from seqppl.data.new_data import read_like
+from seqppl.density.change_detector import ChangeDetector
+from seqppl.density.preparation import ModelInfo
+from seqppl.density.program import Program, sequence_sites
+from seqppl.distributions import SequenceDistribution, UnsupportedQuery
+from seqppl.runtime.compiling import compiled
+from seqppl.runtime.placement import on_host
+from seqppl.zoo.base import Model, Values
+
+
+@dataclass(frozen=True)
+class ObservedData:
+    """The site's values, labelled, and the program that gives their distribution."""
+
+    program: Program
+    data: Sequences
+    batch: tuple[int, ...] = ()  # the site's batch shape, if the model keeps its sequences on their own axis
+    # What has been inferred from these very values, so that one query's several questions do it once.
+    memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.data.values.reshape(*self.batch, -1, *self.data.values.shape[1:])
+
+    @property
+    def starts(self) -> np.ndarray | None:
+        if len(self.data.lengths) == math.prod(self.batch):
+            return None
+        return self.data.starts.reshape(*self.batch, -1)
+
+    def with_values(self, values: np.ndarray) -> "ObservedData":
+        """The same distribution, asked about other values."""
+        return replace(self, data=replace(self.data, values=values))
+
+
+# Gives log p(y[t] | y[:t]) at one draw.
+Terms = Callable[[ObservedData], np.ndarray]
+
+
+class SiteInfo(NamedTuple):
+    law: SequenceDistribution
+    value: np.ndarray
+    parameters: list[Any]  # of the law, as far as they are arrays
+
+
+@compiled
+def _site_info(program: Program, values: Values) -> SiteInfo:
+    site = sequence_sites(program.replay(values))[0]
+    return SiteInfo(site["fn"].outline(), site["value"], site["fn"].arrays())
+
+
+class ObservedSite:
+    """The one sequence site of a model that observes its data as it is, as every zoo model does.
+
+    `UserSite` adds the checks that a user's function needs.
+    """
+
+    # Whether what the site observes depends on the parameters, as residuals of a regression do.
+    values_move = False
+    # Whether the model uses its data out of sight of the filter, so that hiding a value would not hide it.
+    feeds_back = False
+
+    def __init__(self, model: Model, program: Program, info: ModelInfo, data: Sequences, point: Values) -> None:
+        self.model, self.program, self.info, self.data, self.point = model, program, info, data, point
+        self._detector = ChangeDetector(program, info)
+
+    def require_unchanged(self) -> None:
+        if len(self.info.observed) != 1:
+            raise UnsupportedQuery(
+                f"This needs a model with one observed site from seqppl.distributions, and {self.model} has "
+                f"{len(self.info.observed)}. For several sequences, write the model for one and pass a list."
+            )
+        if not self._detector.unchanged():
+            raise UnsupportedQuery(
+                f"{self.model} no longer computes what it did when it was fitted: a variable that it reads from "
+                "outside has changed. Restore that variable, or bind it with functools.partial and fit again."
+            )
+
+    def require_generative(self, wanted: str) -> None:
+        """Refuse what is `wanted` if it needs the distribution of values other than the observed ones."""
+
+    def require_same_past(self, terms: Terms, short: ObservedData, long: ObservedData, past: np.ndarray) -> None:
+        """Refuse a model that, run over more steps, describes the earlier ones differently."""
+
+    def _program_on(self, data: Sequences) -> Program:
+        return self.program if data is self.data else self.program.on(data)
+
+    def trace(self, data: Sequences, point: Values | None = None) -> SiteInfo:
+        """The site when the model is run on this data, by default at the first draw."""
+        with on_host():
+            return jax.device_get(_site_info(self._program_on(data), point or self.point))
+
+    @cached_property
+    def law(self) -> SequenceDistribution:
+        """The distribution at the first draw: good for its shapes, and for what it declares and provides."""
+        self.require_unchanged()
+        return self.trace(self.data).law
+
+    @cached_property
+    def changing(self) -> list[str]:
+        """The covariates that changed within some training sequence."""
+        return changing_covariates(self.data)
+
+    def _require_columns(self, data: Sequences) -> None:
+        if len(data.columns) != len(self.data.columns):
+            raise ValueError(
+                f"The model was fitted to {len(self.data.columns)} columns, but the new data has {len(data.columns)}."
+            )
+
+    def read(self, data: Any) -> Sequences:
+        """New data, read as the training data was and held to the model's rules."""
+        if not isinstance(data, Sequences):
+            groups = [name for design in self.model.designs.values() for name in design.groups]
+            data = read_like(data, self.data, self.model.covariates, groups)
+            # What changed within the training subjects is no trait of a new one, even if it has not changed yet.
+            covariate_table(data, [name for name in self.model.needed_ahead if name in self.changing], carry=False)
+        self._require_columns(data)
+        self.model.check(data)
+        return data
+
+    def _observe(self, data: Sequences) -> ObservedData:
+        program = self._program_on(data)
+        # Where it can, the training program gives the distribution, so that new data moves none of its constants.
+        return ObservedData(program if self.law.varying else self.program, replace(data, values=program.y))
+
+    @cached_property
+    def training(self) -> ObservedData:
+        return self._observe(self.data)
+
+    def scene(self, data: Any = None) -> ObservedData:
+        """What the site observes of this data, or of the training data."""
+        self.require_unchanged()
+        return self.training if data is None or data is self.data else self._observe(self.read(data))
+
+    def ahead(self, terms: Terms, steps: int, data: Any, future: Any) -> tuple[ObservedData, np.ndarray]:
+        """The scene with each sequence continued by missing values, and the numbers of those rows."""
+        require_whole("steps", steps, minimum=1)
+        self.require_generative("A forecast")
+        if future is not None and not self.model.covariates:
+            raise ValueError(f"future= is for covariates, and {self.model} has none. Leave it out.")
+        source = self.data if data is None else self.read(data)
+        scene = self.scene(source)
+        longer, is_new = scene.data.extended(steps)
+        ahead = replace(scene, data=longer)
+        if self.law.varying:
+            try:
+                continued = with_future(source, steps, future, self.model.needed_ahead, self.changing)[0]
+                ahead = replace(ahead, program=self.program.on(continued))
+            except ValueError as error:
+                if future is not None:
+                    raise
+                # No input was at fault: the covariates cannot be continued.
+                raise UnsupportedQuery(str(error)) from error
+            self.require_same_past(terms, scene, ahead, ~is_new)
+        return ahead, np.flatnonzero(is_new)
+
+    def blanked(self, terms: Terms, whole: ObservedData, data: Sequences, future: np.ndarray) -> ObservedData:
+        """The scene `whole` without its `future` rows, which `data` lacks."""
+        return self.scene(data)
