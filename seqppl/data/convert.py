@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl.data.labels import describe, labelled
-from seqppl.data.rows import Rows, as_rows, refuse_ambiguous_lists
-from seqppl.data.sequences import Sequences
+from seqppl.data.labels import describe, first_few, labelled
+from seqppl.data.rows import EMPTY, Roles, Rows, as_rows, refuse_ambiguous_lists
+from seqppl.data.sequences import Sequences, take_rows
 from seqppl.data.times import codes as time_codes
 from seqppl.data.times import cycles as time_cycles
 from seqppl.data.times.jitter import on_grid
@@ -49,6 +49,12 @@ def as_sequences(
 
     Raises:
         ValueError: with the cause, the row and the fix, for data that no model could use.
+
+    Example:
+        >>> import pandas as pd
+        >>> from seqppl.data import as_sequences
+        >>> as_sequences(pd.DataFrame({"year": [2023, 2020, 2021], "y": [3, 1, 2]})).values.tolist()
+        [1.0, 2.0, nan, 3.0]
     """
     if isinstance(data, Sequences):
         return data
@@ -57,15 +63,16 @@ def as_sequences(
             f"The data is the text {data[:40]!r}, but numbers are needed. Read a file with "
             "seqppl.data.read_table, and a built-in data set with seqppl.datasets.load."
         )
-    if symbols is None and any(isinstance(part, str) for part in _parts(data)):
+    parts = data.values() if isinstance(data, Mapping) else [data]
+    if symbols is None and any(isinstance(part, str) for part in parts):
         symbols = True
     if symbols is None or symbols is False or isinstance(symbols, Mapping):
         refuse_ambiguous_lists(data)
-    rows = as_rows(data, column, id, time, covariates)
+    rows = as_rows(data, Roles(column, id, time, covariates))
     if rows.cells.size == 0:
-        raise ValueError("The data is empty. Pass at least one observation.")
+        raise ValueError(EMPTY)
+    sequence = np.zeros(len(rows.times), int) if rows.sequence is None else rows.sequence
     if rows.timed:
-        sequence = np.zeros(len(rows.times), int) if rows.sequence is None else rows.sequence
         rows = rows._replace(times=time_cycles.past_midnight(parse_times(rows.times), sequence))
         if time is None and plain_name(rows.times.name) in CYCLES:
             time_cycles.refuse_restart(rows.times, sequence)
@@ -84,18 +91,13 @@ def as_sequences(
         values, alphabet = encode(rows.cells, symbols, place)
     if not allow_unobserved:
         _require_observed_columns(values, rows.columns)
-    source, index, lengths = _arrange(rows)
+    source, index, lengths = _arrange(rows, sequence)
     values = values[source]
     values[source < 0] = np.nan
-    extras = None if rows.covariates is None else rows.covariates.reindex(source).reset_index(drop=True)
-    sequences = Sequences(values, index, lengths, rows.columns, alphabet, extras, alphabets)
+    sequences = Sequences(values, index, lengths, rows.columns, alphabet, take_rows(rows.covariates, source), alphabets)
     # With one row for each id and no time among them, time can only run along the columns.
     one_row_each = id is not None and not rows.timed and len(lengths) == len(values) and len(rows.columns) > 1
     return rows_as_sequences(sequences) if one_row_each else sequences
-
-
-def _parts(data: Any) -> Any:
-    return data.values() if isinstance(data, Mapping) else [data]
 
 
 def _label(rows: Rows, row: int) -> str:
@@ -112,13 +114,12 @@ def _require_observed_columns(values: np.ndarray, columns: tuple[str, ...]) -> N
         raise ValueError(f"All values of column {name!r} are missing. Leave it out, with column= say.")
 
 
-def _arrange(rows: Rows) -> tuple[np.ndarray, pd.Index, tuple[int, ...]]:
+def _arrange(rows: Rows, sequence: np.ndarray) -> tuple[np.ndarray, pd.Index, tuple[int, ...]]:
     """Sort by sequence and time. Gives each row's source (-1 for a skipped period), index and lengths."""
     times = rows.times
     order = np.arange(len(times))
     if rows.sequence is None and (not rows.timed or has_frequency(times)):
         return order, times, (len(times),)
-    sequence = np.zeros(len(times), dtype=int) if rows.sequence is None else rows.sequence
     order = times.argsort() if rows.timed else order
     order = order[np.argsort(sequence[order], kind="stable")]
     times = times[order]
@@ -148,10 +149,11 @@ def _arrange(rows: Rows) -> tuple[np.ndarray, pd.Index, tuple[int, ...]]:
 
 def _refuse_pairs(rows: Rows, order: np.ndarray, at_fault: np.ndarray, problem: str, fix: str) -> None:
     """Name the first few rows at fault, each with the one that precedes it in time."""
-    faults = np.flatnonzero(at_fault)
-    if len(faults):
-        pairs = (sorted(order[fault - 1 : fault + 1]) for fault in faults[:3])
-        shown = "; ".join(f"rows {a} and {b} ({_label(rows, a)} and {_label(rows, b)})" for a, b in pairs)
-        more = f"; and {len(faults) - 3:,} more" if len(faults) > 3 else ""
+
+    def pair(fault: int) -> str:
+        a, b = sorted(order[fault - 1 : fault + 1])
+        return f"rows {a} and {b} ({_label(rows, a)} and {_label(rows, b)})"
+
+    if shown := first_few(at_fault, pair):
         source = "the index" if rows.times.name is None else repr(rows.times.name)
-        raise ValueError(f"{problem} in {source}, counting rows from 0: {shown}{more}. {fix} {_IGNORE_TIMES}")
+        raise ValueError(f"{problem} in {source}, counting rows from 0: {shown}. {fix} {_IGNORE_TIMES}")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from seqppl.data.identity import find_labels
-from seqppl.data.labels import labelled, listing, positions
+from seqppl.data.labels import first_few, labelled, listing, positions
 from seqppl.data.rows import as_frame, find_column, match_columns
 from seqppl.data.sequences import Sequences
 from seqppl.data.times.columns import times_in
@@ -16,7 +16,7 @@ from seqppl.data.times.parsing import plain_name
 
 
 def constant_within(data: Sequences, column: pd.Series) -> bool:
-    """Whether a covariate describes the subjects, and not their steps: it changes within no sequence."""
+    """Whether a covariate is time-invariant: constant within every sequence."""
     return bool((column.groupby(data.starts.cumsum()).nunique() <= 1).all())
 
 
@@ -65,16 +65,10 @@ def covariate_table(
         unusable = table[name].isna() | table[name].isin([np.inf, -np.inf])
         if unusable.any() and not allow_missing:
             raise ValueError(
-                f"The covariate {name!r} is missing or infinite at {describe_rows(data, unusable.to_numpy())}. "
+                f"The covariate {name!r} is missing or infinite at {first_few(unusable.to_numpy(), data.label)}. "
                 "Covariates are needed at every step, skipped periods included: fill them in."
             )
     return table
-
-
-def describe_rows(data: Sequences, at_fault: np.ndarray) -> str:
-    rows = np.flatnonzero(at_fault)
-    more = f"; and {len(rows) - 3:,} more" if len(rows) > 3 else ""
-    return "; ".join(data.label(row) for row in rows[:3]) + more
 
 
 def changing_covariates(data: Sequences) -> list[str]:
@@ -175,5 +169,5 @@ def _aligned(table: pd.DataFrame, extended: Sequences, is_new: np.ndarray) -> pd
     if (rows < 0).any():
         absent = np.zeros(len(is_new), bool)
         absent[is_new] = rows < 0
-        raise ValueError(f"future= has no row for {describe_rows(extended, absent)}. Add it, or ask for fewer steps.")
+        raise ValueError(f"future= has no row for {first_few(absent, extended.label)}. Add it, or ask for fewer steps.")
     return table.iloc[rows]

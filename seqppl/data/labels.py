@@ -1,7 +1,7 @@
 """Labels of rows: building them, and quoting them in messages."""
 
 import datetime
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
@@ -34,6 +34,12 @@ def _describe_level(name: Any, label: Any) -> str:
     if isinstance(label, pd.Timestamp | pd.Period):
         return str(label)
     return f"{name or 'row'} {label}"
+
+
+def first_few(at_fault: np.ndarray, describe_row: Callable[[int], str]) -> str:
+    """The first three rows at fault, and a count of the others; empty if there is none."""
+    rows = np.flatnonzero(at_fault)
+    return "; ".join(map(describe_row, rows[:3])) + (f"; and {len(rows) - 3:,} more" if len(rows) > 3 else "")
 
 
 def time_subject(times: pd.Index) -> str:

@@ -68,22 +68,17 @@ def read_like(data: Any, training: Sequences, covariates: Sequence[str], groups:
     elif present and not named and len(new.columns) > 1 and training.columns[0] != "y0":
         raise ValueError(f"The model was fitted to the columns {listing(training.columns)}, which the new data lacks.")
     _require_same_step(new, training)
-    if new.covariates is not None and training.covariates is not None:
-        trained = dict(training.covariates.items())
+    trained = {} if training.covariates is None else dict(training.covariates.items())
+    if new.covariates is not None:
         typed = {
-            str(name): as_type_of(column, trained[name]) for name, column in new.covariates.items() if name in trained
+            str(name): as_type_of(new.covariates[name], trained[name]) for name in trained if name in new.covariates
         }
         new = replace(new, covariates=new.covariates.assign(**typed))
 
     # A place in a list names no subject, so such a sequence is a new one.
     if isinstance(data, list | tuple) or new.index.nlevels == 1:
         own = pd.DataFrame(index=np.arange(len(new.values))) if new.covariates is None else new.covariates
-        by_id = [
-            name
-            for name in groups
-            if name not in own and (training.covariates is None or name not in training.covariates)
-        ]
-        if by_id:
+        if by_id := [name for name in groups if name not in own and name not in trained]:
             names = np.repeat([f"(new subject {k})" for k in range(len(new.lengths))], new.lengths)
             new = replace(new, covariates=own.assign(**dict.fromkeys(by_id, names)))
     return new

@@ -12,6 +12,8 @@ from seqppl.data.limits import require_within_row_limit
 from seqppl.data.times.columns import complete_time, detect_time, join_all, require_joined
 from seqppl.data.times.parsing import TIME_NAMES, holds_dates, is_plainly_time, plain_name
 
+EMPTY = "The data is empty. Pass at least one observation."
+
 
 class Rows(NamedTuple):
     cells: np.ndarray  # of any dtype, with rows on the first axis
@@ -24,23 +26,31 @@ class Rows(NamedTuple):
     covariates: pd.DataFrame | None = None
 
 
-def as_rows(data: Any, column: Any, id: Hashable, time: Hashable, covariates: Sequence[str] = ()) -> Rows:
+class Roles(NamedTuple):
+    """The columns that the user named for each purpose."""
+
+    column: Any
+    id: Hashable
+    time: Hashable
+    covariates: Sequence[str]
+
+
+def as_rows(data: Any, roles: Roles) -> Rows:
     if isinstance(data, pd.Categorical):
         data = pd.Series(data).rename_axis("time")
     if _is_table(data):
-        return _from_table(as_frame(data), column, id, time, covariates)
+        return _from_table(as_frame(data), roles)
     if isinstance(data, Iterator):
         raise ValueError("The data is an iterator, which can be read only once. Pass list(data).")
     if isinstance(data, Mapping):
-        ids = pd.Index(list(data), tupleize_cols=False)
-        return _from_parts(list(data.values()), ids, column, id, time, covariates)
+        return _from_parts(list(data.values()), pd.Index(list(data), tupleize_cols=False), roles)
     if isinstance(data, Sequence) and not isinstance(data, str):
         require_within_row_limit(len(data))
         if len(data) > 1 and all(_is_row(item, 1) for item in data):
             data = [item[0] for item in data]  # Sequences of one step each would have no dynamics to learn.
         elif len(data) and _is_nested(data[0]):
-            return _from_parts(list(data), pd.RangeIndex(len(data)), column, id, time, covariates)
-    _refuse_column_names(column, id, time)
+            return _from_parts(list(data), pd.RangeIndex(len(data)), roles)
+    _refuse_column_names(roles)
     cells = _as_array(data)
     return Rows(cells, _default_names(cells), pd.RangeIndex(len(cells), name="time"))
 
@@ -70,8 +80,8 @@ def refuse_ambiguous_lists(data: Any) -> None:
             )
 
 
-def _refuse_column_names(*names: Any) -> None:
-    if any(name is not None for name in names):
+def _refuse_column_names(roles: Roles) -> None:
+    if any(name is not None for name in (roles.column, roles.id, roles.time)):
         raise ValueError("column=, id= and time= name columns, but the data has none. Pass a DataFrame.")
 
 
@@ -107,13 +117,11 @@ def as_frame(data: Any) -> pd.DataFrame:
     return plain_table(data.to_frame("y" if data.name in (None, "") else data.name) if data.ndim == 1 else data)
 
 
-def _from_parts(
-    parts: list[Any], ids: pd.Index, column: Any, id: Hashable, time: Hashable, covariates: Sequence[str]
-) -> Rows:
-    if id is not None:
+def _from_parts(parts: list[Any], ids: pd.Index, roles: Roles) -> Rows:
+    if roles.id is not None:
         raise ValueError("id= splits one DataFrame, but the data is already several sequences. Leave it out.")
     if not parts:
-        raise ValueError("The data is empty. Pass at least one observation.")
+        raise ValueError(EMPTY)
     for key, part in zip(ids, parts, strict=True):
         if not (_is_nested(part) or (isinstance(part, str) and not isinstance(ids, pd.RangeIndex))):
             raise ValueError(f"The data is ragged: sequence {key} is the single value {part!r}. Make it a list.")
@@ -124,8 +132,8 @@ def _from_parts(
     sequence = np.repeat(np.arange(len(parts)), lengths)
 
     if all(_is_table(part) for part in parts):
-        return _from_table(_stack_tables(parts, ids), column, None, time, covariates, sequence, ids)
-    _refuse_column_names(column, time)
+        return _from_table(_stack_tables(parts, ids), roles, sequence, ids)
+    _refuse_column_names(roles)
     for key, part in zip(ids, parts, strict=True):
         if _is_table(part) and holds_dates(as_frame(part).index):
             raise ValueError(f"Sequence {key} has dates and others do not. Give dates to all or to none.")
@@ -164,24 +172,16 @@ def _stack_tables(parts: list[Any], ids: pd.Index) -> pd.DataFrame:
     return stacked
 
 
-def _from_table(
-    frame: pd.DataFrame,
-    column: Any,
-    id: Hashable,
-    time: Hashable,
-    covariates: Sequence[str],
-    sequence: np.ndarray | None = None,
-    ids: pd.Index | None = None,
-) -> Rows:
+def _from_table(frame: pd.DataFrame, roles: Roles, sequence: np.ndarray | None = None, ids: Any = None) -> Rows:
+    column, id, time, covariates = roles
     if frame.empty:
-        raise ValueError("The data is empty. Pass at least one observation.")
+        raise ValueError(EMPTY)
     if frame.columns.has_duplicates:
         raise ValueError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one.")
     if id is time is None and frame.index.nlevels > 1 and TIME_NAMES.issuperset(map(plain_name, frame.index.names)):
         # An index of (year, month) spells one time, not an id and a time.
-        joined = (
-            join_all(frame.index.to_frame(index=False)) if len(set(frame.index.names)) == frame.index.nlevels else None
-        )
+        distinct = len(set(frame.index.names)) == frame.index.nlevels
+        joined = join_all(frame.index.to_frame(index=False)) if distinct else None
         frame = frame if joined is None else frame.set_axis(joined)
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
 
@@ -196,9 +196,8 @@ def _from_table(
         return labels
 
     id_labels = None if id is None else take(id)
-    times = (
-        None if time is None else require_joined([take(name) for name in (time if isinstance(time, list) else [time])])
-    )
+    time_names = time if isinstance(time, list) else [time]
+    times = None if time is None else require_joined([take(name) for name in time_names])
     if id is None and frame.index.nlevels > 1 and len(levels) == (2 if time is None else 1):
         time_first = time is None and is_plainly_time(levels[0]) and not holds_dates(levels[1])
         id_labels = levels.pop(1 if time_first and not is_plainly_time(levels[1]) else 0)
@@ -240,19 +239,10 @@ def _from_table(
     elif times is None:
         times = pd.Index(frame.groupby(sequence).cumcount().to_numpy(), name="time")
     dtype = frame.dtypes.iloc[0]
-    shares_categories = isinstance(dtype, pd.CategoricalDtype) and all(other == dtype for other in frame.dtypes)
+    shared = isinstance(dtype, pd.CategoricalDtype) and all(other == dtype for other in frame.dtypes)
     cells = frame.iloc[:, 0].to_numpy() if frame.shape[1] == 1 else frame.to_numpy()
-    columns = tuple(str(name) for name in frame.columns)
-    return Rows(
-        cells,
-        columns,
-        times,
-        timed,
-        sequence,
-        ids,
-        dtype.categories if shares_categories else None,
-        extras[list(explaining)] if explaining else None,
-    )
+    categories, extras = dtype.categories if shared else None, extras[list(explaining)] if explaining else None
+    return Rows(cells, tuple(map(str, frame.columns)), times, timed, sequence, ids, categories, extras)
 
 
 def find_column(names: list[Hashable], wanted: Any) -> Hashable:

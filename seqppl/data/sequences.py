@@ -12,6 +12,11 @@ from seqppl.data.limits import require_within_row_limit
 from seqppl.data.times.spacing import following_times
 
 
+def take_rows(covariates: pd.DataFrame | None, rows: np.ndarray) -> pd.DataFrame | None:
+    """These rows of the covariates, if there are any. Row -1 is missing throughout."""
+    return None if covariates is None else covariates.reindex(rows).reset_index(drop=True)
+
+
 @dataclass(frozen=True, eq=False)
 class Sequences:
     """One or more sequences laid end to end, without padding.
@@ -83,12 +88,9 @@ class Sequences:
         if len(self.lengths) > 1:
             times = times.take(np.where(is_new, len(self.values) + is_new.cumsum(), (~is_new).cumsum()) - 1)
         ids = self.index.get_level_values(0)[self.starts].repeat(lengths) if self.index.nlevels > 1 else None
-        covariates = self._covariates_at(np.where(is_new, -1, (~is_new).cumsum() - 1))
+        covariates = take_rows(self.covariates, np.where(is_new, -1, (~is_new).cumsum() - 1))
         index = labelled(ids, times)
         return replace(self, values=values, index=index, lengths=tuple(lengths.tolist()), covariates=covariates), is_new
-
-    def _covariates_at(self, rows: np.ndarray) -> pd.DataFrame | None:
-        return None if self.covariates is None else self.covariates.reindex(rows).reset_index(drop=True)
 
     def select(self, kept: np.ndarray) -> "Sequences":
         """The rows that a mask keeps. Those of one sequence should be consecutive."""
@@ -96,8 +98,7 @@ class Sequences:
         rows = np.flatnonzero(kept)
         # A slice, unlike a mask, is sure to keep the frequency of dates.
         index = self.index[rows[0] : rows[-1] + 1] if len(self.lengths) == 1 else self.index[kept]
-        kept_lengths = tuple(lengths[lengths > 0].tolist())
-        covariates = self._covariates_at(rows)
+        kept_lengths, covariates = tuple(lengths[lengths > 0].tolist()), take_rows(self.covariates, rows)
         return replace(self, values=self.values[kept], index=index, lengths=kept_lengths, covariates=covariates)
 
     def head(self, n: int) -> "Sequences":

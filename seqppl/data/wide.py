@@ -1,12 +1,10 @@
 """Panels that come as wide tables."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
 from seqppl.data.labels import labelled
-from seqppl.data.sequences import Sequences
+from seqppl.data.sequences import Sequences, take_rows
 
 # What the ids are called when they were a table's column names.
 COLUMN_IDS = "series"
@@ -17,10 +15,9 @@ def columns_as_sequences(data: Sequences) -> Sequences:
     if len(data.lengths) > 1 or data.values.ndim > 2:
         raise ValueError("wide=True makes each column a sequence, so the data must be one table, without id=.")
     length, count = data.table.shape
-    rows = np.tile(np.arange(length), count)
-    ids = pd.Index(data.columns, name=COLUMN_IDS).repeat(length)
-    index = labelled(ids, data.index.get_level_values(-1)[rows])
-    covariates = None if data.covariates is None else data.covariates.iloc[rows].reset_index(drop=True)
+    rows, ids = np.tile(np.arange(length), count), pd.Index(data.columns, name=COLUMN_IDS)
+    index = labelled(ids.repeat(length), data.index.get_level_values(-1)[rows])
+    covariates = take_rows(data.covariates, rows)
     return Sequences(data.table.T.ravel(), index, (length,) * count, ("y",), data.symbols, covariates)
 
 
@@ -29,7 +26,5 @@ def rows_as_sequences(data: Sequences) -> Sequences:
     count, length = data.table.shape
     rows = np.arange(count).repeat(length)
     index = labelled(data.index.get_level_values(0)[rows], pd.Index(np.tile(np.arange(length), count)))
-    covariates = None if data.covariates is None else data.covariates.iloc[rows].reset_index(drop=True)
-    return replace(
-        data, values=data.table.ravel(), index=index, lengths=(length,) * count, columns=("y",), covariates=covariates
-    )
+    covariates = take_rows(data.covariates, rows)
+    return Sequences(data.table.ravel(), index, (length,) * count, ("y",), data.symbols, covariates, data.alphabets)

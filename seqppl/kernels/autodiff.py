@@ -20,11 +20,11 @@ def with_gradient(value: Callable[..., Array], value_and_gradient: Callable[...,
 
     def jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
         result, gradient = value_and_gradient(*primals)
-        slope = jnp.zeros_like(result)
+        derivative = jnp.zeros_like(result)
         for part, tangent in zip(jax.tree.leaves(gradient), jax.tree.leaves(tangents), strict=True):
             if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0:
-                slope += jnp.sum(part * tangent)
-        return result, slope
+                derivative += jnp.sum(part * tangent)
+        return result, derivative
 
     function.defjvp(jvp, symbolic_zeros=True)
     return jax.jit(function)

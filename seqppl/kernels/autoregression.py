@@ -43,7 +43,6 @@ def short_history_predictors(coefficients: Array) -> tuple[Array, Array, Array]:
     one = jnp.ones((), coefficients.dtype)
     if order == 0:
         return coefficients[None], one[None], jnp.array(True)
-    (*_, stationary), (weights, variances) = lax.scan(
-        step_down, (coefficients, one, jnp.array(True)), jnp.arange(order), reverse=True
-    )
+    longest = coefficients, one, jnp.array(True)
+    (*_, stationary), (weights, variances) = lax.scan(step_down, longest, jnp.arange(order), reverse=True)
     return jnp.vstack([weights, coefficients]), jnp.append(variances, one), stationary

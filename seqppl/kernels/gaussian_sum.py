@@ -87,9 +87,8 @@ def advance(density: Density, mixture: Mixture, now: Steps, tilt: Array | float 
     variance += (weights * cross).sum(0)
     expected = shift + (weights * mean).sum(0)
     error, sd = jnp.where(now.observed, value - expected, 0), jnp.sqrt(variance)
-    total, log_probs, shares = _weigh(
-        mixture.log_probs, now, jnp.where(now.scored, density(error, sd, now.resolution), 0) + tilt
-    )
+    log_emission = jnp.where(now.scored, density(error, sd, now.resolution), 0) + tilt
+    total, log_probs, shares = _weigh(mixture.log_probs, now, log_emission)
 
     # The oldest value is dropped. An observed one sharpens the others, and has no variance of its own.
     gain = jnp.where(now.observed, cross[:-1] / variance, 0)
@@ -189,12 +188,10 @@ def smooth(density: Density, steps: Steps, starts: Array, components: int) -> Ar
 
     Unlike a backward pass over the windows, it sees what later values say about a regime that was merged away.
     """
-
     length, regimes = steps.shift.shape
     # As in `discrete.Chain`, the regimes before a sequence are all 0.
-    first = points(
-        jnp.where(np.arange(components) == 0, 0, -jnp.inf).astype(steps.shift.dtype), steps.past[0], components
-    )
+    all_zero = jnp.where(np.arange(components) == 0, 0, -jnp.inf).astype(steps.shift.dtype)
+    first = points(all_zero, steps.past[0], components)
 
     @jax.checkpoint
     def step(mixture: Mixture, inputs: tuple[Array, Steps, Array]) -> tuple[Mixture, Array]:

@@ -48,7 +48,7 @@ def gap_reach(observed: Array, order: int, position: Array) -> Array:
 
 
 class Opening(NamedTuple):
-    """How a conditional autoregression of order p in E columns begins each sequence.
+    """The presample of a conditional autoregression of order p in E columns: the values that it takes as given.
 
     Its equation holds from p rows after the first row that shows anything. Those p rows are its initial state, which
     takes p E observed values to pin down. So that many are taken as given, however they are spread over time.

@@ -14,6 +14,16 @@ from . import _checks
 
 
 class LeastSquaresFit(NamedTuple):
+    """What `ar_least_squares` returns.
+
+    Example:
+        >>> from seqppl import datasets
+        >>> from seqppl.reference import ar_least_squares
+        >>> found = ar_least_squares(datasets.load("sunspots")["sunspots"], order=2)
+        >>> round(found.noise_sd)
+        17
+    """
+
     coefficients: np.ndarray  # phi, the most recent lag first
     intercept: float
     noise_sd: float
@@ -21,6 +31,16 @@ class LeastSquaresFit(NamedTuple):
 
 
 class YuleWalkerFit(NamedTuple):
+    """What `ar_yule_walker` returns.
+
+    Example:
+        >>> from seqppl import datasets
+        >>> from seqppl.reference import ar_yule_walker
+        >>> found = ar_yule_walker(datasets.load("sunspots")["sunspots"], order=2)
+        >>> round(found.noise_sd)
+        17
+    """
+
     coefficients: np.ndarray  # phi, the most recent lag first
     intercept: float
     noise_sd: float
@@ -35,6 +55,13 @@ def ar_least_squares(y: ArrayLike, order: int) -> LeastSquaresFit:
 
     A row that touches a gap is dropped, which conditions afresh on the p values after the gap. The estimate
     need not be stationary.
+
+    Example:
+        >>> from seqppl import datasets
+        >>> from seqppl.reference import ar_least_squares
+        >>> found = ar_least_squares(datasets.load("sunspots")["sunspots"], order=2)
+        >>> found.coefficients.round(2).tolist()
+        [1.39, -0.69]
     """
     y = _series(y, order, at_least=2 * order + 2)
     rows = sliding_window_view(y, order + 1)[:, ::-1]  # y[t], y[t-1], ..., y[t-p]
@@ -71,6 +98,13 @@ def ar_yule_walker(y: ArrayLike, order: int) -> YuleWalkerFit:
 
     Dividing by T rather than T - k keeps the equations positive definite, so the estimate is always
     stationary. Autocovariances taken over different pairs lose that guarantee, so gaps are refused.
+
+    Example:
+        >>> from seqppl import datasets
+        >>> from seqppl.reference import ar_yule_walker
+        >>> found = ar_yule_walker(datasets.load("sunspots")["sunspots"], order=2)
+        >>> found.coefficients.round(2).tolist()
+        [1.38, -0.68]
     """
     y = _series(y, order, at_least=order + 2)
     if np.isnan(y).any():

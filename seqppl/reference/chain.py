@@ -10,6 +10,15 @@ from . import _checks
 
 
 class ChainCounts(NamedTuple):
+    """What `count_chain` returns.
+
+    Example:
+        >>> from seqppl.reference import count_chain
+        >>> found = count_chain([list("aab")])
+        >>> found.states, found.counts.tolist(), found.never_left
+        (('a', 'b'), [[1, 1], [0, 0]], ('b',))
+    """
+
     states: tuple[Hashable, ...]  # the labels of every axis below
     initial: np.ndarray  # (K,) * order
     counts: np.ndarray  # (K,) * (order + 1), oldest state first
@@ -29,6 +38,11 @@ def count_chain(sequences: Iterable[Iterable[Hashable]], order: int = 1) -> Chai
     Nothing is known about a context that is never left. It is listed in `never_left`, and its row is uniform
     so that the matrix stays stochastic. NaN and None are missing, and no move is counted across them.
     States are sorted, or in order of appearance if their labels cannot be compared.
+
+    Example:
+        >>> from seqppl.reference import count_chain
+        >>> count_chain([["sun", "sun", "rain", "sun"]]).transition.tolist()  # from rain, and from sun
+        [[0.0, 1.0], [0.5, 0.5]]
     """
     _checks.require_at_least("order", order, 1)
     paths = [_labels(sequence) for sequence in sequences]

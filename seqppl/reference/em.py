@@ -20,6 +20,16 @@ Posterior = TypeVar("Posterior", bound=HasLikelihood)
 
 @dataclass(frozen=True)
 class EMResult(Generic[Model]):
+    """What `baum_welch` and `lds_em` return.
+
+    Example:
+        >>> from seqppl.reference import HiddenMarkovModel, PoissonEmission, baum_welch
+        >>> start = HiddenMarkovModel([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], PoissonEmission([2, 10]))
+        >>> result = baum_welch(start, [1, 0, 2, 1, 21, 19, 20, 20])
+        >>> result.converged, bool(result.log_likelihood > result.trace[0])
+        (True, True)
+    """
+
     model: Model
     trace: np.ndarray  # entry i is the log-likelihood after i updates; the last is that of `model`
     converged: bool

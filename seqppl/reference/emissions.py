@@ -10,6 +10,16 @@ from . import _checks
 
 
 class Emission(Protocol):
+    """What `baum_welch` needs of an emission family.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.reference import PoissonEmission
+        >>> emission = PoissonEmission([1, 5])
+        >>> emission.log_prob(np.array([0.0, 3.0, 7.0])).shape  # time, state
+        (3, 2)
+    """
+
     def log_prob(self, y: np.ndarray) -> np.ndarray:
         """log p(y[t] | z[t] = k) as a (T, K) array, with a row of NaN where y[t] is missing."""
 
@@ -22,7 +32,15 @@ class Emission(Protocol):
 
 @dataclass
 class GaussianEmission:
-    """y[t] | z[t] = k  ~  Normal(mean[k], sd[k]^2)"""
+    """y[t] | z[t] = k  ~  Normal(mean[k], sd[k]^2)
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.reference import GaussianEmission
+        >>> weights = np.array([[1.0, 0], [1, 0], [0, 1], [0, 1]])  # time, state
+        >>> GaussianEmission([0, 1], [1, 1]).refit(np.array([1.0, 3, 10, 14]), weights).mean.tolist()
+        [2.0, 12.0]
+    """
 
     mean: np.ndarray
     sd: np.ndarray
@@ -57,7 +75,15 @@ class GaussianEmission:
 
 @dataclass
 class PoissonEmission:
-    """y[t] | z[t] = k  ~  Poisson(rate[k])"""
+    """y[t] | z[t] = k  ~  Poisson(rate[k])
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.reference import PoissonEmission
+        >>> weights = np.array([[1.0, 0], [1, 0], [0, 1], [0, 1]])  # time, state
+        >>> PoissonEmission([1, 5]).refit(np.array([0.0, 1, 6, 8]), weights).rate.tolist()
+        [0.5, 7.0]
+    """
 
     rate: np.ndarray
 
@@ -80,7 +106,14 @@ class PoissonEmission:
 
 @dataclass
 class CategoricalEmission:
-    """p(y[t] = s | z[t] = k) = probs[k, s], for symbols s = 0, 1, ..."""
+    """p(y[t] = s | z[t] = k) = probs[k, s], for symbols s = 0, 1, ...
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.reference import CategoricalEmission
+        >>> np.exp(CategoricalEmission([[0.9, 0.1], [0.2, 0.8]]).log_prob(np.array([1.0]))).round(2).tolist()
+        [[0.1, 0.8]]
+    """
 
     probs: np.ndarray
 

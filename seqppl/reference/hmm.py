@@ -16,6 +16,17 @@ log_sum_exp = np.logaddexp.reduce
 
 
 class StatePosterior(NamedTuple):
+    """What `forward_backward` returns.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.reference import forward_backward
+        >>> log_emission = np.log([[0.9, 0.2], [0.9, 0.2], [0.1, 0.8]])  # an umbrella twice, then none
+        >>> found = forward_backward([0.5, 0.5], [[0.7, 0.3], [0.3, 0.7]], log_emission)
+        >>> found.filtered[:, 0].round(2).tolist()
+        [0.82, 0.88, 0.19]
+    """
+
     log_likelihood: float
     filtered: np.ndarray  # (T, K): p(z[t] | y[0..t])
     smoothed: np.ndarray  # (T, K): p(z[t] | y)
@@ -23,6 +34,17 @@ class StatePosterior(NamedTuple):
 
 
 class BestPath(NamedTuple):
+    """What `viterbi` returns.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.reference import viterbi
+        >>> log_emission = np.log([[0.9, 0.2], [0.9, 0.2], [0.1, 0.8]])  # an umbrella twice, then none
+        >>> found = viterbi([0.5, 0.5], [[0.7, 0.3], [0.3, 0.7]], log_emission)
+        >>> round(found.log_joint, 2)
+        -2.69
+    """
+
     states: np.ndarray  # (T,)
     log_joint: float  # log p(states, y)
 
@@ -44,6 +66,14 @@ def forward_backward(initial: ArrayLike, transition: ArrayLike, log_emission: Ar
     zero, though later evidence may leave it the only explanation. So the scaled messages are held as logs.
 
     Raises ValueError, naming the time step, if the observations have probability zero.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.reference import forward_backward
+        >>> log_emission = np.log([[0.9, 0.2], [0.9, 0.2], [0.1, 0.8]])  # an umbrella twice, then none
+        >>> found = forward_backward([0.5, 0.5], [[0.7, 0.3], [0.3, 0.7]], log_emission)
+        >>> found.smoothed[:, 0].round(2).tolist()  # the probability of rain
+        [0.86, 0.8, 0.19]
     """
     log_initial, log_transition, log_emission = _checks.hmm_logs(initial, transition, log_emission)
     steps, states = log_emission.shape
@@ -77,6 +107,14 @@ def viterbi(initial: ArrayLike, transition: ArrayLike, log_emission: ArrayLike) 
     The path is read backwards through the maximising i. Ties go to the lower state.
 
     Raises ValueError, naming the time step, if the observations have probability zero.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.reference import viterbi
+        >>> log_emission = np.log([[0.9, 0.2], [0.9, 0.2], [0.1, 0.8]])  # an umbrella twice, then none
+        >>> found = viterbi([0.5, 0.5], [[0.7, 0.3], [0.3, 0.7]], log_emission)
+        >>> found.states.tolist()
+        [0, 0, 1]
     """
     log_initial, log_transition, log_emission = _checks.hmm_logs(initial, transition, log_emission)
     steps, states = log_emission.shape

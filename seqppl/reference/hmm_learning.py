@@ -12,6 +12,15 @@ from .hmm import StatePosterior, forward_backward
 
 
 class HiddenMarkovModel(NamedTuple):
+    """The parameters of a hidden Markov model, as `baum_welch` takes and returns them.
+
+    Example:
+        >>> from seqppl.reference import HiddenMarkovModel, PoissonEmission
+        >>> start = HiddenMarkovModel([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], PoissonEmission([2, 10]))
+        >>> start.emission.rate.tolist()
+        [2.0, 10.0]
+    """
+
     initial: np.ndarray  # (K,)
     transition: np.ndarray  # (K, K)
     emission: Emission
@@ -20,7 +29,7 @@ class HiddenMarkovModel(NamedTuple):
 def baum_welch(
     start: HiddenMarkovModel, y: ArrayLike, *, iterations: int = 500, tolerance: float = 1e-8
 ) -> EMResult[HiddenMarkovModel]:
-    """EM from `start` to a local maximum of the likelihood of one sequence y of shape (T,).
+    """The Baum-Welch algorithm: EM from `start` to a local maximum of the likelihood of one sequence y of shape (T,).
 
     With gamma[t, i] = p(z[t] = i | y) and xi[t, i, j] = p(z[t] = i, z[t+1] = j | y):
 
@@ -29,6 +38,12 @@ def baum_welch(
 
     and the emission is refitted with weights gamma. There is no prior and no floor: zeros stay zero, a state
     that is never visited keeps its parameters, and a variance that collapses raises ValueError.
+
+    Example:
+        >>> from seqppl.reference import HiddenMarkovModel, PoissonEmission, baum_welch
+        >>> start = HiddenMarkovModel([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], PoissonEmission([2, 10]))
+        >>> baum_welch(start, [1, 0, 2, 1, 21, 19, 20, 20]).model.emission.rate.round(1).tolist()
+        [1.0, 20.0]
     """
     values = _checks.observations(y, ndim=1)
     _checks.require_some_data(values)

@@ -22,6 +22,12 @@ class LinearGaussianModel:
     x[0] ~ Normal(m0, P0)
     x[t] ~ Normal(A x[t-1], Q)
     y[t] ~ Normal(C x[t], R)
+
+    Example:
+        >>> from seqppl.reference import LinearGaussianModel
+        >>> local_level = LinearGaussianModel([0], [[1]], [[1]], [[1]], [[1]], [[1]])
+        >>> local_level.observation.shape
+        (1, 1)
     """
 
     initial_mean: np.ndarray  # m0: (D,)
@@ -42,6 +48,15 @@ class LinearGaussianModel:
 
 
 class FilteredStates(NamedTuple):
+    """What `kalman_filter` returns.
+
+    Example:
+        >>> from seqppl.reference import LinearGaussianModel, kalman_filter
+        >>> local_level = LinearGaussianModel([0], [[1]], [[1]], [[1]], [[1]], [[1]])
+        >>> kalman_filter(local_level, [[2], [6]]).predicted_cov.ravel().round(2).tolist()
+        [1.0, 1.5]
+    """
+
     mean: np.ndarray  # (T, D): E[x[t] | y[0..t]]
     cov: np.ndarray  # (T, D, D)
     predicted_mean: np.ndarray  # (T, D): E[x[t] | y[0..t-1]]
@@ -50,6 +65,15 @@ class FilteredStates(NamedTuple):
 
 
 class SmoothedStates(NamedTuple):
+    """What `rts_smoother` returns.
+
+    Example:
+        >>> from seqppl.reference import LinearGaussianModel, rts_smoother
+        >>> local_level = LinearGaussianModel([0], [[1]], [[1]], [[1]], [[1]], [[1]])
+        >>> rts_smoother(local_level, [[2], [6]]).cov.ravel().round(2).tolist()
+        [0.4, 0.6]
+    """
+
     mean: np.ndarray  # (T, D): E[x[t] | y]
     cov: np.ndarray  # (T, D, D)
     lag_one_cov: np.ndarray  # (T - 1, D, D): Cov(x[t+1], x[t] | y)
@@ -66,6 +90,12 @@ def kalman_filter(model: LinearGaussianModel, y: ArrayLike) -> FilteredStates:
     The log-likelihood is the sum of log Normal(v; 0, S). The update of P is Joseph's form of P - K S K': a
     sum of squares, which rounding does not turn negative. A missing entry of y[t] takes its row out of C,
     and its row and column out of R.
+
+    Example:
+        >>> from seqppl.reference import LinearGaussianModel, kalman_filter
+        >>> local_level = LinearGaussianModel([0], [[1]], [[1]], [[1]], [[1]], [[1]])
+        >>> kalman_filter(local_level, [[2], [6]]).mean.ravel().round(2).tolist()
+        [1.0, 4.0]
     """
     y = _checks.observations(y, ndim=2)
     outputs, size = model.observation.shape
@@ -107,6 +137,12 @@ def rts_smoother(model: LinearGaussianModel, y: ArrayLike) -> SmoothedStates:
                = (I - J A) P[t|t] (I - J A)' + J (Q + P[t+1|n]) J'       (used here, as a sum of squares)
 
         Cov(x[t+1], x[t] | y) = P[t+1|n] J'
+
+    Example:
+        >>> from seqppl.reference import LinearGaussianModel, rts_smoother
+        >>> local_level = LinearGaussianModel([0], [[1]], [[1]], [[1]], [[1]], [[1]])
+        >>> rts_smoother(local_level, [[2], [6]]).mean.ravel().round(2).tolist()
+        [2.0, 4.0]
     """
     filtered = kalman_filter(model, y)
     steps, size = filtered.mean.shape

@@ -32,6 +32,13 @@ def lds_em(
 
     Any invertible map of the state gives the same likelihood, so with everything learned the matrices are
     not unique. And one sequence holds one draw of x[0], so learning both m0 and P0 drives P0 towards zero.
+
+    Example:
+        >>> from seqppl.reference import LinearGaussianModel, lds_em
+        >>> local_level = LinearGaussianModel([0], [[1]], [[1]], [[1]], [[1]], [[1]])
+        >>> result = lds_em(local_level, [[2], [6], [3], [8]], learn=["observation_cov"], iterations=5)
+        >>> bool(result.trace[-1] > result.trace[0])
+        True
     """
     if unknown := set(learn) - set(PARAMETERS):
         raise ValueError(f"learn must be a list of names from {PARAMETERS}, but holds {sorted(unknown)}")

@@ -12,10 +12,36 @@ from . import _checks
 
 
 class ParticleCollapseWarning(UserWarning):
-    """Nearly all the weight fell on a few particles, so the estimates from there on are unreliable."""
+    """Nearly all the weight fell on a few particles, so the estimates from there on are unreliable.
+
+    Example:
+        >>> import warnings
+        >>> import numpy as np
+        >>> from seqppl.reference import ParticleCollapseWarning, bootstrap_filter
+        >>> initial = lambda rng, count: rng.normal(size=count)
+        >>> transition = lambda rng, x: rng.normal(x)
+        >>> log_emission = lambda x, y: -((y - x) ** 2 + np.log(2 * np.pi)) / 2
+        >>> with warnings.catch_warnings(action="error", category=ParticleCollapseWarning):
+        ...     bootstrap_filter(np.random.default_rng(0), initial, transition, log_emission, [0, 50])
+        Traceback (most recent call last):
+        seqppl.reference.particle.ParticleCollapseWarning: the particle filter collapsed at time step 1, ...
+    """
 
 
 class ParticleEstimate(NamedTuple):
+    """What `bootstrap_filter` returns.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.reference import bootstrap_filter
+        >>> initial = lambda rng, count: rng.normal(size=count)
+        >>> transition = lambda rng, x: rng.normal(x)
+        >>> log_emission = lambda x, y: -((y - x) ** 2 + np.log(2 * np.pi)) / 2
+        >>> found = bootstrap_filter(np.random.default_rng(0), initial, transition, log_emission, [0, 1])
+        >>> found.particles.shape, found.collapsed.tolist()
+        ((2, 1000), [])
+    """
+
     log_likelihood: float  # the log of an unbiased estimate of p(y)
     mean: np.ndarray  # (T, ...): E[x[t] | y[0..t]]
     particles: np.ndarray  # (T, N, ...), before resampling
@@ -44,6 +70,16 @@ def bootstrap_filter(
     that is partly NaN goes to `log_emission`, which must leave those entries out.
 
     Warns with ParticleCollapseWarning, naming the time step, if the ESS falls below 1% of N or below 2.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.reference import bootstrap_filter
+        >>> initial = lambda rng, count: rng.normal(size=count)
+        >>> transition = lambda rng, x: rng.normal(x)
+        >>> log_emission = lambda x, y: -((y - x) ** 2 + np.log(2 * np.pi)) / 2
+        >>> found = bootstrap_filter(np.random.default_rng(0), initial, transition, log_emission, [2, 1])
+        >>> found.mean.round().tolist()  # the Kalman filter gives 1 and 1
+        [1.0, 1.0]
     """
     y = _checks.observations(y)
     _checks.require_at_least("particles", particles, 2)

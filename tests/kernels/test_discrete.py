@@ -206,14 +206,6 @@ def test_sampled_paths_have_the_exact_pair_frequencies(layout):
         assert not pairs[:, exact == 0].any()
 
 
-@pytest.mark.parametrize("layout", ["plain", "second order"])
-def test_prediction_multiplies_the_matrices(layout):
-    chain, _ = problem(layout, zeros=True)
-    probs, matrices = square(chain._replace(starts=None), 6)
-    got = quick_jit(discrete.predict, static_argnums=2)(probs, chain.transition, 6)
-    assert_close(got, np.array([probs := probs @ matrix for matrix in matrices]))
-
-
 def test_stationary_distributions():
     dense, tiny = problem("plain", False)[0].transition, 1e-30
     sticky = np.array([[1, tiny, 0], [0, 1, 2 * tiny], [4 * tiny, 0, 1]])

@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from seqppl.data import limits
-from seqppl.data.io.layout import PREAMBLE_ROWS, table_from_cells
+from seqppl.data.io.layout import PREAMBLE_ROWS, count_fields, table_from_cells
 from seqppl.data.labels import listing
 
 _NOTES_ROWS = 10  # a sheet this short, beside a longer one, is taken for notes
@@ -24,7 +24,18 @@ _UNSUPPORTED = {".xls", ".xlsb", ".ods", ".json", ".jsonl", ".npy", ".npz", ".pk
 
 
 def read_table(path: str | Path) -> pd.DataFrame:
-    """Read a CSV, TSV, Excel or Parquet file. What could be read in two ways raises a ValueError."""
+    """Read a CSV, TSV, Excel or Parquet file. What could be read in two ways raises a ValueError.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from tempfile import TemporaryDirectory
+        >>> from seqppl.data import read_table
+        >>> with TemporaryDirectory() as folder:
+        ...     _ = Path(folder, "rain.csv").write_text("year;mm\\n2023;1,5\\n2024;2,25\\n")
+        ...     table = read_table(Path(folder, "rain.csv"))
+        >>> table["mm"].tolist()
+        [1.5, 2.25]
+    """
     path = Path(path)
     suffix = path.suffix.lower()
     try:
@@ -155,19 +166,13 @@ def _read_text(path: Path) -> pd.DataFrame:
     except pd.errors.ParserError as error:
         cause = str(error).rpartition("error: ")[2].strip()
         raise ValueError(f"{cause}. Check the separators and quotes there.") from None
-    # Among several columns an empty line is only spacing, but ",," may be a row of missing values.
-    only_spacing = not re.search(rf'(?m)^ *[{separator}"][{separator}" ]*$', text)
-
-    def count_fields() -> list[int]:
-        return [len(row) for row in csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)]
-
-    return table_from_cells(cells.fillna(""), separator, only_spacing, count_fields)
+    return table_from_cells(cells.fillna(""), separator, text)
 
 
 def _find_separator(text: str) -> tuple[str, int]:
     """The separator that splits most of the first lines alike, and the most fields that one of them has."""
     lines = [line for line in islice(io.StringIO(text), 4 * PREAMBLE_ROWS) if line.strip("\n ")] or [""]
-    widths = {mark: [len(row) for row in csv.reader(lines, delimiter=mark, skipinitialspace=True)] for mark in "\t;|,"}
+    widths = {mark: count_fields(lines, mark) for mark in "\t;|,"}
 
     def lines_split_alike(mark: str) -> int:
         return max(Counter(width for width in widths[mark] if width > 1).values(), default=0)

@@ -1,7 +1,9 @@
 """Finding the table in a grid of text cells: titles above it, notes below, blank rows within."""
 
+import csv
+import io
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -14,18 +16,9 @@ PREAMBLE_ROWS = 50
 _SUMMARY = r"(grand |sub-?)?(totals?|sum|mean|average)\b.*"
 
 
-def table_from_cells(
-    cells: pd.DataFrame,
-    separator: str = "",
-    only_spacing: bool = False,
-    count_fields: Callable[[], list[int]] | None = None,
-) -> pd.DataFrame:
-    """The table with named, typed columns.
-
-    `only_spacing` says that no blank row can be a time step. `count_fields` counts the cells that each line has.
-    """
-    cells = cells.set_axis(pd.RangeIndex(1, len(cells) + 1))  # line numbers, for messages
-    cells = cells.apply(_tidy)
+def table_from_cells(cells: pd.DataFrame, separator: str = "", text: str = "") -> pd.DataFrame:
+    """The table with named, typed columns. A delimited file also gives its `separator` and its `text`."""
+    cells = cells.set_axis(pd.RangeIndex(1, len(cells) + 1)).apply(_tidy)  # line numbers, for messages
     filled = cells != ""
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
     if cells.empty:
@@ -36,8 +29,8 @@ def table_from_cells(
     if body.empty:
         raise ValueError("it has a header but no rows.")
     _refuse_misshapen(names, body)
-    if count_fields is not None and (body.iloc[:, -1] == "").any():
-        _refuse_short_rows(np.array(count_fields())[body.index - 1], body)
+    if text and (body.iloc[:, -1] == "").any():
+        _refuse_short_rows(np.array(count_fields(io.StringIO(text), separator))[body.index - 1], body)
 
     frame = typed_columns(body.set_axis(names.tolist(), axis=1), separator)
     # pandas and R save the row labels as a first column without a name.
@@ -47,6 +40,8 @@ def table_from_cells(
     else:
         frame = frame.reset_index(drop=True)
         has_times = any(is_plainly_time(pd.Index(frame[name])) for name in frame)
+    # Among several columns an empty line is only spacing, but ",," may be a row of missing values.
+    only_spacing = text and not re.search(rf'(?m)^ *[{separator}"][{separator}" ]*$', text)
     can_skip = len(names) > 1 and (has_times or only_spacing)
     if not can_skip and (skips := np.diff(body.index) > 1).any():
         raise ValueError(
@@ -54,6 +49,10 @@ def table_from_cells(
             "Write NA there if it is a missing value, and otherwise remove the line."
         )
     return frame
+
+
+def count_fields(lines: Iterable[str], separator: str) -> list[int]:
+    return [len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
 
 
 def _tidy(column: pd.Series) -> pd.Series:
@@ -131,13 +130,12 @@ def _refuse_short_rows(fields: np.ndarray, body: pd.DataFrame) -> None:
 
 
 def _refuse_misshapen(names: pd.Series, body: pd.DataFrame) -> None:
-    for position in np.flatnonzero(names == ""):
-        if position > 0:
-            line = (body.iloc[:, position] != "").idxmax()
-            raise ValueError(
-                f"line {line} has {body.iloc[:, position][line]!r} in a column without a name. "
-                "Name the column, or check that line's separators."
-            )
+    for position in 1 + np.flatnonzero(names.iloc[1:] == ""):
+        line = (body.iloc[:, position] != "").idxmax()
+        raise ValueError(
+            f"line {line} has {body.iloc[:, position][line]!r} in a column without a name. "
+            "Name the column, or check that line's separators."
+        )
     if names.duplicated().any():
         raise ValueError(f"two columns are named {names[names.duplicated()].iloc[0]!r}. Rename one.")
     label, *rest = [cell for cell in body.iloc[-1] if cell]

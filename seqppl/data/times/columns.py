@@ -19,8 +19,8 @@ def detect_time(
     columns = [labels for name in frame if is_plainly_time(labels := pd.Index(frame[name]), sequence)]
     spent = [labels.name for labels in columns]
     joined = join_calendar(frame, sequence)
-    if joined and joined[0].name == "week" and _by_role(frame)["week"] in spent:
-        joined = None if _suffices(pd.Index(frame[_by_role(frame)["week"]]), joined[0], sequence) else joined
+    if joined and joined[0].name == "week" and (week := _by_role(frame)["week"]) in spent:
+        joined = None if _suffices(pd.Index(frame[week]), joined[0], sequence) else joined
     if joined:
         columns = [*(labels for labels in columns if labels.name not in joined[1]), joined[0]]
         spent += joined[1]
@@ -30,9 +30,8 @@ def detect_time(
     if not candidates:
         return None, spent
     times = min(candidates, key=lambda labels: (repeats(labels, sequence), not holds_dates(labels)))
-    if repeats(times, sequence) and (joined := _join_clock(times, frame)):
-        times, spent = joined[0], spent + joined[1]
-    return times, list(dict.fromkeys(spent))
+    times, clock = _with_clock(times, frame) if repeats(times, sequence) else (times, [])
+    return times, list(dict.fromkeys(spent + clock))
 
 
 def complete_time(times: pd.Index, frame: pd.DataFrame, sequence: np.ndarray | None) -> Found:
@@ -41,9 +40,8 @@ def complete_time(times: pd.Index, frame: pd.DataFrame, sequence: np.ndarray | N
     joined = join_calendar(pd.concat([pd.DataFrame({name: times}), frame.reset_index(drop=True)], axis=1), sequence)
     if joined and name in joined[1] and not _suffices(times, joined[0], sequence):
         times, spent = joined[0], [other for other in joined[1] if other != name]
-    if repeats(times, sequence) and (joined := _join_clock(times, frame)):
-        times, spent = joined[0], spent + joined[1]
-    return times, spent
+    times, clock = _with_clock(times, frame) if repeats(times, sequence) else (times, [])
+    return times, spent + clock
 
 
 def _suffices(part: pd.Index, whole: pd.Index, sequence: np.ndarray | None) -> bool:
@@ -65,9 +63,8 @@ def join_all(frame: pd.DataFrame) -> pd.Index | None:
     dated = [labels for name in frame if _holds_days(labels := pd.Index(frame[name]))]
     if times is None and dated:
         times, used = dated[0], [dated[0].name]
-    if times is not None and (joined := _join_clock(times, frame)):
-        times, used = joined[0], used + joined[1]
-    return times if len(used) == frame.shape[1] else None
+    times, clock = (None, []) if times is None else _with_clock(times, frame)
+    return times if len(used + clock) == frame.shape[1] else None
 
 
 def require_joined(parts: list[pd.Index]) -> pd.Index:
@@ -95,8 +92,8 @@ def times_in(table: pd.DataFrame, name: Hashable, like: pd.Index) -> pd.Index | 
         times = table.index
     else:
         return None
-    if like.dtype.kind == "M" and (like != like.normalize()).any() and (joined := _join_clock(times, table)):
-        times = joined[0]
+    if like.dtype.kind == "M" and (like != like.normalize()).any():
+        times, _ = _with_clock(times, table)
     times = parse_times(times, like)
     # Months 1 to 12 without their year are a covariate, and say nothing of the order.
     return None if dated and times.dtype.kind in "iuf" else times
@@ -131,8 +128,8 @@ def join_calendar(frame: pd.DataFrame, sequence: np.ndarray | None) -> Found | N
     return finest, list(dict.fromkeys(name for _, used in found for name in used))
 
 
-def _join_clock(days: pd.Index, frame: pd.DataFrame) -> Found | None:
-    """Dates with the times of day that the table has, as one column or as hours, minutes and seconds."""
+def _with_clock(days: pd.Index, frame: pd.DataFrame) -> Found:
+    """Dates with the times of day that the table may have, as one column or as hours, minutes and seconds."""
     names = _by_role(frame)
     clocks = [name for name in frame if holds_clock(pd.Index(frame[name]))]
     parts = {
@@ -141,10 +138,10 @@ def _join_clock(days: pd.Index, frame: pd.DataFrame) -> Found | None:
         if unit in names
     }
     if not (clocks or "hour" in parts) or holds_clock(days):
-        return None
+        return days, []
     dates = parse_times(days)
     if dates.dtype.kind != "M" or (dates != dates.normalize()).any():
-        return None
+        return days, []
     if clocks:
         used = [names["time"] if names.get("time") in clocks else clocks[0]]
         clock = parse_times(pd.Index(frame[used[0]]))

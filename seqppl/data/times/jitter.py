@@ -30,11 +30,13 @@ def on_grid(times: pd.Index, starts: np.ndarray) -> pd.Index | None:
     return grid if not zoned else in_zone(grid, times) if daily else grid.tz_localize("UTC").tz_convert(times.tz)
 
 
-def _snapped(ticks: np.ndarray, starts: np.ndarray, units: list[int], slack: float, most: float) -> np.ndarray | None:
-    """`units` are round amounts, largest first. Past `most`, a step is left to the calendars."""
+def _snapped(
+    ticks: np.ndarray, starts: np.ndarray, units: list[int], slack: float, max_step: float
+) -> np.ndarray | None:
+    """`units` are round amounts, largest first. Past `max_step`, a step is left to the calendars."""
     gaps = np.diff(ticks)[~starts[1:]]
     guess = np.quantile(gaps, 0.25, method="lower")
-    mean = min(gaps[np.abs(gaps / guess - 1) < 0.5].mean(), most)
+    mean = min(gaps[np.abs(gaps / guess - 1) < 0.5].mean(), max_step)
     tolerance = max(_SHARE * mean, min(slack, mean / 4))
 
     def rounded(amounts: np.ndarray) -> np.ndarray:

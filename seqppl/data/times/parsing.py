@@ -3,7 +3,6 @@
 import datetime
 import re
 from collections.abc import Hashable
-from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -40,9 +39,7 @@ def plain_name(name: Hashable) -> str:
 
 
 def holds_dates(labels: pd.Index) -> bool:
-    if labels.dtype.kind == "M" or isinstance(labels, pd.PeriodIndex):
-        return True
-    return _mostly_spells(labels, DATE)
+    return labels.dtype.kind == "M" or isinstance(labels, pd.PeriodIndex) or _mostly_spells(labels, DATE)
 
 
 def holds_clock(labels: pd.Index) -> bool:
@@ -189,12 +186,10 @@ def _day_or_month_first(text: pd.Series, subject: str) -> pd.Series:
     day_first = bool((parts[0] > 12).any() or text[parts.index].str.contains(r"^\D*\d+\.").all())
     if day_first or (parts[1] > 12).any() or not (unclear := parts[0] != parts[1]).any():
         return reading(day_first)
-    # Years of months, read the other way, are twelve days of each January.
-    (worse, _), (better, dates) = sorted(
-        ((_coverage(one), one) for one in map(reading, (True, False))), key=itemgetter(0)
-    )
-    if worse < 0.5 and better >= 0.75:
-        return dates
+    # Monthly dates, read the wrong way, are the first twelve days of each January.
+    worse, better = sorted(map(reading, (True, False)), key=_coverage)
+    if _coverage(worse) < 0.5 and _coverage(better) >= 0.75:
+        return better
     raise ValueError(
         f"{subject} holds '{text[unclear.idxmax()]}', which is ambiguous: the day or the month could "
         "come first. Write dates as in 2024-01-31."

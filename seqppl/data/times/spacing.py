@@ -51,8 +51,8 @@ def fill_skipped(times: pd.Index, spacing: Spacing) -> tuple[pd.Index, np.ndarra
     rows = spacing.steps.cumsum() - 1
     if rows[-1] == len(times) - 1:
         return times, rows
-    spans = np.append(spacing.steps[1:], 1)
-    filled, ahead = times.repeat(spans), positions(spans)
+    counts = np.append(spacing.steps[1:], 1)
+    filled, ahead = times.repeat(counts), positions(counts)
     return filled.where(ahead == 0, spacing.advance(filled, ahead)).rename(times.name), rows
 
 

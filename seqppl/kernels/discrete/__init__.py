@@ -13,7 +13,6 @@ from seqppl.kernels.discrete.posterior import (
     log_backward,
     log_path_posterior,
     pair_posteriors,
-    predict,
     smooth,
 )
 
@@ -27,7 +26,6 @@ __all__ = [
     "log_path_posterior",
     "pair_posteriors",
     "path_from_marginals",
-    "predict",
     "sample_path",
     "sample_prior_path",
     "smooth",

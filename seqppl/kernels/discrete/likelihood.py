@@ -27,18 +27,18 @@ def _log_score(recursions: ModuleType, chain: Chain, shifted: Array) -> tuple[Ar
         limits = jnp.finfo(x.dtype)
         return jnp.exp(jnp.minimum(x, jnp.log(limits.max * limits.eps)))
 
-    def slope(starts: Array, before: Array, after: Array) -> Array:
+    def per_move(starts: Array, before: Array, after: Array) -> Array:
         return jnp.where(starts[..., None, None], 0, bounded_exp(before[..., None] + chain.at_destination(after)))
 
     moves = chain.start_flags(len(weights)), jnp.roll(filtered, 1, 0), weights
     if chain.time_varying:
-        transition = slope(*moves)
+        transition = per_move(*moves)
     elif recursions is parallel:
-        transition = slope(*moves).sum(0)
+        transition = per_move(*moves).sum(0)
     else:
         # On a CPU that sum would hold a matrix for every step.
         zeros = jnp.zeros_like(chain.transition)
-        transition, _ = lax.scan(lambda total, now: (total + slope(*now), None), zeros, moves)
+        transition, _ = lax.scan(lambda total, now: (total + per_move(*now), None), zeros, moves)
     return totals, (over_starts(chain, bounded_exp(weights)), transition, jnp.exp(smoothed))
 
 

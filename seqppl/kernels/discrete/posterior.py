@@ -89,13 +89,3 @@ def leave_one_out(chain: Chain, log_emission: Array) -> Array:
     filtered = filter(chain, log_emission)
     without_own, _ = messages.normalised(filtered.log_predicted + log_backward(chain, filtered))
     return log_sum_exp(without_own + log_emission)
-
-
-def predict(probs: Array, transition: Array, steps: int) -> Array:
-    """State probabilities 1 to `steps` moves after `probs`; `transition` may hold one matrix a step."""
-
-    def step(probs: Array, now: Chain, _: Array) -> tuple[Array, Array]:
-        probs = now.move(probs)
-        return probs, probs
-
-    return Chain(probs, transition).scan(step, probs, jnp.arange(steps))[1]

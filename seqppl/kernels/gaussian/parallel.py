@@ -1,4 +1,4 @@
-"""The recursions of the square-root filter and smoother, parallel in time.
+"""The recursions of the square-root filter and smoother, parallel in time on a device that repays it.
 
 Only that of the covariances is not linear. Its scan element says what some data tells of the state before it, and
 what is then left unknown of the state after it. It is kept in square roots, so a diffuse start costs no more digits
@@ -11,13 +11,15 @@ fact, and that recursion then runs step by step.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
 from seqppl.kernels import parallel_scan
 from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import invert_lower, matmul, triangularise
+from seqppl.kernels.parallel_scan import Monoid
 
 
 class _Element(NamedTuple):
@@ -26,6 +28,12 @@ class _Element(NamedTuple):
     transition: Array
     noise: Array
     information: Array  # a root of the precision with which that data measures the state before
+
+
+def _scan(step: Callable[..., Any], monoid: Monoid, carry: Array, inputs: Any, *, reverse: bool = False) -> Any:
+    if parallel_scan.use_parallel_scan(len(jax.tree.leaves(inputs)[0]), len(carry)):
+        return parallel_scan.scan(step, monoid, carry, inputs, reverse=reverse)
+    return lax.scan(step, carry, inputs, reverse=reverse)
 
 
 def _root_of_sum(first: Array, second: Array) -> Array:
@@ -72,9 +80,9 @@ def filter_roots(step: Callable[..., Any], rooted: System, root: Array, observed
 
     # The first step draws its state afresh, so no element that holds it depends on a carry.
     empty = _Element(identity, 0 * identity, 0 * identity)
-    monoid = parallel_scan.Monoid(empty, extend, combine, lambda _, element: element.noise, _same_roots)
+    monoid = Monoid(empty, extend, combine, lambda _, element: element.noise, _same_roots)
     inputs = rooted.varying, (observed, jnp.arange(len(observed)) == 0)
-    return parallel_scan.scan(lambda root, now: step(root, rooted._replace(**now[0]), now[1]), monoid, root, inputs)[1]
+    return _scan(lambda root, now: step(root, rooted._replace(**now[0]), now[1]), monoid, root, inputs)[1]
 
 
 def smoother_roots(step: Callable[..., Any], last: Array, on_state: Array, on_noise: Array) -> Any:
@@ -87,8 +95,7 @@ def smoother_roots(step: Callable[..., Any], last: Array, on_state: Array, on_no
         return matmul(later[0], earlier[0]), apply(earlier[1], later)
 
     empty = jnp.eye(len(last), dtype=last.dtype), jnp.zeros_like(last)
-    monoid = parallel_scan.Monoid(empty, combine, combine, apply)
-    return parallel_scan.scan(step, monoid, last, (on_state, on_noise), reverse=True)[1]
+    return _scan(step, Monoid(empty, combine, combine, apply), last, (on_state, on_noise), reverse=True)[1]
 
 
 def linear_recursion(
@@ -109,5 +116,5 @@ def linear_recursion(
 
     identity = jnp.eye(len(start), dtype=start.dtype)
     empty = identity, jnp.zeros_like(start), None if right is None else identity
-    monoid = parallel_scan.Monoid(empty, combine, combine, apply, _no_overflow)
-    return parallel_scan.scan(lambda x, now: (apply(x, now), x), monoid, start, (left, drive, right), reverse=reverse)
+    monoid = Monoid(empty, combine, combine, apply, _no_overflow)
+    return _scan(lambda x, now: (apply(x, now), x), monoid, start, (left, drive, right), reverse=reverse)

@@ -12,7 +12,7 @@ are blocks of a rotation. Smoothing by this recursion therefore inverts nothing 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from seqppl.kernels.gaussian import parallel
 from seqppl.kernels.gaussian.passes import Gains, Means
@@ -29,8 +29,7 @@ class Roots(NamedTuple):
 
 
 def covariances(system: System, observed: Array) -> tuple[Gains, Roots]:
-    length, outputs = observed.shape
-    states = len(system.initial_mean)
+    outputs, states = observed.shape[1], len(system.initial_mean)
     identity = jnp.eye(states, dtype=system.initial_cov.dtype)
     rooted = system._replace(
         transition_cov=covariance_root(system.transition_cov),
@@ -48,11 +47,7 @@ def covariances(system: System, observed: Array) -> tuple[Gains, Roots]:
         lower, rest = triangularise(rows, outputs + states)
         return lower[outputs:-states, outputs:], (lower, rest[-states:])
 
-    inputs = (observed, jnp.arange(length) == 0)
-    if use_parallel_scan(length, states):
-        lower, on_noise = parallel.filter_roots(step, rooted, covariance_root(system.initial_cov), observed)
-    else:
-        _, (lower, on_noise) = rooted.scan(step, covariance_root(system.initial_cov), inputs)
+    lower, on_noise = parallel.filter_roots(step, rooted, covariance_root(system.initial_cov), observed)
     innovation_root = lower[:, :outputs, :outputs]
     whitener = invert_lower(innovation_root)
     gains = Gains(
@@ -76,16 +71,8 @@ def run_backward(
     drive = matvec(roots.on_innovation, _inverse_sd(gains) * means.residual)
     if noise is not None:
         drive += matvec(roots.on_noise, noise)
-
-    def step(standardised: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-        on_state, drive = inputs
-        return matvec(on_state, standardised) + drive, standardised
-
     last = jnp.zeros_like(drive[0]) if last is None else last
-    if use_parallel_scan(*drive.shape):
-        _, standardised = parallel.linear_recursion(roots.on_state, drive, last, reverse=True)
-    else:
-        _, standardised = lax.scan(step, last, (roots.on_state, drive), reverse=True)
+    _, standardised = parallel.linear_recursion(roots.on_state, drive, last, reverse=True)
     return means.filtered + matvec(roots.root, standardised)
 
 
@@ -100,10 +87,7 @@ def smoothed_covariances(roots: Roots) -> tuple[Array, Array]:
         return earlier, (spread, inherited)
 
     identity = jnp.eye(states, dtype=roots.root.dtype)
-    if use_parallel_scan(*roots.root.shape[:2]):
-        spread, inherited = parallel.smoother_roots(step, identity, roots.on_state, roots.on_noise)
-    else:
-        _, (spread, inherited) = lax.scan(step, identity, (roots.on_state, roots.on_noise), reverse=True)
+    spread, inherited = parallel.smoother_roots(step, identity, roots.on_state, roots.on_noise)
     root = matmul(roots.root, spread)
     return matmul(root, root.mT), matmul(root[1:], matmul(roots.root[:-1], inherited[1:]).mT)
 

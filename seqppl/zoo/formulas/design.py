@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from seqppl.data import Sequences, covariate_table
-from seqppl.data.covariates import describe_rows
 from seqppl.data.identity import find_labels
+from seqppl.data.labels import first_few
 from seqppl.zoo.formulas.readers import reader_for
 from seqppl.zoo.formulas.terms import Formula
 from seqppl.zoo.formulas.transforms import columns_of
@@ -79,7 +79,7 @@ class Design:
         unusable = ~np.isfinite(terms)
         if unusable.any():
             term = matrix.model_spec.column_names[1 + unusable.any(0).argmax()]
-            raise ValueError(f"The term {term!r} is not a finite number at {describe_rows(data, unusable.any(1))}.")
+            raise ValueError(f"The term {term!r} is not a finite number at {first_few(unusable.any(1), data.label)}.")
         return terms, matrix.model_spec
 
     def encode(self, data: Sequences) -> dict[str, Any]:
