@@ -6,6 +6,7 @@ from types import ModuleType
 
 from seqppl import datasets, distributions, reference, zoo
 from seqppl.backtesting import Backtest, backtest
+from seqppl.distributions import UnsupportedQuery
 from seqppl.fitting import fit
 from seqppl.lazy_imports import attach_submodules
 from seqppl.loading import load
@@ -18,6 +19,7 @@ __all__ = [
     "Backtest",
     "Fit",
     "FitWarning",
+    "UnsupportedQuery",
     "backtest",
     "compare",
     "datasets",

@@ -1,12 +1,10 @@
 """The ways to fit a tagger. Each gives an `Estimate`."""
 
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 from tqdm import tqdm
@@ -15,17 +13,18 @@ from seqppl.arguments import require_choice
 from seqppl.infer.estimate import Estimate
 from seqppl.infer.mcmc import nuts
 from seqppl.infer.optimise.laplace import INTERVAL
-from seqppl.infer.optimise.modes import Metric
-from seqppl.tagging import lbfgs, queries, variational
+from seqppl.tagging import queries, variational
 from seqppl.tagging.corpus import Corpus
-from seqppl.tagging.posterior import MAX_DENSE, Posterior, unflatten
+from seqppl.tagging.owlqn import OptimisationResult, owlqn
+from seqppl.tagging.posterior import MAX_DENSE, Posterior, SamplerTarget, unflatten
 from seqppl.zoo.base import Values
-from seqppl.zoo.tagger import entries_of, sparse_product
+from seqppl.zoo.tagger import coordinate_form
 
 MAX_FOR_NUTS = 5_000
 # Of all the parameters in all the draws that SVI keeps.
 MAX_KEPT = 20_000_000
 _TOLERANCE = 1e-7  # in nats a token
+_MAX_ITERATIONS = 2000
 
 
 @dataclass(frozen=True)
@@ -43,25 +42,23 @@ def _one_draw(values: Values) -> Values:
     return {name: value[None, None] for name, value in values.items()}
 
 
-def _climb(job: Job, posterior: Posterior, tolerance: float = _TOLERANCE, max_iterations: int = 2000) -> lbfgs.Climb:
-    kinks = posterior.kinks
+def _find_mode(job: Job, posterior: Posterior, tolerance: float, max_iterations: int) -> OptimisationResult:
+    l1_weights = posterior.l1_weights
 
-    def smooth(z: np.ndarray) -> tuple[float, np.ndarray]:
-        if kinks is None:
+    def smooth_part(z: np.ndarray) -> tuple[float, np.ndarray]:
+        if l1_weights is None:
             return posterior(z)
-        (likelihood, gradient), (prior, slope) = posterior.log_likelihood(z), posterior.log_prior(z)
-        return likelihood + prior + kinks @ np.abs(z), gradient + np.where(kinks > 0, 0, slope)
+        (likelihood, gradient), (prior, prior_gradient) = posterior.log_likelihood(z), posterior.log_prior(z)
+        return likelihood + prior + l1_weights @ np.abs(z), gradient + np.where(l1_weights > 0, 0, prior_gradient)
 
+    start, in_all = np.zeros(posterior.size), tolerance * len(job.corpus.tags)
     with job.bar("MAP") as bar:
-        limits: dict[str, Any] = {"tolerance": tolerance * len(job.corpus.tags), "max_iterations": max_iterations}
-        return lbfgs.maximise(
-            smooth, np.zeros(posterior.size), posterior.rough_curvature, kinks, **limits, tick=bar.update
-        )
+        return owlqn(smooth_part, start, posterior.rough_curvature, l1_weights, in_all, max_iterations, bar.update)
 
 
-def posterior_mode(job: Job, *, tolerance: float = _TOLERANCE, max_iterations: int = 2000) -> Estimate:
+def posterior_mode(job: Job, *, tolerance: float = _TOLERANCE, max_iterations: int = _MAX_ITERATIONS) -> Estimate:
     posterior = Posterior(job.model, job.corpus)
-    mode, trace, converged = _climb(job, posterior, tolerance, max_iterations)
+    mode, trace, converged = _find_mode(job, posterior, tolerance, max_iterations)
     estimate = Estimate(_one_draw(unflatten(mode, posterior.tags)), trace=trace)
     estimate.numbers = {
         "log_likelihood": posterior.log_likelihood(mode)[0],
@@ -84,7 +81,7 @@ def approximate(job: Job, *, draws: int, guide: str | None = None, max_iteration
     require_choice("guide", guide, ("full", "diagonal"))
     if guide == "full" and not small:
         raise ValueError(f"guide='full' is for at most {MAX_DENSE} parameters, and there are {posterior.size:,}.")
-    metric = posterior.metric(_climb(job, posterior, 100 * _TOLERANCE).point)
+    metric = posterior.metric(_find_mode(job, posterior, 100 * _TOLERANCE, _MAX_ITERATIONS).point)
     with job.bar("SVI") as bar:
         fitted, elbo, settled = variational.approximate(
             posterior, metric, job.rng, full=guide == "full", max_iterations=max(max_iterations, 1), bar=bar
@@ -98,31 +95,6 @@ def approximate(job: Job, *, draws: int, guide: str | None = None, max_iteration
     return estimate
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class _Target:
-    """The same posterior wholly in JAX, with what the sampler asks of a `Target`."""
-
-    priors: Any
-    entries: Any
-    tags: Any
-    starts: Any
-    chain: Callable[..., Any] = field(metadata={"static": True})
-    complete: bool = field(metadata={"static": True})
-    tag_count: int = field(metadata={"static": True})
-    size: int = field(metadata={"static": True})
-    exact: bool = field(default=True, metadata={"static": True})
-
-    def terms(self, z: Any) -> tuple[Any, Any, Any]:
-        values = unflatten(z, self.tag_count)
-        law = self.chain(sparse_product(self.entries, values["weights"], len(self.tags)), values, self.starts)
-        likelihood = law.promising(moderate=False, complete=self.complete).log_prob(self.tags)
-        return likelihood, sum(self.priors[name].log_prob(value).sum() for name, value in values.items()), jnp.zeros(())
-
-    def log_posterior(self, z: Any) -> Any:
-        return sum(self.terms(z))
-
-
 def sample(job: Job, *, chains: int, warmup: int, draws: int, target_accept: float = 0.8) -> Estimate:
     corpus, posterior = job.corpus, Posterior(job.model, job.corpus)
     if posterior.size > MAX_FOR_NUTS:
@@ -132,9 +104,9 @@ def sample(job: Job, *, chains: int, warmup: int, draws: int, target_accept: flo
         )
     if not 0 < target_accept < 1:
         raise ValueError(f"target_accept must be between 0 and 1; got {target_accept!r}.")
-    metric: Metric = posterior.metric(_climb(job, posterior).point)
-    arrays = posterior.priors, entries_of(corpus.matrix), corpus.tags, corpus.starts
-    target: Any = jax.device_put(_Target(*arrays, job.model.chain, corpus.complete, posterior.tags, posterior.size))
+    metric = posterior.metric(_find_mode(job, posterior, _TOLERANCE, _MAX_ITERATIONS).point)
+    arrays = posterior.priors, coordinate_form(corpus.matrix), corpus.tags, corpus.starts
+    target = jax.device_put(SamplerTarget(arrays, job.model.chain, corpus.complete, posterior.tags, posterior.size))
     with job.bar("NUTS", chains * (warmup + draws)) as bar:
         settings = nuts.SamplerSettings(target_accept, thinning=1)
         points, stats = nuts.run_chains(target, [metric] * chains, job.rng, warmup, draws, settings, bar)

@@ -28,6 +28,13 @@ class TaggerFit(BaseFit):
     Attributes:
         model: the model, with its tags, features and priors frozen to the training data.
         method: how it was fitted.
+
+    Example:
+        >>> import seqppl
+        >>> train = seqppl.tagging.simulate_sentences(20)
+        >>> fit = seqppl.fit(seqppl.zoo.CRF(), train, progress=False)
+        >>> fit.predict([["the", "dog"]])
+        [['DET', 'NOUN']]
     """
 
     model: Tagger
@@ -48,7 +55,15 @@ class TaggerFit(BaseFit):
     # The parameters.
 
     def top_features(self, count: int = 5) -> pd.DataFrame:
-        """For each tag, the features that favour it most over the other tags; for an HMM, its likeliest words."""
+        """For each tag, the features that favour it most over the other tags; for an HMM, its likeliest words.
+
+        Example:
+            >>> import seqppl
+            >>> train = seqppl.tagging.simulate_sentences(20)
+            >>> fit = seqppl.fit(seqppl.zoo.CRF(), train, progress=False)
+            >>> fit.top_features(3).loc["DET"].shape
+            (3,)
+        """
         require_whole("count", count, minimum=1)
         if isinstance(self.model, LogLinear):
             effects = self.params["weights"] * self.model.scales["size"][:, None]
@@ -70,7 +85,15 @@ class TaggerFit(BaseFit):
 
     @property
     def log_likelihood(self) -> float:
-        """log p(the known tags | the tokens), at the point estimate."""
+        """log p(the known tags | the tokens), at the point estimate.
+
+        Example:
+            >>> import seqppl
+            >>> train = seqppl.tagging.simulate_sentences(20)
+            >>> fit = seqppl.fit(seqppl.zoo.CRF(), train, progress=False)
+            >>> bool(abs(fit.log_likelihood - fit.log_score().sum()) < 1e-6)
+            True
+        """
         if "log_likelihood" not in self.estimate.numbers:
             raise AttributeError(f"This is for point estimates, and the method was {self.method!r}. Use log_score.")
         return self.estimate.numbers["log_likelihood"]
@@ -87,7 +110,15 @@ class TaggerFit(BaseFit):
     # The tags.
 
     def read(self, data: Any) -> Corpus:
-        """New sentences in the terms of the training data, where features that it never had count for nothing."""
+        """New sentences, encoded as the training data was. Features that it never had are ignored.
+
+        Example:
+            >>> import seqppl
+            >>> train = seqppl.tagging.simulate_sentences(20)
+            >>> fit = seqppl.fit(seqppl.zoo.CRF(), train, progress=False)
+            >>> fit.read([["the", "dog"], ["we"]]).lengths.tolist()
+            [2, 1]
+        """
         if data is None or isinstance(data, Corpus):
             return data or self.corpus
         return Corpus.of(self.model, as_sentences(data, self.columns))
@@ -102,7 +133,15 @@ class TaggerFit(BaseFit):
         return Query(self.model, self.read(data), values, given_tags)
 
     def smooth(self, data: Any = None, *, given_tags: bool = False, draws: int | None = None) -> pd.DataFrame:
-        """The probability of each tag at each token, given its whole sentence."""
+        """The probability of each tag at each token, given its whole sentence, by the forward-backward algorithm.
+
+        Example:
+            >>> import seqppl
+            >>> train = seqppl.tagging.simulate_sentences(20)
+            >>> fit = seqppl.fit(seqppl.zoo.CRF(), train, progress=False)
+            >>> fit.smooth([["the", "dog"]]).idxmax(axis=1).tolist()
+            ['DET', 'NOUN']
+        """
         query = self._query(data, draws, given_tags)
         return pd.DataFrame(query.marginals(), query.corpus.index, self.tags)
 
@@ -110,12 +149,27 @@ class TaggerFit(BaseFit):
         """The most probable tags of each sentence.
 
         With a posterior, it is the best path of the Markov chain that has the posterior's pairwise marginals.
+
+        Example:
+            >>> import seqppl
+            >>> train = seqppl.tagging.simulate_sentences(20)
+            >>> fit = seqppl.fit(seqppl.zoo.CRF(), train, progress=False)
+            >>> fit.viterbi([["the", "dog"]]).tolist()
+            ['DET', 'NOUN']
         """
         query = self._query(data, draws, given_tags)
         return pd.Series(self.tags[query.best_path()], query.corpus.index, name="tag")
 
     def predict(self, data: Any = None, *, given_tags: bool = False, draws: int | None = None) -> list[list[Any]]:
-        """`viterbi`, as a list of tags for each sentence."""
+        """`viterbi`, as a list of tags for each sentence.
+
+        Example:
+            >>> import seqppl
+            >>> train = seqppl.tagging.simulate_sentences(20)
+            >>> fit = seqppl.fit(seqppl.zoo.CRF(), train, progress=False)
+            >>> fit.predict([[("the", None), ("dog", "VERB")]], given_tags=True)[0][1]
+            'VERB'
+        """
         corpus = self.read(data)
         tags = self.viterbi(corpus, given_tags=given_tags, draws=draws).to_numpy()
         return [part.tolist() for part in np.split(tags, corpus.lengths.cumsum()[:-1])]
@@ -123,7 +177,15 @@ class TaggerFit(BaseFit):
     def sample_states(
         self, draws: int = 100, data: Any = None, *, given_tags: bool = False, seed: int = 0
     ) -> xr.DataArray:
-        """Whole paths of tags, each under its own draw of the parameters."""
+        """Whole paths of tags, each under its own draw of the parameters.
+
+        Example:
+            >>> import seqppl
+            >>> train = seqppl.tagging.simulate_sentences(20)
+            >>> fit = seqppl.fit(seqppl.zoo.CRF(), train, progress=False)
+            >>> fit.sample_states(5, [["the", "dog"]]).shape
+            (5, 2)
+        """
         query = self._query(data, draws, given_tags, repeat=True)
         return over_time(self.tags.to_numpy()[query.paths(seed)], query.corpus.index, "tag")
 
@@ -136,19 +198,43 @@ class TaggerFit(BaseFit):
         return corpus
 
     def confusion(self, data: Any = None, *, draws: int | None = None) -> pd.DataFrame:
-        """How often each true tag, in the rows, is given each tag by `viterbi`."""
+        """How often each true tag, in the rows, is given each tag by `viterbi`.
+
+        Example:
+            >>> import seqppl
+            >>> train = seqppl.tagging.simulate_sentences(20)
+            >>> fit = seqppl.fit(seqppl.zoo.CRF(), train, progress=False)
+            >>> int(fit.confusion([[("the", "DET"), ("dog", "NOUN")]]).loc["DET", "DET"])
+            1
+        """
         corpus, counts = self._tagged(data), np.zeros((len(self.tags),) * 2, int)
         known = ~np.isnan(corpus.tags)
         np.add.at(counts, (corpus.tags[known].astype(int), self._query(corpus, draws, False).best_path()[known]), 1)
         return pd.DataFrame(counts, self.tags.rename("true"), self.tags.rename("predicted"))
 
     def accuracy(self, data: Any = None, *, draws: int | None = None) -> float:
-        """The share of the known tags that `viterbi` finds."""
+        """The share of the known tags that `viterbi` finds.
+
+        Example:
+            >>> import seqppl
+            >>> train = seqppl.tagging.simulate_sentences(20)
+            >>> fit = seqppl.fit(seqppl.zoo.CRF(), train, progress=False)
+            >>> fit.accuracy(seqppl.tagging.simulate_sentences(20, seed=1)) > 0.7
+            True
+        """
         counts = self.confusion(data, draws=draws).to_numpy()
         return float(np.trace(counts) / counts.sum())
 
     def log_score(self, data: Any = None, *, draws: int | None = None) -> pd.Series:
-        """log p(the known tags | the tokens) for each sentence."""
+        """log p(the known tags | the tokens) for each sentence.
+
+        Example:
+            >>> import seqppl
+            >>> train = seqppl.tagging.simulate_sentences(20)
+            >>> fit = seqppl.fit(seqppl.zoo.CRF(), train, progress=False)
+            >>> fit.log_score(seqppl.tagging.simulate_sentences(3, seed=1)).shape
+            (3,)
+        """
         corpus = self._tagged(data)
         terms = self._query(corpus, draws, True).sentence_log_likelihoods()
         sentences = corpus.index.get_level_values(0)[corpus.starts]
@@ -157,7 +243,14 @@ class TaggerFit(BaseFit):
     # Output.
 
     def plot(self, data: Any = None) -> Any:
-        """A one-page overview, as a matplotlib figure. Pass held-out sentences to see honest errors."""
+        """A one-page overview, as a matplotlib figure. Pass held-out sentences to see the errors on new data.
+
+        Example:
+            >>> import seqppl
+            >>> train = seqppl.tagging.simulate_sentences(20)
+            >>> fit = seqppl.fit(seqppl.zoo.CRF(), train, progress=False)
+            >>> fit.plot(seqppl.tagging.simulate_sentences(5, seed=1)).savefig("tagger.png")
+        """
         from seqppl.plots.tagging import overview  # Plots stand above results, and matplotlib is slow to import.
 
         return overview(self, data)

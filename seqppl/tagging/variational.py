@@ -1,6 +1,6 @@
 """A Gaussian approximation by stochastic gradients, on the host, where the features can stay sparse.
 
-It works in coordinates u that `Metric` whitens, with q(u) = Normal(mean, root root'). Draws come in opposite pairs.
+It works in coordinates u that `Metric` whitens, with q(u) = Normal(mean, root root'). Draws come in antithetic pairs.
 """
 
 from collections.abc import Callable
@@ -33,19 +33,13 @@ class Guide(NamedTuple):
         return [self.metric.position(self.mean + offset), self.metric.position(self.mean - offset)]
 
 
-def _log_volume(metric: Metric) -> float:
-    factor = metric.factor
-    volume = np.linalg.slogdet(factor)[1] if factor.ndim == 2 else np.log(factor).sum()
-    return float(volume + len(factor) * np.log(2 * np.pi) / 2)
-
-
 def _elbo_and_gradient(density: Density, guide: Guide, noise: np.ndarray) -> tuple[float, list[np.ndarray]]:
-    """One pair's estimate, short of `_log_volume`. Its noise vanishes where the guide is the posterior."""
+    """One pair's estimate, up to a constant. Its noise vanishes where the guide is the posterior."""
     factor, scale = guide.metric.factor, np.exp(guide.log_scale)
-    (up, up_slope), (down, down_slope) = map(density, guide.pair(noise))
+    (up, up_gradient), (down, down_gradient) = map(density, guide.pair(noise))
     even, odd = (
-        (slope @ factor if factor.ndim == 2 else slope * factor) / 2
-        for slope in (up_slope + down_slope, up_slope - down_slope)
+        (gradient @ factor if factor.ndim == 2 else gradient * factor) / 2
+        for gradient in (up_gradient + down_gradient, up_gradient - down_gradient)
     )
     lower = guide.lower
     if lower.size:
@@ -68,13 +62,13 @@ def approximate(
     while rates and steps < max_iterations:
         elbo.append([])
         for _ in range(_ROUND * (4 if metric.factor.ndim == 2 else 1)):
-            value, gradient = _elbo_and_gradient(density, guide, rng.standard_normal(size))
+            value, gradients = _elbo_and_gradient(density, guide, rng.standard_normal(size))
             steps += 1
             # Adam, in place.
             rate = rates[0] * np.sqrt(1 - 0.99**steps) / (1 - 0.8**steps)
-            for part, slope, mean, square in zip(guide[1:], gradient, first, second, strict=True):
-                mean += 0.2 * (slope - mean)
-                square += 0.01 * (slope * slope - square)
+            for part, gradient, mean, square in zip(guide[1:], gradients, first, second, strict=True):
+                mean += 0.2 * (gradient - mean)
+                square += 0.01 * (gradient * gradient - square)
                 part += rate * mean / (np.sqrt(square) + 1e-3)
             elbo[-1].append(value)
             bar.update()
@@ -83,7 +77,7 @@ def approximate(
             gains = np.subtract(elbo[-1], elbo[-2])
             if gains.mean() < gains.std() / np.sqrt(len(gains)):
                 rates, rounds_at_rate = rates[1:], 0
-    return guide, np.mean(elbo, 1) + _log_volume(metric), not rates
+    return guide, np.mean(elbo, 1) + metric.log_volume + size * np.log(2 * np.pi) / 2, not rates
 
 
 def draw(guide: Guide, rng: np.random.Generator, count: int) -> np.ndarray:

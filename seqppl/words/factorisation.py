@@ -12,7 +12,7 @@ _MAX_DENSE = 500
 
 
 def co_occurrences(text: Text, window: int) -> sparse.csr_array:
-    """How often two words share a window whose reach is uniform from 1 to `window`."""
+    """How often two words share a window whose size is uniform from 1 to `window`."""
     shape = (len(text.vocabulary),) * 2
     counts = sparse.csr_array(shape)
     for distance in range(1, window + 1):
@@ -21,8 +21,8 @@ def co_occurrences(text: Text, window: int) -> sparse.csr_array:
     return counts + counts.T
 
 
-def positive_information(counts: sparse.csr_array) -> sparse.csr_array:
-    """log p(context | word) / p(context as noise), or 0 where that is less."""
+def positive_pmi(counts: sparse.csr_array) -> sparse.csr_array:
+    """Positive pointwise mutual information: log p(context | word) / p(context as noise), or 0 where that is less."""
     totals, cells = counts.sum(1), counts.tocoo()
     information = np.log(cells.data / totals[cells.row] / WordVectors.noise(totals)[cells.col])
     kept = information > 0
@@ -31,7 +31,7 @@ def positive_information(counts: sparse.csr_array) -> sparse.csr_array:
 
 def factorise(model: WordVectors, text: Text, rng: np.random.Generator) -> tuple[Tables, np.ndarray]:
     """Tables whose product is the best of its rank, and the singular values, which the two share equally."""
-    matrix, size = positive_information(co_occurrences(text, model.window)), len(text.vocabulary)
+    matrix, size = positive_pmi(co_occurrences(text, model.window)), len(text.vocabulary)
     if size <= max(_MAX_DENSE, 2 * model.dimensions):
         left, values, right = np.linalg.svd(matrix.toarray())
     else:

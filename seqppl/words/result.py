@@ -55,6 +55,13 @@ class WordVectorFit(BaseFit):
         counts: how often each word occurred, commonest first.
         params: "vectors" and "contexts", each with a row for each word.
         diagnostics: the number of words read, and the epochs and learning rate.
+
+    Example:
+        >>> import seqppl
+        >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+        >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+        >>> len(fit), "cat" in fit
+        (8, True)
     """
 
     model: WordVectors
@@ -79,11 +86,27 @@ class WordVectorFit(BaseFit):
 
     @property
     def vectors(self) -> pd.DataFrame:
-        """A row for each word."""
+        """A row for each word.
+
+        Example:
+            >>> import seqppl
+            >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+            >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+            >>> fit.vectors.shape
+            (8, 3)
+        """
         return pd.DataFrame(self.tables.vectors, self.words, copy=True).rename_axis(columns="dimension")
 
     def embed(self, words: str | Iterable[str]) -> pd.DataFrame:
-        """The vectors of these words, in order. An unseen word has a row of NaN, which models take as missing."""
+        """The vectors of these words, in order. An unseen word has a row of NaN, which models take as missing.
+
+        Example:
+            >>> import seqppl
+            >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+            >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+            >>> fit.embed(["cat", "cow"]).isna().all(axis=1).tolist()
+            [False, True]
+        """
         return self.vectors.reindex(_listed(words))
 
     @cached_property
@@ -104,12 +127,28 @@ class WordVectorFit(BaseFit):
         return self.words.get_indexer(words)
 
     def similarity(self, word: str, other: str) -> float:
-        """The cosine of the angle between two words' vectors."""
+        """The cosine of the angle between two words' vectors.
+
+        Example:
+            >>> import seqppl
+            >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+            >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+            >>> fit.similarity("cat", "dog") > fit.similarity("cat", "fish")
+            True
+        """
         first, second = self._directions[self._places([word, other])]
         return float(first @ second)
 
     def neighbours(self, words: str | Iterable[str], count: int = 10, *, minus: str | Iterable[str] = ()) -> pd.Series:
-        """The other words nearest, by cosine, to the sum of the directions of `words` less those of `minus`."""
+        """The other words nearest, by cosine, to the sum of the directions of `words` less those of `minus`.
+
+        Example:
+            >>> import seqppl
+            >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+            >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+            >>> fit.neighbours("cat", 3).shape
+            (3,)
+        """
         require_whole("count", count, minimum=1)
         words, minus = _listed(words), _listed(minus)
         places = self._places(words + minus)
@@ -120,11 +159,27 @@ class WordVectorFit(BaseFit):
         return cosines.drop(words + minus).nlargest(count)
 
     def analogy(self, a: str, b: str, c: str, count: int = 5) -> pd.Series:
-        """`a` is to `b` as `c` is to what? The words nearest to b - a + c."""
+        """`a` is to `b` as `c` is to what? The words nearest to b - a + c.
+
+        Example:
+            >>> import seqppl
+            >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+            >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+            >>> fit.analogy("cat", "fish", "dog", 1).index.tolist()
+            ['meat']
+        """
         return self.neighbours([b, c], count, minus=a)
 
     def projection(self, words: Iterable[str] | None = None) -> pd.DataFrame:
-        """The first two principal components of these words' directions; by default, of the commonest words."""
+        """The first two principal components of these words' directions; by default, of the commonest words.
+
+        Example:
+            >>> import seqppl
+            >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+            >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+            >>> fit.projection(["cat", "dog", "fish"]).shape
+            (3, 2)
+        """
         words = list(self.words[:_WORDS_TO_PROJECT] if words is None else dict.fromkeys(_listed(words)))
         points = self._directions[self._places(words)].astype(float)
         left, values, _ = np.linalg.svd(points - points.mean(0), full_matrices=False)
@@ -133,7 +188,15 @@ class WordVectorFit(BaseFit):
         return pd.DataFrame(scores, pd.Index(words, name="word"), ["first", "second"])
 
     def summary(self, count: int = 20) -> pd.DataFrame:
-        """The commonest words, each with its count and its three nearest neighbours."""
+        """The commonest words, each with its count and its three nearest neighbours.
+
+        Example:
+            >>> import seqppl
+            >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+            >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+            >>> list(fit.summary())
+            ['count', 'neighbours']
+        """
         require_whole("count", count, minimum=1)
         common = self.counts[self._directions.any(1)].head(count)
         return common.to_frame().assign(neighbours=[", ".join(self.neighbours(word, 3).index) for word in common.index])
@@ -144,6 +207,13 @@ class WordVectorFit(BaseFit):
         """How well the vectors tell pairs within a window of this text from noise: 0.5 by chance, and at most 1.
 
         Pass text that the fit has not seen. Words without a vector are left out.
+
+        Example:
+            >>> import seqppl
+            >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+            >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+            >>> 0 <= fit.auc("the dog eats fish") <= 1
+            True
         """
         text, noise = as_text(data).within(self.words), self.model.noise(self.counts.to_numpy())
         examples = real_and_noise(text, self.model.window, noise, np.random.default_rng(seed))
@@ -151,7 +221,15 @@ class WordVectorFit(BaseFit):
 
     @property
     def singular_values(self) -> np.ndarray:
-        """Those that kind="svd" kept, largest first."""
+        """Those that kind="svd" kept, largest first.
+
+        Example:
+            >>> import seqppl
+            >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+            >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+            >>> fit.singular_values.shape
+            (3,)
+        """
         if self.method != "svd":
             raise AttributeError(f"Only kind='svd' has singular values. {self.model} has a trace.")
         return self.records["singular_values"]
@@ -163,13 +241,27 @@ class WordVectorFit(BaseFit):
     # Output.
 
     def plot(self, words: Iterable[str] | None = None) -> Any:
-        """A map of these words, or of the commonest, above the course of the fit; as a matplotlib figure."""
+        """A map of these words, or of the commonest, above the trace or the singular values, as a matplotlib figure.
+
+        Example:
+            >>> import seqppl
+            >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+            >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+            >>> fit.plot(["cat", "dog", "fish"]).savefig("words.png")
+        """
         from seqppl.plots.words import overview  # Plots stand above results, and matplotlib is slow to import.
 
         return overview(self, words)
 
     def export(self, path: str | Path) -> None:
-        """Write the word2vec text format, in UTF-8. It splits at white space, which in a word becomes "_"."""
+        """Write the word2vec text format, in UTF-8. It splits at white space, which in a word becomes "_".
+
+        Example:
+            >>> import seqppl
+            >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+            >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+            >>> fit.export("vectors.txt")
+        """
         names = pd.Index([re.sub(r"\s", "_", word) or "_" for word in self.words], dtype=object)
         if names.has_duplicates:
             alike = self.words[names.duplicated(keep=False)]

@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from seqppl.data.text.vocabulary import Text
-from seqppl.words.steps import RUN, Stretch, Tables, advance
+from seqppl.words.steps import RUN, Batch, Tables, sgd_steps
 from seqppl.zoo.word_vectors import WordVectors
 
 _RUNS_AT_ONCE = 256
@@ -30,24 +30,24 @@ def _noise_table(chances: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(chances), dtype=np.int32), np.diff(ends))
 
 
-def _stretches(
+def _batches(
     model: WordVectors,
     text: Text,
     noise: np.ndarray,
     rate: Callable[[np.ndarray], np.ndarray],
     rng: np.random.Generator,
-) -> Iterator[tuple[Stretch, int]]:
+) -> Iterator[tuple[Batch, int]]:
     """One pass over the text, in pieces of one shape, each with the number of its runs that hold words."""
     size, window = _RUNS_AT_ONCE * RUN, model.window
     words, sentences = (np.pad(part, (window, size + window)) for part in (text.words, text.sentences + 1))
     for first in range(0, len(text.words), size):
         count, span = min(size, len(text.words) - first), slice(first, first + size + 2 * window)
-        reaches, drawn = np.zeros(size, np.int32), np.zeros((size, model.negatives), np.int32)
-        reaches[:count] = rng.integers(1, window + 1, count, np.int32)
+        windows, drawn = np.zeros(size, np.int32), np.zeros((size, model.negatives), np.int32)
+        windows[:count] = rng.integers(1, window + 1, count, np.int32)
         drawn[:count] = noise.take(rng.integers(len(noise), size=drawn[:count].shape, dtype=np.int32))
         rates = rate(np.arange(first, first + size, RUN) / len(text.words)).astype(np.float32)
-        by_run = reaches.reshape(-1, RUN), drawn.reshape(-1, RUN, model.negatives)
-        yield Stretch(words[span], sentences[span], *by_run, rates), math.ceil(count / RUN)
+        by_run = windows.reshape(-1, RUN), drawn.reshape(-1, RUN, model.negatives)
+        yield Batch(words[span], sentences[span], *by_run, rates), math.ceil(count / RUN)
 
 
 def train(
@@ -65,12 +65,12 @@ def train(
         def rate(done: np.ndarray, epoch: int = epoch) -> np.ndarray:
             return learning_rate * (1 - (1 - _LAST_RATE) * (epoch + done) / epochs)
 
-        thinned = text.only(np.flatnonzero(rng.random(len(chances), np.float32) < chances))
-        met = np.zeros(2)
-        for stretch, runs in _stretches(model, thinned, noise, rate, rng):
-            # One stretch behind, so that the next is drawn while this one runs.
-            totals[epoch] += np.asarray(met)
-            tables, met = advance(tables, stretch, runs, kind=model.kind)
-        totals[epoch] += np.asarray(met)
+        subsampled = text.only(np.flatnonzero(rng.random(len(chances), np.float32) < chances))
+        pending = np.zeros(2)
+        for batch, runs in _batches(model, subsampled, noise, rate, rng):
+            # One batch behind, so that the next is drawn while this one runs.
+            totals[epoch] += np.asarray(pending)
+            tables, pending = sgd_steps(tables, batch, runs, kind=model.kind)
+        totals[epoch] += np.asarray(pending)
     trace = np.divide(*totals.T, out=np.full(epochs, np.nan), where=totals[:, 1] > 0)
     return Tables(*map(np.array, tables)), trace

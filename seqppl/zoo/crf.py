@@ -8,9 +8,19 @@ from seqppl.zoo.tagger import LogLinear
 
 
 class CRF(LogLinear):
-    """p(y | x) is proportional to exp(sum of x[t] @ weights[:, y[t]] + sum of pairwise[y[t-1], y[t]]).
+    """The linear-chain conditional random field.
 
-    It is normalised once, over whole paths. The arguments are `tags`, `prior_sd` and `priors`: see `LogLinear`.
+    p(y | x) is proportional to exp(sum of x[t] @ weights[:, y[t]] + sum of pairwise[y[t-1], y[t]]).
+
+    It is normalised once, over whole paths, by the forward algorithm. Each weight and pairwise score is
+    Normal(0, prior_sd). The arguments are `tags`, `prior_sd` and `priors`: see `LogLinear`.
+
+    Example:
+        >>> import seqppl
+        >>> train = seqppl.tagging.simulate_sentences(20)
+        >>> fit = seqppl.fit(seqppl.zoo.CRF(), train, progress=False)
+        >>> fit.predict([["the", "dog"]])
+        [['DET', 'NOUN']]
     """
 
     @staticmethod

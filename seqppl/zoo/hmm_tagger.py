@@ -27,14 +27,23 @@ def _classes(word: str) -> tuple[str, ...]:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class HMMTagger(Tagger):
-    """y[0] ~ initial;  y[t] ~ transition[y[t-1]];  word[t] ~ emission[y[t]].
+    """A supervised hidden Markov model of words, fitted by smoothed counts, and by Baum-Welch where tags are missing.
 
-    An unseen word is read as its shape and ending. The prior expects each of those to go with a tag as often as it
-    does among the words that occur only once.
+    y[0] ~ initial;  y[t] ~ transition[y[t-1]];  word[t] ~ emission[y[t]].
+
+    An unseen word is read as its shape and ending. The prior counts for these classes come from the words that
+    occur only once.
 
     Args:
         smoothing: what the Dirichlet priors add to every count.
         tags: see `Tagger`.
+
+    Example:
+        >>> import seqppl
+        >>> train = seqppl.tagging.simulate_sentences(20)
+        >>> fit = seqppl.fit(seqppl.zoo.HMMTagger(), train, progress=False)
+        >>> fit.predict([["the", "dog"]])
+        [['DET', 'NOUN']]
     """
 
     smoothing: float = 0.01

@@ -11,10 +11,20 @@ from seqppl.zoo.tagger import LogLinear
 
 
 class MEMM(LogLinear):
-    """y[t] ~ Categorical(softmax(x[t] @ weights + pairwise[y[t-1]])), without the second term at the first token.
+    """The maximum-entropy Markov model.
+
+    y[t] ~ Categorical(softmax(x[t] @ weights + pairwise[y[t-1]])), without the second term at the first token.
 
     It is normalised at each step, so no token can change the odds of the tags before it: that is label bias.
-    The arguments are `tags`, `prior_sd` and `priors`: see `LogLinear`.
+    Each weight and pairwise score is Normal(0, prior_sd). The arguments are `tags`, `prior_sd` and `priors`:
+    see `LogLinear`.
+
+    Example:
+        >>> import seqppl
+        >>> train = seqppl.tagging.simulate_sentences(20)
+        >>> fit = seqppl.fit(seqppl.zoo.MEMM(), train, progress=False)
+        >>> fit.predict([["the", "dog"]])
+        [['DET', 'NOUN']]
     """
 
     @staticmethod

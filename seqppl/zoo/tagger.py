@@ -1,7 +1,7 @@
 """What taggers share. Each scores a token's tags by its features, and is a `LinearChain` given its parameters."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Self
 
@@ -76,6 +76,7 @@ class Tagger:
 
     @staticmethod
     def chain(unary: Any, others: Values, starts: Any) -> LinearChain:
+        """p(tags | tokens), from each token's scores for the tags. Every method and query goes through this."""
         raise NotImplementedError
 
     def prepared(self, data: Any) -> Self:
@@ -137,15 +138,21 @@ class Tagger:
     __repr__ = settings_text
 
 
-def sparse_product(entries: tuple[Any, Any, Any], weights: Any, tokens: int) -> Any:
-    """In JAX, the matrix with these rows, columns and values, times `weights`."""
-    rows, columns, values = entries
-    return jax.ops.segment_sum(values[:, None] * jnp.asarray(weights)[columns], rows, tokens, indices_are_sorted=True)
+def log_linear(
+    chain: Callable[..., LinearChain], priors: Mapping[str, Distribution], features: Any, tags: Any, starts: Any
+) -> None:
+    """The NumPyro program of a CRF or a MEMM. `features` is a sparse matrix as (values, (tokens, columns))."""
+    weights = numpyro.sample("weights", priors["weights"].to_event())
+    pairwise = numpyro.sample("pairwise", priors["pairwise"].to_event())
+    values, (tokens, columns) = features
+    terms = values[:, None] * jnp.asarray(weights)[columns]
+    unary = jax.ops.segment_sum(terms, tokens, len(tags), indices_are_sorted=True)  # features @ weights
+    numpyro.sample("tags", chain(unary, {"pairwise": pairwise}, starts), obs=tags)
 
 
-def entries_of(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def coordinate_form(matrix: sparse.csr_array) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
     listed = matrix.tocoo()
-    return listed.row, listed.col, listed.data
+    return listed.data, (listed.row, listed.col)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -186,15 +193,14 @@ class LogLinear(Tagger):
         squares = np.bincount(matrix.indices, (matrix.data / largest[matrix.indices]) ** 2)
         return {"size": largest * np.sqrt(np.maximum(squares, 1) / np.bincount(matrix.indices))}
 
-    def prior(self, name: str) -> Distribution:
-        sd = self.prior_sd / self.scales["size"][:, None] if name == "weights" else np.float64(self.prior_sd)
-        prior = self.priors[name] if name in self.priors else dist.Normal(0.0, sd, validate_args=False)
-        return broadcast_prior(name, prior, self.shapes()[name])
+    def all_priors(self) -> dict[str, Distribution]:
+        """The user's priors, or else the defaults, each in the shape of its parameter."""
+        sd = {"weights": self.prior_sd / self.scales["size"][:, None], "pairwise": np.float64(self.prior_sd)}
+        priors = {name: dist.Normal(0.0, sd[name], validate_args=False) for name in sd} | dict(self.priors)
+        return {name: broadcast_prior(name, priors[name], shape) for name, shape in self.shapes().items()}
 
     def weights(self, values: Values) -> tuple[Any, Values]:
         return values["weights"], {"pairwise": values["pairwise"]}
 
     def generate(self, matrix: sparse.csr_array, tags: np.ndarray, starts: np.ndarray) -> None:
-        weights, others = self.weights({name: numpyro.sample(name, self.prior(name).to_event()) for name in self.dims})
-        unary = sparse_product(entries_of(matrix), weights, len(tags))
-        numpyro.sample("tags", self.chain(unary, others, starts), obs=tags)
+        log_linear(self.chain, self.all_priors(), coordinate_form(matrix), tags, starts)

@@ -21,16 +21,25 @@ _NOISE_POWER = 0.75
 
 @dataclass(eq=False, repr=False)
 class WordVectors:
-    """A pair of words is real, and not noise, with probability sigmoid(vectors[word] @ contexts[other]).
+    """Word embeddings: word2vec with negative sampling, or a truncated SVD.
+
+    A pair of words is real, and not noise, with probability sigmoid(vectors[word] @ contexts[other]).
 
     Args:
         kind: "skipgram" pairs a word with each word near it, and "cbow" pairs the mean of those with the word.
             "svd" factorises the positive pointwise mutual information of the same pairs instead.
         dimensions: the length of a vector.
-        window: the furthest that a context can be. Nearer words count more, in a straight line.
+        window: the furthest that a context can be. A context's weight falls linearly with its distance.
         negatives: noise pairs for each real one. Noise follows the words' counts to the power 0.75.
         min_count: rarer words are left out.
         subsample: words with more than about this share of the text are thinned; 0 keeps them all.
+
+    Example:
+        >>> import seqppl
+        >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+        >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+        >>> fit.vectors.shape
+        (8, 3)
     """
 
     kind: str = "skipgram"
@@ -81,14 +90,14 @@ class WordVectors:
         return counts**_NOISE_POWER / (counts**_NOISE_POWER).sum()
 
     def chance_kept(self, counts: np.ndarray) -> np.ndarray:
-        """Of each occurrence of a word, by word2vec's rule."""
+        """The probability that subsampling keeps an occurrence of each word, by word2vec's rule."""
         ratio = (self.subsample or 1) * counts.sum() / counts
         return np.minimum(np.sqrt(ratio) + ratio, 1)
 
     def __call__(self, data: Any) -> None:
         """The NumPyro model of one pass over the text, with the same windows and noise at every call.
 
-        It has standard normal priors, which `fit` does without: that stops early instead.
+        It has standard normal priors. `fit` uses none, and is regularised by early stopping instead.
         """
         if self.kind == "svd":
             raise ValueError("kind='svd' is a factorisation and has no likelihood. Use 'skipgram' or 'cbow'.")

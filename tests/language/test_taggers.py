@@ -1,6 +1,7 @@
 import itertools
 
 import arviz as az
+import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 import support
 from numpy.testing import assert_allclose
+from numpyro.infer.util import compute_log_probs
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp
 
@@ -82,6 +84,29 @@ def test_the_posterior_is_that_of_importance_sampling(method, tmp_path):
     pd.testing.assert_frame_equal(seqppl.load(tmp_path / "fit.nc").summary(), fitted.summary())
 
 
+@pytest.mark.parametrize(
+    "model",
+    [zoo.CRF(prior_sd=0.5), zoo.MEMM(priors={"weights": dist.Laplace(0, 2)}), zoo.HMMTagger(smoothing=1)],
+    ids=repr,
+)
+def test_a_fit_has_the_density_of_the_models_numpyro_program(model):
+    data = [[("a", "X"), ("b", None), ("b", "Y")], [("a", "X"), ("c", "X"), ("b", "Y")]]
+    fitted = fit(model, data, method="map")
+
+    def sites(sentences):
+        with jax.enable_x64(True):
+            return compute_log_probs(fitted.model, (sentences,), {}, fitted.params)[0]
+
+    found = sites(data)
+    if "words" in found:
+        # The program gives p(words, tags), and the fit p(tags | words).
+        untagged = [[word for word, _ in sentence] for sentence in data]
+        assert fitted.log_likelihood == pytest.approx(float(found["words"]) - float(sites(untagged)["words"]))
+    else:
+        assert fitted.log_likelihood == pytest.approx(float(found["tags"]))
+        assert fitted.diagnostics["log_prior"] == pytest.approx(float(found["weights"]) + float(found["pairwise"]))
+
+
 @pytest.fixture(scope="module", params=[zoo.CRF, zoo.MEMM, zoo.HMMTagger])
 def tagger(request):
     return fit(request.param(), TRAIN)
@@ -146,6 +171,7 @@ def test_a_laplace_prior_gives_exact_zeros():
         (TRAIN, {"method": "em"}, "method must be one of"),
         (simulate_sentences(1000), {"method": "nuts"}, "limit for NUTS"),
         (TRAIN, {"epochs": 3}, "no option 'epochs'"),
+        (TRAIN, {"starts": 3}, "no option 'starts'"),
     ],
 )
 def test_bad_input_is_named(data, options, message):

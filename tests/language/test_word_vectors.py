@@ -80,10 +80,12 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path):
     for variant in (text, "\ufeff" + text, text.replace("\n", "\r\n"), text.replace("é", "e\u0301")):
         (tmp_path / "text.txt").write_bytes(variant.encode())
         pd.testing.assert_frame_equal(fit(model, tmp_path / "text.txt").vectors, expected)
-    for encoding in ("cp1252", "utf-16", "utf-16-le"):
+    for encoding in ("cp1252", "utf-16"):
         (tmp_path / "text.txt").write_bytes(text.encode(encoding))
-        with pytest.raises(ValueError, match="Save it as UTF-8"):
-            fit(model, tmp_path / "text.txt")
+        pd.testing.assert_frame_equal(fit(model, tmp_path / "text.txt").vectors, expected)
+    (tmp_path / "text.txt").write_bytes(text.encode("utf-16-le"))
+    with pytest.raises(ValueError, match="not UTF-8 text, nor UTF-16 with a byte-order mark"):
+        fit(model, tmp_path / "text.txt")
 
 
 @pytest.mark.parametrize(
@@ -93,6 +95,22 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path):
 def test_bad_input_is_named(data, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit(zoo.WordVectors(), data)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        ("svd", {"epochs": 3}, "no option 'epochs'"),
+        ("cbow", {"covariates": "x"}, "no option 'covariates'.*epochs, learning_rate"),
+        ("cbow", {"method": "nuts"}, "method must be one of 'sgd'"),
+        ("cbow", {"epochs": 0}, "epochs must be a whole number"),
+        ("cbow", {"learning_rate": 0}, "learning_rate must be a number above 0"),
+        ("cbow", {"seed": -1}, "seed must be a whole number"),
+    ],
+)
+def test_an_option_that_does_not_apply_is_refused(kind, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        fit(zoo.WordVectors(kind), TEST, **options)
 
 
 def test_a_file_of_format_2_opens_whole():

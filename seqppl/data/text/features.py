@@ -14,7 +14,14 @@ from seqppl.data.text.tagged import Sentences
 
 
 def word_features(words: Sequence[str]) -> list[dict[str, Any]]:
-    """The features that a tagger gives plain words: the word, its endings and shape, and its neighbours."""
+    """The features that a tagger gives plain words: the word, its endings and shape, and its neighbours.
+
+    Example:
+        >>> from seqppl.tagging import word_features
+        >>> features = word_features(["The", "dog"])[1]
+        >>> features["previous"], features["last2"]
+        ('the', 'og')
+    """
     # No lower-cased word has a capital, so these marks differ from every word.
     lower = ["START", *(word.lower() for word in words), "END"]
     return [

@@ -24,7 +24,13 @@ _SYLLABLES = ("ba", "den", "fi", "gor", "ka", "lu", "mi", "nor", "pe", "ro", "sa
 
 
 def simulate_sentences(count: int = 500, *, seed: int = 0) -> list[list[tuple[str, str]]]:
-    """Simulated sentences of (word, tag) pairs, with ambiguous words, rare invented words, and a few analogies."""
+    """Simulated sentences of (word, tag) pairs, with ambiguous words, rare invented words, and a few analogies.
+
+    Example:
+        >>> from seqppl.tagging import simulate_sentences
+        >>> len(simulate_sentences(3))
+        3
+    """
     require_whole("count", count, minimum=1)
     rng = np.random.default_rng(seed)
 

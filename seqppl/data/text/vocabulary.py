@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl.data.io.files import require_within_file_limit
+from seqppl.data.io.files import decode, require_within_file_limit
 from seqppl.data.labels import listing
 from seqppl.data.text.tagged import in_sentence_order, require_columns
 
@@ -19,7 +19,13 @@ _FORMS = "Pass a string, a list of strings, a list of sentences that are each a 
 
 
 def split_text(text: str) -> list[list[str]]:
-    """The lower-cased words of each paragraph. A word is a run of letters and digits; a blank line ends a paragraph."""
+    """The lower-cased words of each paragraph. A word is a run of letters and digits; a blank line ends a paragraph.
+
+    Example:
+        >>> from seqppl.words import split_text
+        >>> split_text("The dog runs.")
+        [['the', 'dog', 'runs']]
+    """
     text = unicodedata.normalize("NFC", text.lower()).replace("\r\n", "\n").replace("\r", "\n")
     paragraphs = re.split(r"\n\s*\n", text)
     # Many scripts write vowels as marks, which \w would take for gaps.
@@ -30,15 +36,9 @@ def split_text(text: str) -> list[list[str]]:
 def read_text(path: Path) -> str:
     try:
         require_within_file_limit(path.stat().st_size)
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"Cannot read {path}: line {line} is not UTF-8 text. Save it as UTF-8.") from None
+        return decode(path.read_bytes())
     except (OSError, ValueError) as error:
         raise ValueError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
-    if "\0" in text:
-        raise ValueError(f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8.")
-    return text
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ import pandas as pd
 from seqppl import zoo
 from seqppl.data import Sequences
 from seqppl.data.labels import as_text_categories, positions
-from seqppl.distributions import HiddenMarkov, SwitchingAutoregressive, VectorAutoregressive
+from seqppl.distributions import SequenceDistribution
 from seqppl.results.fit import Fit
 from seqppl.zoo.formulas.terms import Formula, with_whole_splines
 
@@ -105,17 +105,17 @@ def change_in(fit: Fit) -> str | None:
     law = fit.replay.law
     if _skipped_values(law, fit.data):
         return "values near a gap that were left out of the likelihood now count"
-    if isinstance(law, HiddenMarkov) and _lost_digits(law.emission):
+    if law.state_kind == "discrete" and law.provides("emission") and _lost_digits(law.emission):
         return "the density of its emissions lost digits at such extreme parameters, and is now exact"
     return None
 
 
-def _skipped_values(law: Any, data: Sequences) -> bool:
+def _skipped_values(law: SequenceDistribution, data: Sequences) -> bool:
     missing = np.isnan(data.table).any(1)
-    if isinstance(law, SwitchingAutoregressive):
-        return law.order > 0 and bool((missing[:-1] & ~missing[1:] & ~data.starts[1:]).any())
-    conditional = isinstance(law, VectorAutoregressive) or getattr(law, "start", None) == "conditional"
-    return conditional and bool(missing[positions(data.lengths) < law.order].any())
+    if law.conditioned_on and law.state_kind == "discrete" and law.hidden:
+        # A switching autoregression skipped the values after each gap.
+        return bool((missing[:-1] & ~missing[1:] & ~data.starts[1:]).any())
+    return bool(missing[positions(data.lengths) < law.conditioned_on].any())
 
 
 def _lost_digits(emission: Any) -> bool:
