@@ -44,7 +44,7 @@ def model(y: np.ndarray) -> None:
 
 
 def main() -> None:
-    # Nothing above says which state is which. The fit finds that they can trade labels, and sorts them.
+    # Nothing above says which state is which. The fit finds that they can trade labels, and aligns them.
     fit = seqppl.fit(model, seqppl.datasets.load("gnp"))
     print(fit.summary().round(2))
     recession = fit.smooth()[0]

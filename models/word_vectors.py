@@ -2,7 +2,7 @@
 
     real[i] ~ Bernoulli(sigmoid(vectors[word[i]] @ contexts[other[i]]))
 
-Nothing is summed out, so the story is the model. `zoo.WordVectors` climbs its likelihood, with fresh noise in every
+Nothing is summed out, so the story is the model. `zoo.WordVectors` maximises its likelihood, with fresh noise in every
 pass. Run this file to learn vectors from simulated sentences.
 """
 
