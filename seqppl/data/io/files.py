@@ -141,7 +141,9 @@ def decode(content: bytes) -> str:
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
     if decoded.contains_replacement_characters or "\0" in text:
-        raise ValueError('it is not UTF-8 text, nor UTF-16 with a byte-order mark. Save it as "CSV UTF-8".')
+        raise ValueError(
+            'it is not UTF-8 text, nor UTF-16 with a byte-order mark. Save it as UTF-8 (in Excel, "CSV UTF-8").'
+        )
     return io.StringIO(text, newline=None).read()
 
 
