@@ -11,14 +11,12 @@ from pathlib import Path
 import pandas as pd
 
 import seqppl
-from seqppl import datasets
+from seqppl import Fit, FitWarning, UnsupportedQuery, datasets
 from seqppl.arguments import require_whole
 from seqppl.cli.options import OUTPUTS, chosen_model, parser
 from seqppl.cli.report import flat, say, show, spells, state_table
 from seqppl.data import read_table, with_future, write_table
-from seqppl.distributions import NeuralAutoregressive
 from seqppl.fitting import read
-from seqppl.results import Fit, FitWarning, diagnostics
 
 
 def _source(name: str) -> pd.DataFrame:
@@ -82,8 +80,8 @@ def _run(arguments: argparse.Namespace) -> None:
     try:
         _report(fit, arguments, future)
     finally:
-        if fit.problems:
-            print(f"\nWarning: {diagnostics.warning_text(fit.problems)}", file=sys.stderr)
+        if fit.warning:
+            print(f"\nWarning: {fit.warning}", file=sys.stderr)
 
 
 def _report(fit: Fit, arguments: argparse.Namespace, future: pd.DataFrame | None) -> None:
@@ -92,7 +90,6 @@ def _report(fit: Fit, arguments: argparse.Namespace, future: pd.DataFrame | None
         _save(arguments.out, fit, arguments.overwrite)
     say("\n".join([fit.title, *fit.notes]))
     tables = {"summary": fit.summary().rename_axis("parameter")}
-    network = isinstance(fit.replay.law, NeuralAutoregressive)
     if fit.method == "adam":
         show("Training", pd.DataFrame([fit.diagnostics]), index=False)
     else:
@@ -102,7 +99,7 @@ def _report(fit: Fit, arguments: argparse.Namespace, future: pd.DataFrame | None
     if hasattr(fit, "pareto_k"):
         say(f"\nPareto k {fit.pareto_k:.2f}")
 
-    if fit.has_hidden_states or (arguments.out is not None and not network):
+    if fit.has_hidden_states or (arguments.out is not None and fit.has_states):
         tables["states"] = flat(state_table(fit))
     if fit.has_hidden_states and fit.has_discrete_states:
         show("Regimes", spells(tables["states"], fit), index=False)
@@ -110,7 +107,7 @@ def _report(fit: Fit, arguments: argparse.Namespace, future: pd.DataFrame | None
         show("Smoothed states, with 95% intervals", tables["states"])
     elif fit.has_discrete_states:
         # A chain may have no unique long run, or too many histories to find it.
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(UnsupportedQuery):
             show("Long-run shares", fit.stationary())
     if arguments.forecast is not None:
         tables["forecast"] = flat(fit.forecast(arguments.forecast, future=future, seed=arguments.seed))

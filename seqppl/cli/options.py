@@ -15,6 +15,30 @@ MODELS = {name.lower(): getattr(zoo, name) for name in zoo.__all__ if zoo.Model 
 OUTPUTS = ("summary.csv", "states.csv", "forecast.csv", "plot.png", "fit.nc")
 # What a model gets for a required argument that the command line leaves out.
 _DEFAULTS = {"states": 2, "order": 1, "latent_dim": 1}
+# The options that become a model's arguments, with what argparse needs to know of each.
+_MODEL_OPTIONS: dict[str, dict[str, Any]] = {
+    "states": {"type": int, "metavar": "K", "help": "hidden states, or an LDS's latent dimensions"},
+    "emission": {
+        "action": "append",
+        "metavar": "E",
+        "help": f"FAMILY, or COLUMN=FAMILY for each column: {', '.join(FAMILIES)}",
+    },
+    "order": {"type": int, "metavar": "P", "help": "lags"},
+    "body": {"choices": BODIES, "help": "the network of a neural sequence model"},
+    "trend": {"choices": ("level", "linear")},
+    "seasonal": {"type": int, "metavar": "PERIOD"},
+    "switching": {
+        "action": "append",
+        "metavar": "PART",
+        "help": "mean, intercept, coefficients or noise_sd; repeat it for several",
+    },
+    "trials": {
+        "type": lambda text: int(text) if text.isdigit() else text,
+        "help": "of binomial emissions: a number or a column",
+    },
+    "transition": {"metavar": "FORMULA", "help": 'covariates of the transitions, as in "~ x + (1 | id)"'},
+    "regressors": {"metavar": "FORMULA"},
+}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -47,30 +71,8 @@ def parser() -> argparse.ArgumentParser:
     data.add_argument("--wide", action="store_true", help="each column is a sequence of its own")
 
     model = fit.add_argument_group("model")
-    model.add_argument("--states", type=int, metavar="K", help="hidden states, or an LDS's latent dimensions")
-    model.add_argument(
-        "--emission",
-        action="append",
-        metavar="E",
-        help=f"FAMILY, or COLUMN=FAMILY for each column: {', '.join(FAMILIES)}",
-    )
-    model.add_argument("--order", type=int, metavar="P", help="lags")
-    model.add_argument("--body", choices=BODIES, help="the network of a neural sequence model")
-    model.add_argument("--trend", choices=("level", "linear"))
-    model.add_argument("--seasonal", type=int, metavar="PERIOD")
-    model.add_argument(
-        "--switching",
-        action="append",
-        metavar="PART",
-        help="mean, intercept, coefficients or noise_sd; repeat it for several",
-    )
-    model.add_argument(
-        "--trials",
-        type=lambda text: int(text) if text.isdigit() else text,
-        help="of binomial emissions: a number or a column",
-    )
-    model.add_argument("--transition", metavar="FORMULA", help='covariates of the transitions, as in "~ x + (1 | id)"')
-    model.add_argument("--regressors", metavar="FORMULA")
+    for option, settings in _MODEL_OPTIONS.items():
+        model.add_argument(f"--{option}", **settings)
 
     run = fit.add_argument_group("fitting and output")
     run.add_argument("--method", choices=METHODS, help="by default nuts, or pmmh where that is needed")
@@ -100,18 +102,7 @@ def chosen_model(arguments: argparse.Namespace) -> zoo.Model:
         for name, value in _DEFAULTS.items()
         if name in accepted and accepted[name].default is inspect.Parameter.empty
     }
-    for option in (
-        "states",
-        "emission",
-        "order",
-        "body",
-        "trend",
-        "seasonal",
-        "switching",
-        "trials",
-        "transition",
-        "regressors",
-    ):
+    for option in _MODEL_OPTIONS:
         if (value := getattr(arguments, option)) is None:
             continue
         name = {"states": "latent_dim", "regressors": "controls"}.get(option, option) if family is zoo.LDS else option

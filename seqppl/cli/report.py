@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 
-from seqppl.results import Fit
+from seqppl import Fit
 
 _MAX_ROWS_PRINTED = 200
 
@@ -31,7 +31,7 @@ def state_table(fit: Fit) -> pd.DataFrame:
 def spells(states: pd.DataFrame, fit: Fit) -> pd.DataFrame:
     """The best path as spells, each with the mean probability of its state."""
     path = states["state"]
-    spell = ((path != path.shift()).to_numpy() | fit.replay.scene().data.starts).cumsum()
+    spell = ((path != path.shift()).to_numpy() | fit.observed.starts).cumsum()
     own = states.to_numpy()[np.arange(len(path)), states.columns.get_indexer("P(" + path.astype(str) + ")")]
     rows = states.index.to_frame(index=False).assign(_state=path.to_numpy(), _probability=own.astype(float))
     *ids, time = rows.columns[:-2]

@@ -7,18 +7,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from seqppl.distributions import LinearGaussian
+from seqppl import Fit, UnsupportedQuery
 from seqppl.plots.canvas import as_result, several_axes
-from seqppl.plots.labels import add_legend, annotate, state_name
+from seqppl.plots.labels import add_legend, state_name
 from seqppl.plots.selection import Selection, position, select, statistic, thinned
 from seqppl.plots.series import draw_band, draw_line, draw_values, limit_view
 from seqppl.plots.style import GREY, line_style
 from seqppl.plots.timeline import Timeline
-from seqppl.results import Fit
 
 _MAX_BY_DEFAULT = 6
 # An sd this many times the usual one is that of a diffuse start.
-_VAGUE = 20
+_DIFFUSE = 20
 
 
 def states(
@@ -37,16 +36,23 @@ def states(
         ax: one Axes for each state, or a single one on which they are drawn together.
         state: a state's label, or a list of them. By default, the first six.
         filtered: whether to use only the data up to each time.
+
+    Example:
+        >>> import seqppl
+        >>> nile = seqppl.datasets.load("nile")
+        >>> fit = seqppl.fit(seqppl.zoo.Structural(), nile, method="map", starts=2, progress=False)
+        >>> seqppl.plots.states(fit).get_title("left")
+        'Smoothed state: level'
     """
     fit = thinned(fit, draws)
     if fit.has_discrete_states:
-        raise ValueError(
+        raise UnsupportedQuery(
             f"This plot is for continuous states, and those of {fit.model} are discrete. "
             "Use plots.regimes or plots.state_probabilities."
         )
-    shown = select(fit, sequence)
+    shown = select(fit.observed, sequence)
     table = (fit.filter if filtered else fit.smooth)(level=level)
-    labels = labels_in(fit, table)
+    labels = fit.state_labels.tolist()
     wanted = labels[:_MAX_BY_DEFAULT] if state is None else state if isinstance(state, list) else [state]
     entries = [position("state", label, labels) for label in wanted]
     groups = [entries] if isinstance(ax, Axes) else [[entry] for entry in entries]
@@ -54,26 +60,6 @@ def states(
     for own, group in zip(axes, groups, strict=True):
         draw_states(own, fit, shown, table, group, level, "Filtered" if filtered else "Smoothed")
     return as_result(axes)
-
-
-def labels_in(fit: Fit, table: pd.DataFrame) -> list[Any]:
-    if table.columns.nlevels > 1:
-        return table["mean"].columns.tolist()
-    return fit.replay.state_labels(1)[:1].tolist()
-
-
-def tracked_column(fit: Fit, shown: Selection, entry: int) -> int | None:
-    """The column of the data, if any, that is on the same scale as this state."""
-    if not fit.has_hidden_states:
-        return entry if entry < len(shown.data.columns) else None
-    law = fit.replay.law
-    if not isinstance(law, LinearGaussian) or law.observation.ndim != 2:
-        return None
-    for column, row in enumerate(law.observation):
-        # A level enters first, with weight one, and with no offset to move it away from the data.
-        if row[entry] == 1 and not row[:entry].any() and not np.any(law.observation_offset):
-            return column
-    return None
 
 
 def draw_states(
@@ -85,12 +71,12 @@ def draw_states(
     level: float = 0.95,
     kind: str = "Smoothed",
 ) -> Axes:
-    timeline, labels, single = Timeline(shown.times), labels_in(fit, table), len(entries) == 1
+    timeline, labels, single = Timeline(shown.times), fit.state_labels.tolist(), len(entries) == 1
     legend: list[tuple[Any, str]] = []
     in_view = []
-    column = tracked_column(fit, shown, entries[0]) if single else None
+    column = fit.state_columns.get(labels[entries[0]]) if single else None
     if column is not None:
-        values = shown.data.table[shown.rows, column]
+        values = shown.data.table[shown.rows, shown.data.columns.index(column)]
         # Where nothing is hidden, the mean is the data itself but for the gaps.
         style = {"color": GREY, "linewidth": 0.6} if fit.has_hidden_states else {"linewidth": 1.2, "zorder": 3}
         legend.append((draw_values(ax, timeline.x, values, None, **style), "observed"))
@@ -106,13 +92,12 @@ def draw_states(
             legend += [(line, "mean"), (band, f"{100 * level:g}% interval")]
         else:
             legend.append(((band, line), state_name(labels[entry])))
-        settled = sd <= _VAGUE * max(np.nanmedian(sd), np.nanstd(mean))
+        settled = sd <= _DIFFUSE * max(np.nanmedian(sd), np.nanstd(mean))
         in_view += [lower[settled], upper[settled]]
     limit_view(ax, *in_view)
-    timeline.mark(ax)
     name = state_name(labels[entries[0]]) if single else "state"
     subject = "states" if not single else name if name.startswith("state ") else f"state: {name}"
     title = f"{kind} {subject if fit.has_hidden_states else 'values'}"
-    annotate(ax, shown.titled(title), timeline.name, name if column is None else shown.data.columns[column])
+    timeline.mark(ax, shown.titled(title), name if column is None else column)
     add_legend(ax, legend)
     return ax

@@ -1,16 +1,35 @@
-"""The `ax` argument: the axes that the caller gave, or those of a new figure."""
+"""Where a plot is drawn: on the axes that the caller gave, on a new figure, or on a page."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from seqppl.arguments import require_choice
+from seqppl.plots.labels import LITERAL
 
 WIDE = (7.0, 2.6)
 COMPACT = (5.2, 3.2)
+# In inches. A page is at most A4.
+_PAGE_WIDTH, _MAX_PAGE_HEIGHT, _TEXT_HEIGHT = 8.27, 11.69, 0.25
+
+
+def new_page(fit: Any, height: float, notes: Iterable[str] = ()) -> Figure:
+    """A figure with `height` inches for panels, the fit's title above them, and notes below."""
+    notes = [*notes, *["This fit may not be trustworthy: see fit.problems."] * bool(fit.problems)]
+    heading = textwrap.wrap(fit.title, 90, max_lines=3)
+    footer = [line for note in notes for line in textwrap.wrap(note, 125, max_lines=2)]
+    height = min(height + _TEXT_HEIGHT * (len(heading) + len(footer)), _MAX_PAGE_HEIGHT)
+    figure = plt.figure(figsize=(_PAGE_WIDTH, height), layout=ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.05))
+    figure.suptitle("\n".join(heading), fontsize="medium", fontweight="bold", **LITERAL)
+    if footer:
+        figure.supxlabel("\n".join(footer), x=0.01, ha="left", fontsize="small", **LITERAL)
+    return figure
 
 
 def one_axes(ax: Axes | None, size: tuple[float, float]) -> Axes:

@@ -6,13 +6,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from seqppl import Fit
 from seqppl.plots.canvas import COMPACT, one_axes
 from seqppl.plots.labels import MAX_IN_LEGEND, add_legend, annotate, name_x_ticks, state_name
 from seqppl.plots.selection import position, thinned
-from seqppl.plots.shading import require_discrete
 from seqppl.plots.style import colour, line_style, marker
-from seqppl.results import Fit
-from seqppl.results.parameters import LOWER, UPPER
 
 # The cost of a curve does not grow with the data, so a long series is no reason for fewer.
 _DRAWS = 1000
@@ -32,10 +30,16 @@ def transition_curves(
     Args:
         values: where to evaluate it. By default the covariate's range, or each of its levels.
         origin: a state. The plot then shows every move from it, staying included.
+
+    Example:
+        >>> import seqppl
+        >>> gnp = seqppl.datasets.load("gnp").assign(x=range(135))
+        >>> model = seqppl.zoo.HMM(2, transition="~ x")
+        >>> fit = seqppl.fit(model, gnp, method="map", starts=2, progress=False)
+        >>> seqppl.plots.transition_curves(fit, "x").get_title("left")
+        'Transition probabilities'
     """
-    fit = thinned(fit, draws)
-    require_discrete(fit)
-    table = fit.transition_curves(covariate, values)
+    table = thinned(fit, draws).transition_curves(covariate, values)
     moves = table.index.droplevel(0).unique().tolist()
     if origin is None:
         moves = [(start, end) for start, end in moves if start != end]
@@ -51,10 +55,17 @@ def transition_curves(
 def stationary_curves(
     fit: Fit, covariate: str, ax: Axes | None = None, *, values: Any = None, draws: int = _DRAWS
 ) -> Axes:
-    """Each state's long-run share, if a covariate stayed at each value and the others at typical ones."""
-    fit = thinned(fit, draws)
-    require_discrete(fit)
-    table = fit.stationary_curves(covariate, values)
+    """Each state's long-run share, if a covariate stayed at each value and the others at typical ones.
+
+    Example:
+        >>> import seqppl
+        >>> gnp = seqppl.datasets.load("gnp").assign(x=range(135))
+        >>> model = seqppl.zoo.HMM(2, transition="~ x")
+        >>> fit = seqppl.fit(model, gnp, method="map", starts=2, progress=False)
+        >>> seqppl.plots.stationary_curves(fit, "x").get_title("left")
+        'Long-run probabilities'
+    """
+    table = thinned(fit, draws).stationary_curves(covariate, values)
     return draw_stationary(one_axes(ax, COMPACT), table)
 
 
@@ -68,15 +79,15 @@ def _draw(ax: Axes, curves: dict[str, pd.DataFrame], title: str) -> Axes:
     continuous = grid.dtype.kind in "iuf" and len(grid) > 2
     entries: list[tuple[Any, str]] = []
     for number, (name, curve) in enumerate(curves.items()):
+        mean, lower, upper = (curve.sort_index() if continuous else curve).to_numpy().T
         if continuous:
-            curve = curve.sort_index()
-            ax.fill_between(curve.index, curve[LOWER], curve[UPPER], color=colour(number), alpha=0.2, lw=0)
-            line = ax.plot(curve.index, curve["mean"], **line_style(number))[0]
+            ax.fill_between(grid.sort_values(), lower, upper, color=colour(number), alpha=0.2, lw=0)
+            line = ax.plot(grid.sort_values(), mean, **line_style(number))[0]
         else:
             # Nothing lies between two levels, so their points stand side by side, unjoined.
             x = np.arange(len(grid)) + 0.5 * ((number + 0.5) / len(curves) - 0.5)
-            ax.vlines(x, curve[LOWER], curve[UPPER], color=colour(number), linewidth=1.4)
-            line = ax.plot(x, curve["mean"], marker(number), color=colour(number), markersize=5)[0]
+            ax.vlines(x, lower, upper, color=colour(number), linewidth=1.4)
+            line = ax.plot(x, mean, marker(number), color=colour(number), markersize=5)[0]
         entries.append((line, name))
     if continuous:
         ax.margins(x=0)

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
+from seqppl import Fit
 from seqppl.plots.canvas import COMPACT, one_axes
-from seqppl.plots.labels import add_legend, annotate, name_x_ticks, state_name
-from seqppl.plots.mixture import Mixture, mixture_of
-from seqppl.plots.selection import select, thinned
+from seqppl.plots.labels import add_legend, annotate, name_x_ticks, number_x_ticks, state_name
+from seqppl.plots.selection import Selection, select, thinned
 from seqppl.plots.style import INK, PALE, area_style, line_style, marker
-from seqppl.results import Fit
+from seqppl.results import EmissionDensities
 
 _MAX_BARS = 8
 _MAX_MARKED = 40
@@ -27,60 +26,52 @@ def emissions(fit: Fit, ax: Axes | None = None, *, column: Hashable = None, draw
     """Each state's density or mass, weighted by the time spent in it, over the histogram of all sequences.
 
     An emission that depends on covariates is averaged over the times spent in its state.
+
+    Example:
+        >>> import seqppl
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> fit = seqppl.fit(seqppl.zoo.HMM(2), gnp, method="map", starts=2, progress=False)
+        >>> seqppl.plots.emissions(fit).get_title("left")
+        'Emissions'
     """
     fit = thinned(fit, draws)
-    mixture = mixture_of(fit, select(fit, column=column))
-    return draw_emissions(one_axes(ax, COMPACT), mixture)
+    shown = select(fit.observed, column=column)
+    mixture = fit.emission_densities(shown.name)
+    return draw_emissions(one_axes(ax, COMPACT), shown, mixture)
 
 
-def draw_emissions(ax: Axes, mixture: Mixture) -> Axes:
-    symbols, total = mixture.shown.symbols, mixture.parts.sum(1)
-    histogram = ax.stairs(mixture.histogram, mixture.edges, fill=True, color=PALE, linewidth=0)
-    entries: list[tuple[Any, str]] = [(histogram, "observed")]
-    stacked = symbols is not None or (mixture.discrete and len(mixture.grid) <= _MAX_BARS)
-    if stacked:
-        entries += _bars(ax, mixture)
-    else:
-        entries.append((ax.plot(mixture.grid, total, color=INK, linewidth=0.9, zorder=3)[0], "all states"))
-        entries += _curves(ax, mixture)
-    if mixture.zeros is not None:
-        note = "zeros, not drawn:\n{:.1%} observed\n{:.1%} fitted".format(*mixture.zeros)
+def draw_emissions(ax: Axes, shown: Selection, mixture: EmissionDensities) -> Axes:
+    densities, histogram, edges, discrete, zeros = mixture
+    parts, total = densities.to_numpy(), densities.to_numpy().sum(1)
+    x = densities.index.to_numpy() if shown.symbols is None else np.arange(len(parts))
+    entries: list[tuple[Any, str]] = [(ax.stairs(histogram, edges, fill=True, color=PALE, linewidth=0), "observed")]
+    # Stacked bars, so that their sum can be compared with the observed share behind it.
+    stacked = shown.symbols is not None or (discrete and len(x) <= _MAX_BARS)
+    if not stacked:
+        entries.append((ax.plot(x, total, color=INK, linewidth=0.9, zorder=3)[0], "all states"))
+    for k, label in enumerate(densities.columns):
+        artist: Any
+        if stacked:
+            artist = ax.bar(x, parts[:, k], 0.5, parts[:, :k].sum(1), **area_style(k, parts.shape[1]))
+        else:
+            marks = {"marker": marker(k), "markersize": 2.5, "linewidth": 1}
+            artist = ax.plot(x, parts[:, k], **line_style(k) | (marks if discrete and len(x) <= _MAX_MARKED else {}))[0]
+        entries.append((artist, state_name(label)))
+    if zeros is not None:
+        note = "zeros, not drawn:\n{:.1%} observed\n{:.1%} fitted".format(*zeros)
         entries.append((Line2D([], [], linestyle="none"), note))
-    if symbols is None:
-        ax.xaxis.set_major_locator(MaxNLocator(5, integer=mixture.discrete, steps=[1, 2, 2.5, 5, 10]))
+    if shown.symbols is None:
+        number_x_ticks(ax, 5, whole=discrete)
     else:
-        name_x_ticks(ax, symbols)
-    tallest = mixture.histogram.max()
+        name_x_ticks(ax, shown.symbols)
+    tallest = histogram.max()
     top = np.clip(np.nanmax(total), tallest, _HEADROOM * tallest)
-    if not stacked and tallest > _LOPSIDED * mixture.histogram.sum() and len(mixture.histogram) > _MAX_BARS:
+    if not stacked and tallest > _LOPSIDED * histogram.sum() and len(histogram) > _MAX_BARS:
         ax.set_yscale("log")
-        ax.set_ylim(mixture.histogram[mixture.histogram > 0].min() / 3, 1.5 * top)
+        ax.set_ylim(histogram[histogram > 0].min() / 3, 1.5 * top)
     else:
         ax.set_ylim(0, 1.05 * top)
-    ax.set_xlim(mixture.edges[0], mixture.edges[-1])
-    annotate(ax, "Emissions", mixture.shown.name, "probability" if mixture.discrete else "density")
+    ax.set_xlim(edges[0], edges[-1])
+    annotate(ax, "Emissions", shown.name, "probability" if discrete else "density")
     add_legend(ax, entries)
     return ax
-
-
-def _curves(ax: Axes, mixture: Mixture) -> list[tuple[Any, str]]:
-    marked = mixture.discrete and len(mixture.grid) <= _MAX_MARKED
-    entries = []
-    for k, label in enumerate(mixture.labels):
-        style = line_style(k)
-        if marked:
-            style.update(marker=marker(k), markersize=2.5, linewidth=1)
-        entries.append((ax.plot(mixture.grid, mixture.parts[:, k], **style)[0], state_name(label)))
-    return entries
-
-
-def _bars(ax: Axes, mixture: Mixture) -> list[tuple[Any, str]]:
-    """Stacked, so that the whole can be held against the observed share behind it."""
-    bottoms, count = mixture.parts.cumsum(1) - mixture.parts, len(mixture.labels)
-    return [
-        (
-            ax.bar(mixture.grid, mixture.parts[:, k], 0.5, bottoms[:, k], **area_style(k, count)),
-            state_name(label),
-        )
-        for k, label in enumerate(mixture.labels)
-    ]

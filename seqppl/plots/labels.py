@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colorbar import Colorbar
+from matplotlib.ticker import MaxNLocator
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 MAX_IN_LEGEND = 12
-DOUBTFUL = "This fit may not be trustworthy: see fit.problems."
 
 # Sizes of small text, in inches.
 CHARACTER_WIDTH = 0.075
@@ -47,6 +48,10 @@ def annotate(ax: Axes, title: str, xlabel: Any = "", ylabel: Any = "") -> None:
         axis.get_offset_text().set_fontsize("small")
 
 
+def number_x_ticks(ax: Axes, bins: int, *, whole: bool = True) -> None:
+    ax.xaxis.set_major_locator(MaxNLocator(bins, integer=whole, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10]))
+
+
 def name_x_ticks(ax: Axes, names: Sequence[Any], *, may_turn: bool = True) -> None:
     """Names at 0, 1, ...: all if they fit, turned upright if that helps, and otherwise every few."""
     width = inches(ax)[0]
@@ -64,6 +69,12 @@ def name_y_ticks(ax: Axes, names: Sequence[Any]) -> None:
 
 def _every_few(count: int, most: int) -> range:
     return range(0, count, -(-count // max(most, 1)))
+
+
+def add_colour_bar(ax: Axes, shades: Any, width: float) -> Colorbar:
+    bar = ax.figure.colorbar(shades, cax=ax.inset_axes((1.03, 0, width, 1)))
+    bar.ax.tick_params(labelsize="small")
+    return bar
 
 
 def add_legend(ax: Axes, entries: Sequence[tuple[Any, str]]) -> None:

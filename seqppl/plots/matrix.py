@@ -1,50 +1,64 @@
-"""The transition matrix."""
+"""Matrices as heat maps, and the transition matrix as one."""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from seqppl import Fit
 from seqppl.plots.canvas import one_axes
-from seqppl.plots.labels import CHARACTER_WIDTH, annotate, inches, name_x_ticks, name_y_ticks
+from seqppl.plots.labels import CHARACTER_WIDTH, add_colour_bar, annotate, inches, name_x_ticks, name_y_ticks
 from seqppl.plots.selection import require_fit
-from seqppl.plots.shading import require_discrete
 from seqppl.plots.style import INK
-from seqppl.results import Fit
 
-_CELL_WIDTH, _CELL_HEIGHT = 5.5 * CHARACTER_WIDTH, 0.14
+_MIN_CELL_HEIGHT = 0.12  # inches
 
 
 def transition(fit: Fit, ax: Axes | None = None) -> Axes:
     """The mean probability of each move, written in its cell where there is room.
 
     A transition that depends on covariates is averaged over the data.
+
+    Example:
+        >>> import seqppl
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> fit = seqppl.fit(seqppl.zoo.HMM(2), gnp, method="map", starts=2, progress=False)
+        >>> seqppl.plots.transition(fit).get_title("left")
+        'Transition probabilities'
     """
     require_fit(fit)
-    require_discrete(fit)
     table = fit.n_step(1)
     width, height = np.clip((1.6 + 0.55 * table.shape[1], 1.6 + 0.4 * table.shape[0]), 3, 8)
-    return draw_transition(one_axes(ax, (width, height)), fit, table)
+    return draw_transition(one_axes(ax, (width, height)), table)
 
 
-def draw_transition(ax: Axes, fit: Fit, table: pd.DataFrame) -> Axes:
-    probs = table.to_numpy()
-    width, height = inches(ax)
-    written = probs.shape[1] * _CELL_WIDTH <= width and len(probs) * _CELL_HEIGHT <= height
-    image = ax.imshow(probs, cmap="Blues", vmin=0, vmax=1 if written else None, aspect="auto", origin="upper")
-    if written:
-        for (row, column), p in np.ndenumerate(probs):
-            shade = "white" if p > 0.6 else INK
-            ax.text(column, row, _rounded(p), ha="center", va="center", fontsize="small", color=shade)
+def draw_transition(ax: Axes, table: pd.DataFrame) -> Axes:
+    draw_matrix(ax, table, _rounded)
+    if not ax.texts:
+        ax.images[-1].set_clim(0, table.to_numpy().max())
+    averaged = table.columns.name != "to"
+    annotate(ax, "Transitions, averaged over the data" if averaged else "Transition probabilities", "to", "from")
+    return ax
+
+
+def draw_matrix(ax: Axes, table: pd.DataFrame, text: Any = None, shades: Any = None, **colours: Any) -> None:
+    """A heat map of the table or of `shades`, with `text(entry)` in the cells if there is room, else a colour bar."""
+    shades = np.asarray(table if shades is None else shades)
+    image = ax.imshow(shades, aspect="auto", origin="upper", **{"cmap": "Blues", "vmin": 0, "vmax": 1} | colours)
+    width, height = np.divide(inches(ax), table.shape[::-1])
+    texts = table.map(text).to_numpy() if text and height >= _MIN_CELL_HEIGHT else None
+    if texts is not None and (needed := CHARACTER_WIDTH * max(1, *map(len, texts.flat))) <= 1.1 * width:
+        size = "small" if 1.1 * needed <= width and height >= 1.2 * _MIN_CELL_HEIGHT else "x-small"
+        for (row, column), entry in np.ndenumerate(texts):
+            dark = np.mean(image.to_rgba(shades[row, column])[:3]) < 0.55
+            ax.text(column, row, entry, ha="center", va="center", fontsize=size, color="white" if dark else INK)
     else:
-        bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
-        bar.ax.tick_params(labelsize="small")
+        add_colour_bar(ax, image, 0.04)
     name_x_ticks(ax, table.columns)
     name_y_ticks(ax, table.index)
-    averaged = fit.replay.law.transition.ndim > 2
-    annotate(ax, "Transitions, averaged over the data" if averaged else "Transition probabilities", "to", "from")
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
-    return ax
 
 
 def _rounded(p: float) -> str:

@@ -2,32 +2,43 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
+from seqppl import Fit, UnsupportedQuery
 from seqppl.plots.canvas import COMPACT, one_axes
-from seqppl.plots.labels import add_legend, annotate
+from seqppl.plots.labels import add_legend, annotate, number_x_ticks
 from seqppl.plots.selection import require_fit
 from seqppl.plots.style import GREY, MODEL
-from seqppl.results import Fit
 
 _MAX_MARKED = 40
 
 
 def trace(fit: Fit, ax: Axes | None = None) -> Axes:
-    """EM's log-likelihood at the start and after each iteration, SVI's ELBO in each round, or Adam's scores."""
+    """EM's log-likelihood at the start and after each iteration, SVI's ELBO in each round, or Adam's scores.
+
+    Example:
+        >>> import seqppl
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> fit = seqppl.fit(seqppl.zoo.HMM(2), gnp, method="em", starts=2, progress=False)
+        >>> seqppl.plots.trace(fit).get_title("left")
+        'Progress of EM'
+    """
     require_fit(fit)
-    if fit.estimate.trace is None:
-        raise ValueError(f"Only EM, SVI and Adam keep a trace, and the method was {fit.method!r}.")
+    if not hasattr(fit, "trace"):
+        raise UnsupportedQuery(f"Only EM, SVI and Adam keep a trace, and the method was {fit.method!r}.")
     ax = one_axes(ax, COMPACT)
     if fit.method == "adam":
         return _learning_curves(ax, fit)
-    variational = fit.method == "svi"
-    steps = np.arange(len(fit.trace)) + variational
-    ax.plot(steps, fit.trace, color=MODEL, linewidth=1.4, marker="." if len(steps) <= _MAX_MARKED else "")
-    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    if fit.method == "svi":
+        return draw_progress(ax, fit.trace, 1, "Progress of SVI", "round", "ELBO")
+    return draw_progress(ax, fit.trace, 0, f"Progress of {fit.method.upper()}", "iteration", "log-likelihood")
+
+
+def draw_progress(ax: Axes, values: np.ndarray, first: int, *labels: str) -> Axes:
+    steps = first + np.arange(len(values))
+    ax.plot(steps, values, color=MODEL, linewidth=1.4, marker="." if len(steps) <= _MAX_MARKED else "")
+    number_x_ticks(ax, 5)
     ax.ticklabel_format(axis="y", useOffset=False)
-    labels = ("round", "ELBO") if variational else ("iteration", "log-likelihood")
-    annotate(ax, f"Progress of {fit.method.upper()}", *labels)
+    annotate(ax, *labels)
     return ax
 
 
@@ -39,7 +50,7 @@ def _learning_curves(ax: Axes, fit: Fit) -> Axes:
         if np.isfinite(scores).any()
     ]
     entries.append((ax.axvline(fit.diagnostics["best_iteration"], color=MODEL, linewidth=0.8, linestyle=":"), "kept"))
-    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    number_x_ticks(ax, 4)
     annotate(ax, "Progress of training", "iteration", "mean log score")
     add_legend(ax, entries)
     return ax

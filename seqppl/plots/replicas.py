@@ -4,17 +4,17 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
+from seqppl import Fit, UnsupportedQuery
+from seqppl.data.autocorrelation import autocorrelations, lagged_pairs
 from seqppl.plots.canvas import as_result, chosen_panels, several_axes
-from seqppl.plots.labels import add_legend, annotate, name_x_ticks
+from seqppl.plots.labels import add_legend, annotate, name_x_ticks, number_x_ticks
 from seqppl.plots.residual_panels import lag_count
 from seqppl.plots.selection import Selection, affordable_draws, require_fit, select
 from seqppl.plots.series import draw_line, draw_series, draw_values, limit_view
 from seqppl.plots.style import INK, MODEL, tint
-from seqppl.results import Fit
-from seqppl.results.checks import autocorrelations, replicate
 
 _SHARES = np.linspace(0.005, 0.995, 100)
 _MIN_DRAWS = 40
@@ -34,18 +34,25 @@ def predictive_check(
     draws: int | None = None,
     seed: int = 0,
 ) -> Any:
-    """Simulated data against the observed. With `method="prior"`, it is a prior predictive check.
+    """A posterior predictive check: simulated data against the observed. With `method="prior"`, a prior one.
 
     Args:
         ax: one Axes for each panel.
         panels: of "distribution", "autocorrelation" and "series". By default all; on one Axes, the first.
         sequence: the one to show. By default the series is the first, and the other panels pool them all.
         draws: the number of simulated data sets.
+
+    Example:
+        >>> import seqppl
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> fit = seqppl.fit(seqppl.zoo.HMM(2), gnp, method="map", starts=2, progress=False)
+        >>> [ax.get_title("left") for ax in seqppl.plots.predictive_check(fit, draws=50)]
+        ['Observed and simulated', 'Autocorrelation', 'Series']
     """
     require_fit(fit)
     names = chosen_panels(panels, list(PANELS), ax)
-    shown = select(fit, sequence, column)
-    sets = beside_observed(simulate(fit, draws, seed), shown, only_shown=sequence is not None)
+    shown = select(fit.observed, sequence, column)
+    sets = beside_observed(simulate(fit, draws, seed), shown)
     axes = several_axes(ax, len(names))
     for own, name in zip(axes, names, strict=True):
         PANELS[name](own, shown, sets, legend=own is axes[-1] or name == "series")
@@ -53,21 +60,22 @@ def predictive_check(
 
 
 def simulate(fit: Fit, draws: int | None = None, seed: int = 0) -> np.ndarray:
-    """[draw, time, column], as `Fit.simulate` gives them but with symbols left as codes."""
+    """[draw, time, column]."""
     if draws is None:
-        moves = np.prod(fit.replay.law.transition.shape[-2:]) if fit.has_discrete_states else 1
+        # A chain of higher order has more moves than pairs of states.
+        moves = max(len(fit.state_labels) ** 2 if fit.has_discrete_states else 1, np.size(fit.params.get("transition")))
         draws = max(int(affordable_draws(fit) * min(_CHEAP_MOVES / moves, 1)), _MIN_DRAWS)
-    return replicate(fit.replay, fit.replay.scene(), draws, seed)
+    return np.atleast_3d(fit.simulate(draws, seed=seed).to_numpy())
 
 
-def beside_observed(simulated: np.ndarray, shown: Selection, *, only_shown: bool) -> np.ndarray:
-    """[set, time]: the observed data and then each simulation, all with the same gaps."""
-    kept = np.zeros(len(shown.pooled), bool)
-    kept[shown.rows if only_shown else slice(None)] = True
-    kept &= ~np.isnan(shown.pooled)
+def beside_observed(simulated: np.ndarray, shown: Selection) -> np.ndarray:
+    """[set, time]: the observed data and then each simulation, all with the same gaps, and symbols as codes."""
+    kept, own = ~np.isnan(shown.masked(shown.pooled)), simulated[..., shown.column]
     if not kept.any():
-        raise ValueError(f"{shown.name!r} has no observed values here to check against.")
-    sets = np.vstack([shown.pooled, simulated[..., shown.column]])
+        raise UnsupportedQuery(f"{shown.name!r} has no observed values here to check against.")
+    if shown.symbols is not None:
+        own = pd.Index(shown.symbols, tupleize_cols=False).get_indexer(own.ravel()).reshape(own.shape)
+    sets = np.vstack([shown.pooled, own.astype(float)])
     # An explosive draw, as a wide prior can give, must stay extreme rather than become a gap.
     return np.where(kept, np.nan_to_num(sets, nan=1e100).clip(-1e100, 1e100), np.nan)
 
@@ -111,23 +119,18 @@ def _distribution(ax: Axes, shown: Selection, sets: np.ndarray, *, legend: bool 
 
 
 def _autocorrelation(ax: Axes, shown: Selection, sets: np.ndarray, *, legend: bool = True) -> None:
-    lags, sequence = np.arange(1, lag_count(shown) + 1), shown.data.starts.cumsum()
+    lags, starts = np.arange(1, lag_count(shown) + 1), shown.data.starts
     if shown.symbols is None:
         # A constant simulation has no correlation to speak of.
-        features, title = (
-            np.nan_to_num(autocorrelations(sets, shown.data.starts, len(lags))),
-            "Autocorrelation",
-        )
+        features, labels = np.nan_to_num(autocorrelations(sets, starts, len(lags))), ("Autocorrelation", "correlation")
     else:
         # Symbols have no order, so their memory is measured by how often one comes again.
-        seen, repeats = ~np.isnan(sets[0]), []
-        for lag in lags:
-            pairs = seen[lag:] & seen[:-lag] & (sequence[lag:] == sequence[:-lag])
-            repeats.append(((sets[:, lag:] == sets[:, :-lag]) & pairs).sum(1) / max(pairs.sum(), 1))
-        features, title = np.stack(repeats, -1), "Repeats"
+        pairs = {lag: lagged_pairs(~np.isnan(sets[0]), starts, lag) for lag in lags}
+        repeats = [((sets[:, k:] == sets[:, :-k]) & own).sum(1) / max(own.sum(), 1) for k, own in pairs.items()]
+        features, labels = np.stack(repeats, -1), ("Repeats", "share with the same symbol")
     _compare(ax, lags, features, joined=len(lags) > 1, legend=legend)
-    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
-    annotate(ax, title, "lag", "correlation" if shown.symbols is None else "share with the same symbol")
+    number_x_ticks(ax, 4)
+    annotate(ax, labels[0], "lag", labels[1])
 
 
 def _series(ax: Axes, shown: Selection, sets: np.ndarray, *, legend: bool = True) -> None:

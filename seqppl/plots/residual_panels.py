@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
+from seqppl import Fit, UnsupportedQuery
+from seqppl.data.autocorrelation import autocorrelations
 from seqppl.plots.canvas import as_result, chosen_panels, several_axes
-from seqppl.plots.labels import annotate
+from seqppl.plots.labels import annotate, number_x_ticks
 from seqppl.plots.selection import Selection, select, thinned
 from seqppl.plots.series import MAX_POINTS
 from seqppl.plots.style import GREY, MODEL, PALE
 from seqppl.plots.timeline import Timeline
-from seqppl.results import Fit
-from seqppl.results.checks import autocorrelations
 
 _TAILS = (0.025, 0.975)
 _BOUND = stats.norm.ppf(_TAILS[1])
@@ -38,25 +37,30 @@ def residuals(
         ax: one Axes for each panel.
         panels: of "series", "qq" and "autocorrelation". By default all, or the first on a single Axes.
         sequence: the one to show. By default the series is the first, and the other panels pool them all.
+
+    Example:
+        >>> import seqppl
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> fit = seqppl.fit(seqppl.zoo.HMM(2), gnp, method="map", starts=2, progress=False)
+        >>> seqppl.plots.residuals(fit, panels="qq").get_title("left")
+        'Normal quantiles'
     """
     fit = thinned(fit, draws)
     names = chosen_panels(panels, list(PANELS), ax)
-    shown = select(fit, sequence, column)
-    errors = residuals_of(fit, shown, only_shown=sequence is not None, seed=seed)
+    shown = select(fit.observed, sequence, column)
+    errors = residuals_of(fit, shown, seed)
     axes = several_axes(ax, len(names))
     for own, name in zip(axes, names, strict=True):
         PANELS[name](own, shown, errors)
     return as_result(axes)
 
 
-def residuals_of(fit: Fit, shown: Selection, *, only_shown: bool, seed: int = 0) -> np.ndarray:
+def residuals_of(fit: Fit, shown: Selection, seed: int = 0) -> np.ndarray:
     """One for each row of the data; NaN where there is none."""
     every = fit.residuals(seed=seed).to_numpy().reshape(len(shown.pooled), -1)[:, shown.column]
-    rows = shown.rows if only_shown else slice(None)
-    errors = np.full(len(every), np.nan)
-    errors[rows] = np.where(np.isfinite(every[rows]), every[rows], np.nan)
+    errors = shown.masked(np.where(np.isfinite(every), every, np.nan))
     if np.isnan(errors).all():
-        raise ValueError(f"{shown.name!r} has no residuals here: its values are missing or taken as given.")
+        raise UnsupportedQuery(f"{shown.name!r} has no residuals here: its values are missing or taken as given.")
     return errors
 
 
@@ -65,21 +69,16 @@ def lag_count(shown: Selection) -> int:
 
 
 def _dots(count: int) -> dict[str, Any]:
-    return {
-        "marker": ".",
-        "linestyle": "none",
-        "color": MODEL,
-        "markersize": 4 if count < 500 else 1.5 if count < 20_000 else 0.4,
-    }
+    size = 4 if count < 500 else 1.5 if count < 20_000 else 0.4
+    return {"marker": ".", "linestyle": "none", "color": MODEL, "markersize": size}
 
 
 def _series(ax: Axes, shown: Selection, errors: np.ndarray) -> None:
     timeline, own = Timeline(shown.times), errors[shown.rows]
     ax.axhspan(-_BOUND, _BOUND, color=PALE, linewidth=0, zorder=0)
     ax.plot(timeline.x, own, rasterized=len(own) > MAX_POINTS, **_dots(len(own)))
-    timeline.mark(ax)
     ylabel = f"residual of {shown.name}" if len(shown.data.columns) > 1 else "residual"
-    annotate(ax, shown.titled("Residuals"), timeline.name, ylabel)
+    timeline.mark(ax, shown.titled("Residuals"), ylabel)
 
 
 def _quantiles(ax: Axes, shown: Selection, errors: np.ndarray) -> None:
@@ -107,7 +106,7 @@ def _autocorrelation(ax: Axes, shown: Selection, errors: np.ndarray) -> None:
     ax.vlines(lags, 0, correlations, color=MODEL, linewidth=1)
     ax.plot(lags, correlations, **_dots(len(lags)))
     ax.axhline(0, color=GREY, linewidth=0.7, zorder=1)
-    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+    number_x_ticks(ax, 4)
     annotate(ax, "Autocorrelation", "lag", "correlation")
 
 

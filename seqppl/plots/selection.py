@@ -1,6 +1,5 @@
 """The part of a fit that a plot shows: some of the draws, one sequence, one column."""
 
-import copy
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl.arguments import require_whole
+from seqppl import Fit
 from seqppl.data import Sequences
-from seqppl.density.target import pick
-from seqppl.results import Fit
 
 # By default a plot uses as many draws as make so many time steps in all, within these bounds.
 _STEPS_IN_ALL = 1_000_000
@@ -30,17 +27,9 @@ def affordable_draws(fit: Fit) -> int:
 
 
 def thinned(fit: Fit, draws: int | None) -> Fit:
-    """The fit, answering every question about the data from evenly spaced draws."""
+    """The fit, thinned to `draws` or to as many as a plot can afford."""
     require_fit(fit)
-    draws = affordable_draws(fit) if draws is None else draws
-    require_whole("draws", draws, minimum=1)
-    if draws >= fit.replay.count:
-        return fit
-    light = copy.copy(fit)
-    light.replay = copy.copy(fit.replay)
-    light.replay.draws = pick(fit.replay.draws, ((np.arange(draws) + 0.5) * fit.replay.count / draws).astype(int))
-    light.replay.count = draws
-    return light
+    return fit.thin(affordable_draws(fit) if draws is None else draws)
 
 
 def position(argument: str, wanted: Any, names: list[Any]) -> int:
@@ -66,14 +55,7 @@ class Selection:
     data: Sequences
     sequence: int
     column: int
-
-    @classmethod
-    def of(cls, data: Sequences, sequence: Hashable = None, column: Hashable = None) -> "Selection":
-        return cls(
-            data,
-            position("sequence", sequence, sequence_names(data)),
-            position("column", None if column is None else str(column), list(data.columns)),
-        )
+    alone: bool = False  # whether panels that would pool all sequences keep to this one
 
     @cached_property
     def rows(self) -> slice:
@@ -86,12 +68,18 @@ class Selection:
 
     @property
     def values(self) -> np.ndarray:
-        return self.data.table[self.rows, self.column]
+        return self.pooled[self.rows]
 
     @property
     def pooled(self) -> np.ndarray:
         """The column over all sequences."""
         return self.data.table[:, self.column]
+
+    def masked(self, values: np.ndarray) -> np.ndarray:
+        """`values`, whose last axis runs over all rows, with NaN outside the sequences that a panel pools."""
+        kept = np.zeros(len(self.data.values), bool)
+        kept[self.rows if self.alone else slice(None)] = True
+        return np.where(kept, values, np.nan)
 
     @property
     def name(self) -> str:
@@ -109,9 +97,10 @@ class Selection:
         return f"{title}, {kind or 'sequence'} {sequence_names(self.data)[self.sequence]}"
 
 
-def select(fit: Fit, sequence: Hashable = None, column: Hashable = None) -> Selection:
-    """From the values that the observed site sees, which a model may have derived from the data."""
-    return Selection.of(fit.replay.scene().data, sequence, column)
+def select(data: Sequences, sequence: Hashable = None, column: Hashable = None) -> Selection:
+    number = position("sequence", sequence, sequence_names(data))
+    entry = position("column", None if column is None else str(column), list(data.columns))
+    return Selection(data, number, entry, alone=sequence is not None)
 
 
 def statistic(table: pd.DataFrame, name: str, entry: int) -> np.ndarray:

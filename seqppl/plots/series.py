@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from seqppl.plots.labels import annotate, name_y_ticks
+from seqppl.plots.labels import name_y_ticks
 from seqppl.plots.selection import Selection
 from seqppl.plots.style import INK
 from seqppl.plots.timeline import Timeline
@@ -28,10 +28,7 @@ def extreme_rows(y: np.ndarray) -> np.ndarray:
     starts = block_starts(len(y), MAX_POINTS // 2)
     blocks = np.pad(y, (0, -len(y) % starts[1]), constant_values=np.nan).reshape(len(starts), -1)
     missing = np.isnan(blocks)
-    least, greatest = (
-        np.where(missing, np.inf, blocks).argmin(1),
-        np.where(missing, -np.inf, blocks).argmax(1),
-    )
+    least, greatest = np.where(missing, np.inf, blocks).argmin(1), np.where(missing, -np.inf, blocks).argmax(1)
     return np.union1d(starts + least, starts + greatest)
 
 
@@ -71,8 +68,7 @@ def draw_values(ax: Axes, x: np.ndarray, y: np.ndarray, symbols: Sequence[Any] |
 def draw_series(ax: Axes, shown: Selection, title: str = "Data") -> Timeline:
     timeline = Timeline(shown.times)
     draw_values(ax, timeline.x, shown.values, shown.symbols)
-    timeline.mark(ax)
-    annotate(ax, shown.titled(title), timeline.name, shown.name)
+    timeline.mark(ax, shown.titled(title), shown.name)
     return timeline
 
 

@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
+from seqppl import Fit, UnsupportedQuery
 from seqppl.plots.canvas import WIDE, one_axes
-from seqppl.plots.labels import MAX_IN_LEGEND, add_legend, annotate, name_y_ticks, state_name
+from seqppl.plots.labels import MAX_IN_LEGEND, add_colour_bar, add_legend, name_y_ticks, state_name
 from seqppl.plots.selection import Selection, select, thinned
 from seqppl.plots.series import MAX_POINTS, block_starts, draw_series
 from seqppl.plots.style import area_style
 from seqppl.plots.timeline import Timeline
-from seqppl.results import Fit
 
 
 def regimes(
@@ -25,11 +25,18 @@ def regimes(
     column: Hashable = None,
     draws: int | None = None,
 ) -> Axes:
-    """The series, shaded by the state of the most probable path."""
-    fit = thinned(fit, draws)
-    require_discrete(fit)
-    shown, path = select(fit, sequence, column), fit.viterbi()
-    return draw_regimes(one_axes(ax, WIDE), shown, path, fit.replay.state_labels(fit.replay.law.states))
+    """The series, shaded by the state of the most probable (Viterbi) path.
+
+    Example:
+        >>> import seqppl
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> fit = seqppl.fit(seqppl.zoo.HMM(2), gnp, method="map", starts=2, progress=False)
+        >>> seqppl.plots.regimes(fit).get_title("left")
+        'Most probable states'
+    """
+    fit = _discrete(thinned(fit, draws))
+    shown, path = select(fit.observed, sequence, column), fit.viterbi()
+    return draw_regimes(one_axes(ax, WIDE), shown, path, fit.state_labels)
 
 
 def state_probabilities(
@@ -40,18 +47,25 @@ def state_probabilities(
     filtered: bool = False,
     draws: int | None = None,
 ) -> Axes:
-    """Each state's probability given all the data or, if `filtered`, the data up to its time."""
-    fit = thinned(fit, draws)
-    require_discrete(fit)
-    shown, table = select(fit, sequence), fit.filter() if filtered else fit.smooth()
+    """Each state's probability given all the data or, if `filtered`, the data up to its time.
+
+    Example:
+        >>> import seqppl
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> fit = seqppl.fit(seqppl.zoo.HMM(2), gnp, method="map", starts=2, progress=False)
+        >>> seqppl.plots.state_probabilities(fit, filtered=True).get_title("left")
+        'Filtered state probabilities'
+    """
+    fit = _discrete(thinned(fit, draws))
+    shown, table = select(fit.observed, sequence), fit.filter() if filtered else fit.smooth()
     return draw_probabilities(one_axes(ax, WIDE), shown, table, "Filtered" if filtered else "Smoothed")
 
 
-def require_discrete(fit: Fit) -> None:
+def _discrete(fit: Fit) -> Fit:
     if not fit.has_discrete_states:
-        raise ValueError(
-            f"This plot is for discrete states, and those of {fit.model} are continuous. Use plots.states."
-        )
+        instead = "plots.states" if fit.has_states else "plots.residuals or plots.forecast"
+        raise UnsupportedQuery(f"This plot is for discrete states, which {fit.model} does not have. Use {instead}.")
+    return fit
 
 
 def draw_regimes(ax: Axes, shown: Selection, path: pd.Series, labels: pd.Index) -> Axes:
@@ -85,8 +99,7 @@ def draw_probabilities(ax: Axes, shown: Selection, table: pd.DataFrame, kind: st
     timeline = Timeline(shown.times)
     names = [state_name(label) for label in table.columns]
     ylabel = draw_stack(ax, timeline.edges, table.to_numpy()[shown.rows], names)
-    timeline.mark(ax)
-    annotate(ax, shown.titled(f"{kind} state probabilities"), timeline.name, ylabel)
+    timeline.mark(ax, shown.titled(f"{kind} state probabilities"), ylabel)
     return ax
 
 
@@ -98,9 +111,7 @@ def draw_stack(ax: Axes, edges: np.ndarray, probs: np.ndarray, names: list[str])
     if len(names) > MAX_IN_LEGEND:
         rows = np.arange(len(names) + 1) - 0.5
         mesh = ax.pcolormesh(edges, rows, probs.T, cmap="Blues", vmin=0, rasterized=True)
-        bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.02, 0, 0.02, 1)))
-        bar.set_label("probability", fontsize="small")
-        bar.ax.tick_params(labelsize="small")
+        add_colour_bar(ax, mesh, 0.02).set_label("probability", fontsize="small")
         name_y_ticks(ax, names)
         return ""
     tops = np.vstack([probs, probs[-1]]).cumsum(1)

@@ -4,9 +4,8 @@ import matplotlib.dates as mdates
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
-from seqppl.plots.labels import CHARACTER_WIDTH, inches, name_x_ticks
+from seqppl.plots.labels import CHARACTER_WIDTH, annotate, inches, name_x_ticks, number_x_ticks
 
 _DATE_TICK_WIDTH = 0.55
 
@@ -30,8 +29,8 @@ class Timeline:
         steps = np.diff(self.x) if len(times) > 1 else np.ones(1)
         self.edges = np.r_[self.x - np.r_[steps[0], np.diff(self.x)] / 2, self.x[-1] + steps[-1] / 2]
 
-    def mark(self, ax: Axes) -> None:
-        """Set the limits and the ticks."""
+    def mark(self, ax: Axes, title: str = "", ylabel: str = "") -> None:
+        """Set the limits, the ticks and the labels."""
         width = inches(ax)[0]
         if self.dates is not None:
             zone = self.dates.tz
@@ -44,11 +43,11 @@ class Timeline:
         elif self.numeric:
             digits = len(f"{np.abs(self.x).max():.0f}") + 3
             bins = int(np.clip(width / (CHARACTER_WIDTH * digits), 3, 9))
-            whole = self.times.dtype.kind != "f"
-            ax.xaxis.set_major_locator(MaxNLocator(bins, integer=whole, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10]))
+            number_x_ticks(ax, bins, whole=self.times.dtype.kind != "f")
         else:
             name_x_ticks(ax, self.times, may_turn=False)
         ax.set_xlim(self.edges[0], self.edges[-1])
+        annotate(ax, title, self.name, ylabel)
 
 
 def _as_dates(times: pd.Index) -> pd.DatetimeIndex | None:

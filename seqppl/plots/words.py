@@ -1,17 +1,15 @@
 """Plots of word vectors."""
 
-import textwrap
 from collections.abc import Iterable
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from seqppl.plots.canvas import one_axes
-from seqppl.plots.labels import CHARACTER_WIDTH, DOUBTFUL, LITERAL, annotate, inches, shortened
+from seqppl.plots.canvas import new_page, one_axes
+from seqppl.plots.labels import CHARACTER_WIDTH, LITERAL, annotate, inches, shortened
+from seqppl.plots.progress import draw_progress
 from seqppl.plots.style import INK, MODEL, PALE
 from seqppl.words import WordVectorFit
 
@@ -21,7 +19,15 @@ _SPOTS = [(side, lines) for lines in (0, 1, -1, 2, -2, 3, -3, 4, -4) for side in
 
 
 def word_map(fit: WordVectorFit, words: Iterable[str] | None = None, ax: Axes | None = None) -> Axes:
-    """These words, or the commonest, on their first two principal components."""
+    """These words, or the commonest, on their first two principal components.
+
+    Example:
+        >>> import seqppl
+        >>> text = ["the cat eats fish", "the dog eats meat", "a cat sleeps", "a dog sleeps"]
+        >>> fit = seqppl.fit(seqppl.zoo.WordVectors("svd", dimensions=3, min_count=1), text)
+        >>> [name.get_text() for name in seqppl.plots.word_map(fit, ["cat", "fish", "sleeps"]).texts]
+        ['cat', 'fish', 'sleeps']
+    """
     if not isinstance(fit, WordVectorFit):
         raise TypeError(f"The first argument is a fit of zoo.WordVectors; got {type(fit).__name__}.")
     table = fit.projection(words)
@@ -51,16 +57,11 @@ def _name_points(ax: Axes, names: list[str], points: np.ndarray, places: np.ndar
 
 def overview(fit: WordVectorFit, words: Iterable[str] | None = None) -> Figure:
     words = fit.projection(words).index
-    figure, (top, bottom) = plt.subplots(2, figsize=(8.27, 9), height_ratios=(4, 1), layout="constrained")
-    figure.suptitle(textwrap.fill(fit.title, 90), fontsize="medium", fontweight="bold", **LITERAL)
+    figure = new_page(fit, 8.75)
+    top, bottom = figure.subplots(2, height_ratios=(4, 1))
     word_map(fit, words, top)
-    values = fit.singular_values if fit.method == "svd" else fit.trace
-    bottom.plot(np.arange(len(values)) + 1, values, color=MODEL, linewidth=1.4, marker="." * (len(values) <= 40))
-    bottom.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     if fit.method == "svd":
-        annotate(bottom, "Singular values", "dimension")
+        draw_progress(bottom, fit.singular_values, 1, "Singular values", "dimension")
     else:
-        annotate(bottom, "Log-likelihood of a real pair with its noise", "epoch")
-    if fit.problems:
-        figure.supxlabel(DOUBTFUL, x=0.01, ha="left", fontsize="small")
+        draw_progress(bottom, fit.trace, 1, "Log-likelihood of a real pair with its negative samples", "epoch")
     return figure

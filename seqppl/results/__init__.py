@@ -2,6 +2,7 @@
 
 from seqppl.results.comparison import compare
 from seqppl.results.diagnostics import FitWarning
+from seqppl.results.emissions import EmissionDensities
 from seqppl.results.fit import Fit
 
-__all__ = ["Fit", "FitWarning", "compare"]
+__all__ = ["EmissionDensities", "Fit", "FitWarning", "compare"]

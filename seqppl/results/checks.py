@@ -1,4 +1,4 @@
-"""Whether the model describes the data: residuals, their tests, and replicated data."""
+"""Model checking: residuals, their tests, and posterior predictive checks."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -11,23 +11,25 @@ from scipy.special import ndtr, ndtri
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences
+from seqppl.data.autocorrelation import autocorrelations, lagged_pairs
 from seqppl.density.observed import ObservedData
+from seqppl.distributions import SequenceDistribution
 from seqppl.results.asking import stacked
 from seqppl.results.history import require_scored
 from seqppl.results.parameters import LOWER, UPPER
 from seqppl.results.replay import Replay
 
 
-def _bounds(law: Any, y: Any, key: Any) -> Any:
+def _bounds(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.residual_bounds(y)
 
 
-def _replica(law: Any, y: Any, key: Any) -> Any:
+def _replica(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.replicate(key, y)
 
 
 def residuals(replay: Replay, scene: ObservedData, seed: int) -> np.ndarray:
-    """[time, column]. Where a value has a probability of its own, its score is drawn from the range that covers."""
+    """[time, column]. A discrete value gets a randomised quantile residual, drawn within its jump of the CDF."""
     replay.require_possible(scene)
     if groups := replay.new_groups(scene):
         bounds = sum(np.array(part.normal_scores()).sum(1) for part in groups.in_turn(_bounds)) / len(groups.chosen)
@@ -40,36 +42,23 @@ def residuals(replay: Replay, scene: ObservedData, seed: int) -> np.ndarray:
     return np.where(low == high, low, ndtri(ndtr(low) + share * (ndtr(high) - ndtr(low))).clip(low, high))
 
 
-def autocorrelations(x: np.ndarray, starts: np.ndarray, lags: int) -> np.ndarray:
-    """[..., lag - 1] along the last axis of x, over the pairs that are observed and in one sequence."""
-    sequence = starts.cumsum()
-    x = np.nan_to_num(x - np.nanmean(x, -1, keepdims=True))
-    products = [
-        (x[..., lag:] * x[..., :-lag] * (sequence[lag:] == sequence[:-lag])).sum(-1) for lag in range(1, lags + 1)
-    ]
-    with np.errstate(invalid="ignore"):
-        return np.stack(products, -1) / (x**2).sum(-1, keepdims=True)
-
-
 def _column_tests(errors: np.ndarray, starts: np.ndarray, lags: int | None) -> pd.DataFrame:
-    seen, sequence = ~np.isnan(errors), starts.cumsum()
+    seen = ~np.isnan(errors)
     present = errors[seen]
     n = len(present)
     if n < 8:
         raise ValueError(f"Tests need at least 8 residuals, and there are {n}.")
     lags = lags or min(int(np.sqrt(n)), 40)
     require_whole("lags", lags, minimum=1)
-    pairs = np.array([(seen[k:] & seen[:-k] & (sequence[k:] == sequence[:-k])).sum() for k in range(1, lags + 1)])
+    pairs = np.array([lagged_pairs(seen, starts, k).sum() for k in range(1, lags + 1)])
     ljung_box = n * (n + 2) * (autocorrelations(errors, starts, lags)[pairs > 0] ** 2 / pairs[pairs > 0]).sum()
     third = round(n / 3)
     ratio = (present[-third:] ** 2).sum() / (present[:third] ** 2).sum()
+    kurtosis_p = scipy.stats.kurtosistest(present).pvalue if n >= 20 else np.nan
     rows = {
         "ljung_box": (ljung_box, scipy.stats.chi2.sf(ljung_box, (pairs > 0).sum())),
         "skewness": (scipy.stats.skew(present), scipy.stats.skewtest(present).pvalue),
-        "kurtosis": (
-            scipy.stats.kurtosis(present, fisher=False),
-            scipy.stats.kurtosistest(present).pvalue if n >= 20 else np.nan,
-        ),
+        "kurtosis": (scipy.stats.kurtosis(present, fisher=False), kurtosis_p),
         "jarque_bera": tuple(scipy.stats.jarque_bera(present)),
         "heteroskedasticity": (ratio, 2 * scipy.stats.f.cdf(min(ratio, 1 / ratio), third, third)),
     }
@@ -88,7 +77,7 @@ def residual_tests(errors: np.ndarray, data: Sequences, lags: int | None) -> pd.
 
 def replicas(replay: Replay, scene: ObservedData, draws: int, seed: int) -> Iterator[np.ndarray]:
     """[draw, time, column], in chunks: new data at the same times. Values that the model takes as given are kept."""
-    replay.require_generative("Simulation")
+    replay.site.require_generative("Simulation")
     require_whole("draws", draws, minimum=1)
     chunks = replay.ask(_replica, scene, draws=draws, seed=seed)
     return (chunk.reshape(len(chunk), len(scene.data.values), -1).astype(float) for chunk in chunks)
@@ -131,13 +120,7 @@ def predictive_check(chunks: Iterable[np.ndarray], data: Sequences) -> pd.DataFr
     for name, parts in zip(data.columns, by_column, strict=True):
         features = pd.concat(parts, ignore_index=True)
         real, fake = features.iloc[0], features.iloc[1:]
-        table = {
-            "observed": real,
-            "median": fake.median(),
-            LOWER: fake.quantile(0.025),
-            UPPER: fake.quantile(0.975),
-        }
-        tables[name] = pd.DataFrame(table | {"p_value": (fake.gt(real) + fake.eq(real) / 2).mean()}).rename_axis(
-            "statistic"
-        )
+        table = {"observed": real, "median": fake.median(), LOWER: fake.quantile(0.025), UPPER: fake.quantile(0.975)}
+        p_value = (fake.gt(real) + fake.eq(real) / 2).mean()
+        tables[name] = pd.DataFrame(table | {"p_value": p_value}).rename_axis("statistic")
     return _by_column(tables)

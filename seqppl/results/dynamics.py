@@ -16,8 +16,10 @@ import pandas as pd
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences, covariate_table
 from seqppl.data.labels import listing, positions
+from seqppl.density.observed import ObservedData
 from seqppl.density.program import Program
 from seqppl.density.target import pick
+from seqppl.distributions import UnsupportedQuery
 from seqppl.infer.optimise.laplace import INTERVAL
 from seqppl.kernels import discrete
 from seqppl.results import states
@@ -57,8 +59,15 @@ def _products(starts: Any, matrices: Any) -> Any:
 
 
 def _require_discrete(replay: Replay) -> None:
-    if not states.is_discrete(replay):
-        raise ValueError(f"This is for models with discrete states, and those of {replay.model} are continuous.")
+    if replay.law.state_kind != "discrete":
+        raise UnsupportedQuery(f"This is for discrete states, which {replay.model} does not have.")
+
+
+def _require_markov(replay: Replay) -> None:
+    _require_discrete(replay)
+    if not replay.law.markov:
+        name = type(replay.law).__name__
+        raise UnsupportedQuery(f"This is for states that follow a Markov chain, and `{name}.markov` is not true.")
 
 
 def _chunk_size(rows: int, histories: int) -> int:
@@ -69,32 +78,33 @@ def _matrices(replay: Replay, program: Program, rows: int) -> Iterator[np.ndarra
     """[draw, row, from, to], some draws at a time."""
     histories = replay.law.transition.shape[-2]
     if rows > 1 and rows * histories**2 > _MAX_CELLS:
-        raise ValueError(f"A chain on {histories:,} histories at each of {rows:,} rows is too large for this.")
+        raise UnsupportedQuery(f"A chain on {histories:,} histories at each of {rows:,} rows is too large for this.")
     count = int(np.clip(min(_OPERATIONS / histories**3, _MATRICES) / rows, min(20, replay.count), replay.count))
     chosen = np.arange(count) * replay.count // count
     draws = pick(replay.draws, chosen), random_keys(np.random.default_rng(0), count)
     return on_host_chunks(in_chunks(_transition, program, draws, min(count, _chunk_size(rows, histories))))
 
 
+def _data_at(replay: Replay, at: Mapping[str, Any] | None) -> ObservedData:
+    """The training data, with the covariates in `at` set."""
+    if not at:
+        return replay.scene()
+    if unknown := [name for name in at if name not in replay.model.covariates]:
+        known = listing(replay.model.covariates) or "none"
+        raise ValueError(f"at= names {unknown[0]!r}, but the model's covariates are: {known}.")
+    own = replay.data.covariates
+    covariates = (pd.DataFrame(index=range(len(replay.data.values))) if own is None else own).assign(**at)
+    scene = replay.scene(replace(replay.data, covariates=covariates))
+    for group, levels in group_levels(scene.program).items():
+        if levels[0] < 0:
+            raise ValueError(f"The training data has no {group} {at[group]!r}. Leave it out of at= for all of them.")
+    return scene
+
+
 def _population(replay: Replay, at: Mapping[str, Any] | None) -> tuple[Iterator[np.ndarray], np.ndarray]:
-    """The matrices of the training data, with the covariates in `at` set; and how many belong to each sequence."""
-    _require_discrete(replay)
-    law, scene = replay.law, replay.scene()
-    if at:
-        if unknown := [name for name in at if name not in replay.model.covariates]:
-            known = listing(replay.model.covariates) or "none"
-            raise ValueError(f"at= names {unknown[0]!r}, but the model's covariates are: {known}.")
-        own = (
-            pd.DataFrame(index=range(len(replay.data.values)))
-            if replay.data.covariates is None
-            else replay.data.covariates
-        )
-        scene = replay.scene(replace(replay.data, covariates=own.assign(**at)))
-        for group, levels in group_levels(scene.program).items():
-            if levels[0] < 0:
-                raise ValueError(
-                    f"The training data has no {group} {at[group]!r}. Leave it out of at= for all of them."
-                )
+    """The matrices of `_data_at`, and how many belong to each sequence."""
+    _require_markov(replay)
+    scene, law = _data_at(replay, at), replay.law
     rows = law.transition.size // np.prod(law.transition.shape[-2:])
     if "transition" not in law.varying:
         return _matrices(replay, scene.program, rows), np.ones(rows, int)
@@ -106,7 +116,7 @@ def _square(matrices: np.ndarray) -> np.ndarray:
     """A chain of higher order as a chain over its histories."""
     histories, symbols = matrices.shape[-2:]
     if histories > MAX_HISTORIES:
-        raise ValueError(f"The chain has {histories:,} histories, and the limit for this is {MAX_HISTORIES:,}.")
+        raise UnsupportedQuery(f"The chain has {histories:,} histories, and the limit for this is {MAX_HISTORIES:,}.")
     square = np.zeros((*matrices.shape[:-1], histories))
     rows = np.arange(histories)[:, None]
     square[..., rows, (rows * symbols + np.arange(symbols)) % histories] = matrices
@@ -151,9 +161,17 @@ def _moves(matrices: np.ndarray, lengths: np.ndarray, steps: int) -> np.ndarray:
 
 def _setting(replay: Replay, at: Mapping[str, Any] | None) -> str | None:
     """For the corner of a table: whom it describes, where that could be in doubt."""
-    if replay.law.transition.ndim == 2 and not at:
-        return None
-    return "at " + ", ".join(f"{name}={value}" for name, value in at.items()) if at else "averaged over the data"
+    if at:
+        return "at " + ", ".join(f"{name}={value}" for name, value in at.items())
+    return "averaged over the data" if replay.law.markov and replay.law.transition.ndim > 2 else None
+
+
+def _origins(replay: Replay) -> Any:
+    """The labels of the transition matrix's rows: states, or the histories of a chain of higher order."""
+    histories, count = replay.law.transition.shape[-2:]
+    if histories == count:
+        return replay.state_labels(count)
+    return replay.model.coords(replay.data).get("history", range(histories))
 
 
 def _summary(draws: np.ndarray, index: pd.Index) -> pd.DataFrame:
@@ -170,7 +188,7 @@ def stationary(replay: Replay, damping: float, at: Mapping[str, Any] | None) -> 
     damped = (_square(damping * matrices + (1 - damping) / symbols) for matrices in chunks)
     probs = _by_last_symbol(np.concatenate([_long_run(square, lengths).mean(1) for square in damped]), symbols)
     if np.isnan(probs).any():
-        raise ValueError(
+        raise UnsupportedQuery(
             "The chain has two groups of states that are never left, so no unique long run. Try damping=0.85."
         )
     return _summary(probs, replay.state_labels(symbols)).rename_axis(columns=_setting(replay, at))
@@ -180,9 +198,7 @@ def n_step(replay: Replay, steps: int, at: Mapping[str, Any] | None) -> pd.DataF
     require_whole("steps", steps, minimum=0)
     chunks, lengths = _population(replay, at)
     totals, counts = zip(*((_moves(chunk, lengths, steps).sum(0), len(chunk)) for chunk in chunks), strict=True)
-    histories, symbols = totals[0].shape
-    rows = replay.state_labels(symbols) if histories == symbols else replay.model.coords(replay.data).get("history")
-    table = pd.DataFrame(sum(totals) / sum(counts), rows, replay.state_labels(symbols))
+    table = pd.DataFrame(sum(totals) / sum(counts), _origins(replay), replay.state_labels(replay.law.states))
     setting = _setting(replay, at)
     return table.rename_axis(index="from", columns="to" if setting is None else f"to ({setting})")
 
@@ -200,21 +216,32 @@ def _visits(replay: Replay, draws: int, seed: int) -> pd.DataFrame:
     return pd.DataFrame({"visits": visits / draws, "censored": censored / draws, "observed": observed})
 
 
+def _mean_stays(replay: Replay, at: Mapping[str, Any] | None) -> np.ndarray | None:
+    """[draw, state]; None for a chain of higher order, in which a visit's length depends on what came before."""
+    law = replay.law
+    if law.provides("stay") or not law.markov:
+        if at:
+            raise UnsupportedQuery("at= is for chains whose stays are geometric. Leave it out.")
+        return states.mean_stays(replay)
+    if law.transition.shape[-2] != law.states:
+        return None
+    chunks, lengths = _population(replay, at)
+    leaving = np.concatenate([(_moves(chunk, lengths, 1) * (1 - np.eye(law.states))).sum(-1) for chunk in chunks])
+    with np.errstate(divide="ignore"):
+        return 1 / leaving
+
+
 def dwell_times(replay: Replay, draws: int, seed: int, at: Mapping[str, Any] | None) -> pd.DataFrame:
     require_whole("draws", draws, minimum=1)
-    chunks, lengths = _population(replay, at)
-    histories, count = replay.law.transition.shape[-2:]
+    _require_discrete(replay)
+    stays, count = _mean_stays(replay, at), replay.law.states
+    if stays is None and at:
+        raise ValueError("In a chain of higher order, a visit's length depends on what came before. Leave at= out.")
     # Nothing was observed at covariates of the user's choosing.
     table = pd.DataFrame(index=range(count)) if at else _visits(replay, draws, seed)
-    if histories == count:
-        leaving = np.concatenate([(_moves(chunk, lengths, 1) * (1 - np.eye(count))).sum(-1) for chunk in chunks])
+    if stays is not None:
         # The median, since the mean of 1 / (1 - p) is ruled by the few draws with p nearest 1.
-        with np.errstate(divide="ignore"):
-            table["expected"], table[LOWER], table[UPPER] = np.quantile(
-                1 / leaving, (0.5, *INTERVAL), axis=0, method="inverted_cdf"
-            )
-    elif at:
-        raise ValueError("In a chain of higher order, a visit's length depends on what came before. Leave at= out.")
+        table["expected"], table[LOWER], table[UPPER] = np.quantile(stays, (0.5, *INTERVAL), 0, method="inverted_cdf")
     return table.set_axis(replay.state_labels(count)).rename_axis(columns=_setting(replay, at))
 
 
@@ -259,7 +286,7 @@ def _sweep(replay: Replay, covariate: str, values: Any) -> tuple[Sequences, pd.I
 
 
 def curves(replay: Replay, covariate: str, values: Any, *, long_run: bool) -> pd.DataFrame:
-    _require_discrete(replay)
+    _require_markov(replay)
     data, grid = _sweep(replay, covariate, values)
     program = replay.program.on(data)
     for rows in program.inputs.get("designs", {}).values():
@@ -270,8 +297,8 @@ def curves(replay: Replay, covariate: str, values: Any, *, long_run: bool) -> pd
         probs = _by_last_symbol(_long_run(_square(matrices), np.ones(len(grid), int)), len(labels))
         table = _summary(probs, pd.MultiIndex.from_product([grid, labels]))
     else:
-        rows = labels if matrices.shape[-2] == len(labels) else replay.model.coords(replay.data)["history"]
-        table = _summary(matrices, pd.MultiIndex.from_product([grid, rows, labels], names=[covariate, "from", "to"]))
+        moves = pd.MultiIndex.from_product([grid, _origins(replay), labels], names=[covariate, "from", "to"])
+        table = _summary(matrices, moves)
     design = replay.model.designs.get("transition")
     others = [name for name in (design.formula.variables if design else replay.model.covariates) if name != covariate]
     return table.rename_axis(columns=f"at a typical {', '.join(others)}" if others else None)

@@ -10,6 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from distributions.arch import ARCH
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -256,6 +257,51 @@ def test_overview_says_why_a_panel_is_missing():
     figure = fitted(independent, np.linspace(0, 1, 10), method="prior", draws=4).plot()
     assert titles(figure) == ["Data"]
     assert "one observed site" in figure.get_supxlabel()
+
+
+def test_overview_of_a_distribution_with_the_required_methods_alone():
+    def arch(y):
+        numpyro.sample("y", ARCH(numpyro.sample("omega", dist.HalfNormal()), 0.3, length=len(y)), obs=y)
+
+    fit = fitted(arch, np.random.default_rng(0).normal(size=40), method="map", starts=1)
+    figure = fit.plot()
+    assert titles(figure) == ["Data", "Observed and simulated", "Forecast"]
+    assert figure.get_supxlabel().startswith("No residuals.") and "ARCH.residual_bounds" in figure.get_supxlabel()
+    for plot in (plots.states, plots.regimes, plots.transition, plots.emissions, plots.residuals):
+        with pytest.raises(seqppl.UnsupportedQuery):
+            plot(fit)
+
+
+@pytest.mark.parametrize("error", [ValueError, TypeError, NotImplementedError])
+@pytest.mark.parametrize("query", ["viterbi", "emission_densities", "n_step", "forecast", "residuals"])
+def test_overview_hides_no_error(panel, monkeypatch, query, error):
+    def broken(*_, **__):
+        raise error("a fault")
+
+    monkeypatch.setattr(seqppl.Fit, query, broken)
+    with pytest.raises(error, match="a fault"):
+        panel.plot()
+
+
+def test_a_thinned_fit_answers_from_fewer_draws_and_keeps_its_parameters(level):
+    thinned = level.thin(5)
+    pd.testing.assert_frame_equal(thinned.smooth(), level.smooth(draws=5))
+    assert not np.allclose(thinned.smooth(), level.smooth())
+    assert thinned.posterior.sizes == level.posterior.sizes
+
+
+def test_a_fit_names_its_states_and_covariates(level, chain, driven):
+    assert level.state_labels.tolist() == ["level"] and level.state_columns == {"level": "volume"}
+    assert chain.state_labels.tolist() == list(chain.data.symbols) and chain.state_columns == {}
+    assert sorted(driven.transition_covariates) == sorted(driven.future_covariates) == ["kind", "x"]
+    assert chain.transition_covariates == chain.future_covariates == []
+
+
+def test_simulated_symbols_are_counted_under_their_own_names(chain):
+    ax = plots.predictive_check(chain, panels="distribution", draws=50, seed=1)
+    simulated = chain.simulate(50, seed=1).to_numpy()
+    medians = [np.median((simulated == symbol).mean(1)) for symbol in chain.data.symbols]
+    assert_allclose(np.array(ax.collections[0].get_segments())[:, 0, 1], medians)
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,18 @@
 """Each state's part in the distribution of one column: its emission, weighted by the time spent in it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 
-from seqppl.distributions import Columns, HiddenMarkov, Rounded
+from seqppl.arguments import require_choice
+from seqppl.distributions import Columns, Rounded, SequenceDistribution, UnsupportedQuery
 from seqppl.distributions.emission import log_density, sample
-from seqppl.plots.selection import Selection
-from seqppl.results import Fit
+from seqppl.results.replay import Replay
 
 _GRID_POINTS = 300
 _MAX_BINS = 60
@@ -20,16 +21,12 @@ _VARYING_STEPS = 50_000
 _SAMPLES = 200_000
 
 
-@dataclass(frozen=True)
-class Mixture:
+class EmissionDensities(NamedTuple):
     """Heights are probability per unit of the column, so those of whole numbers and symbols are masses."""
 
-    shown: Selection
-    labels: list[Any]
-    edges: np.ndarray
-    histogram: np.ndarray
-    grid: np.ndarray
-    parts: np.ndarray  # [grid point, state]
+    densities: pd.DataFrame  # a row for each value, a column for each state
+    histogram: np.ndarray  # of the observed values
+    edges: np.ndarray  # of its bins
     discrete: bool
     zeros: tuple[float, float] | None  # the observed and the fitted share, where only 0 has a mass of its own
 
@@ -41,8 +38,8 @@ class _WeightedDensities:
     grid: tuple[float, ...]
     column: int
 
-    def __call__(self, law: Any, y: Any, key: Any) -> Any:
-        weights, shape = law.smooth(y).probs, law.emission.event_shape
+    def __call__(self, law: SequenceDistribution, y: Any, key: Any) -> Any:
+        weights, shape = law.smooth(y)[0], law.emission.event_shape
         weights *= ~jnp.isnan(y.reshape(*weights.shape[:-1], -1)[..., self.column, None])
         varies = "emission" in law.varying
         occupancy = weights if varies else weights.sum(-2)
@@ -57,49 +54,51 @@ class _WeightedDensities:
         return jnp.moveaxis(jax.lax.map(at, jnp.array(self.grid)), 0, -2)[..., None, :, :]
 
 
-def _weighted_samples(law: Any, y: Any, key: Any) -> Any:
-    weights = law.smooth(y).probs
+def _weighted_samples(law: SequenceDistribution, y: Any, key: Any) -> Any:
+    weights = law.smooth(y)[0]
     if "emission" in law.varying:
         return weights, sample(law.emission, key, weights.shape)
     samples = sample(law.emission, key, (law.length, *weights.shape[:-2], law.states))
     return weights, jnp.moveaxis(samples, 0, weights.ndim - 2)
 
 
-def has_emissions(fit: Fit) -> bool:
-    return isinstance(fit.replay.law, HiddenMarkov)
+def has_emissions(replay: Replay) -> bool:
+    return replay.law.state_kind == "discrete" and replay.law.provides("emission")
 
 
-def mixture_of(fit: Fit, shown: Selection) -> Mixture:
-    if not has_emissions(fit):
-        raise ValueError(
-            f"This plot is for hidden Markov models, and {fit.model} has no emission for each state. "
-            "Use plots.predictive_check."
-        )
-    replay = fit.replay
-    values = shown.pooled[~np.isnan(shown.pooled)]
+def emission_densities(replay: Replay, name: str | None) -> EmissionDensities:
+    if not has_emissions(replay):
+        raise UnsupportedQuery(f"{replay.model} has no emission for each state. Use plots.predictive_check.")
+    data = (scene := replay.scene()).data
+    name = data.columns[0] if name is None else str(name)
+    require_choice("column", name, data.columns)
+    column = data.columns.index(name)
+    seen = ~np.isnan(data.table[:, column])
+    values, symbols = data.table[seen, column], data.alphabet(name)
     if not len(values):
-        raise ValueError(f"{shown.name!r} has no observed values.")
-    family = _family(replay.law.emission, shown.column)
+        raise UnsupportedQuery(f"{name!r} has no observed values.")
+    family = _family(replay.law.emission, column)
     discrete = bool(family.support.is_discrete)
     hurdle = not discrete and isinstance(family, dist.HurdleProbs | dist.HurdleLogits) and bool(values.any())
     binned = values[values != 0] if hurdle else values
-    edges, grid = _bins(binned, discrete, shown.symbols)
+    edges, grid = _bins(binned, discrete, symbols)
     histogram = np.histogram(binned, edges)[0] / np.diff(edges) / len(values)
 
     varies = "emission" in replay.law.varying
-    draws = replay.answers(replay.scene(), max(_VARYING_STEPS // len(shown.pooled), 2)) if varies else None
-    question = _WeightedDensities((*grid.tolist(), 0.0), shown.column)
-    parts = replay.average(question, replay.scene(), draws=draws).sum(0) / len(values)
+    draws = replay.answers(scene, max(_VARYING_STEPS // len(seen), 2)) if varies else None
+    question = _WeightedDensities((*grid.tolist(), 0.0), column)
+    parts = replay.average(question, scene, draws=draws).sum(0) / len(values)
     zeros = (float(np.mean(values == 0)), float(parts[-1].sum())) if hurdle else None
     parts = parts[:-1]
     if np.isnan(parts).all():
-        grid, parts = (edges[1:] + edges[:-1]) / 2, _sampled_parts(fit, shown, edges)
-    labels = replay.state_labels(parts.shape[1]).tolist()
-    return Mixture(shown, labels, edges, histogram, grid, parts, discrete, zeros)
+        grid, parts = (edges[1:] + edges[:-1]) / 2, _sampled_parts(replay, column, seen, edges)
+    index = pd.Index(grid if symbols is None else symbols, name=name, tupleize_cols=False)
+    densities = pd.DataFrame(parts, index, replay.state_labels(parts.shape[1]))
+    return EmissionDensities(densities, histogram, edges, discrete, zeros)
 
 
 def _family(emission: Any, column: int) -> Any:
-    """The distribution that gives this column its kind of support."""
+    """The NumPyro family that gives this column its kind of support."""
     if isinstance(emission, Columns):
         return _family(emission.parts[column], 0)
     if isinstance(emission, dist.Independent | dist.ExpandedDistribution | Rounded):
@@ -130,11 +129,9 @@ def _bins(values: np.ndarray, discrete: bool, symbols: Any) -> tuple[np.ndarray,
     return edges, edges[0] + (np.arange(_GRID_POINTS) + 0.5) / _GRID_POINTS * (edges[-1] - edges[0])
 
 
-def _sampled_parts(fit: Fit, shown: Selection, edges: np.ndarray) -> np.ndarray:
+def _sampled_parts(replay: Replay, column: int, seen: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Histograms of draws, for a family of vectors whose marginal densities are not known."""
-    draws = max(_SAMPLES // len(shown.pooled), 1)
-    weights, samples = fit.replay.collect(_weighted_samples, fit.replay.scene(), draws=draws)
-    seen = ~np.isnan(shown.pooled)
-    weights, samples = weights[:, seen], samples.reshape(*weights.shape, -1)[..., shown.column][:, seen]
+    weights, samples = replay.collect(_weighted_samples, replay.scene(), draws=max(_SAMPLES // len(seen), 1))
+    weights, samples = weights[:, seen], samples.reshape(*weights.shape, -1)[..., column][:, seen]
     counts = [np.histogram(samples[..., k], edges, weights=weights[..., k])[0] for k in range(weights.shape[-1])]
     return np.stack(counts, -1) / np.diff(edges)[:, None] / weights.sum()
