@@ -24,8 +24,9 @@ from seqppl.infer.training import adam
 from seqppl.results import Fit, FitWarning, diagnostics
 from seqppl.results.parameters import Naming, summarise
 from seqppl.runtime.placement import on_host
-from seqppl.zoo import Model, StochasticVolatility
+from seqppl.zoo import Model, NeuralSequence
 from seqppl.zoo.custom import Custom
+from seqppl.zoo.estimation.latent_path import over_latent_path
 from seqppl.zoo.tagger import Tagger
 from seqppl.zoo.word_vectors import WordVectors
 
@@ -53,7 +54,7 @@ METHODS: dict[str, Callable[..., Estimate]] = {
 
 
 def _with_gradients(model: Model, method: str) -> Model:
-    over_path = model.over_latent_path() if isinstance(model, StochasticVolatility) else None
+    over_path = over_latent_path(model)
     if over_path is None or method != "nuts":
         alternative = "" if over_path is None else ", or 'nuts', which samples the latent path as well"
         raise ValueError(
@@ -195,7 +196,7 @@ def _plan_sequences(
     starts: int | None,
     devices: Any,
 ) -> Plan:
-    method = model.method_for(method)
+    method = model.method_for(method) if isinstance(model, NeuralSequence) else method
     if starts is not None:
         require_whole("starts", starts, minimum=1)
     with on_host():

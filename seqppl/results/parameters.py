@@ -15,6 +15,7 @@ from seqppl.infer.estimate import Estimate
 from seqppl.infer.optimise.laplace import INTERVAL
 from seqppl.results.convergence import convergence
 from seqppl.zoo.base import Model, Values
+from seqppl.zoo.emissions.circular import angle_parameters
 
 LOWER, UPPER = (f"{share:.1%}" for share in INTERVAL)
 
@@ -55,7 +56,8 @@ class Naming:
         dims = {name: declared.get(name) or _plate_dims(name, info) for name in info.order}
         sizes = {dim: size for name in dims for dim, size in zip(dims[name], info.shapes[name].shape, strict=True)}
         coords = model.coords(data)
-        return cls(names, dims, {dim: list(coords.get(dim, range(size))) for dim, size in sizes.items()}, model.angles)
+        labels = {dim: list(coords.get(dim, range(size))) for dim, size in sizes.items()}
+        return cls(names, dims, labels, angle_parameters(model))
 
     def unwrapped(self, draws: Values) -> Values:
         """Angles cut opposite their circular mean, so that ordinary means and intervals make sense."""

@@ -10,8 +10,9 @@ import pandas as pd
 from numpyro.distributions.constraints import real
 from numpyro.primitives import Messenger
 
-from seqppl.data import Sequences, covariate_table
+from seqppl.data import Sequences, as_sequences, covariate_table
 from seqppl.zoo.base import Model
+from seqppl.zoo.priors.sites import fixed_value, given_fixed_entries
 
 
 class _Hold(Messenger):
@@ -28,13 +29,13 @@ class _Hold(Messenger):
         prior = msg["fn"] if msg["type"] == "sample" else None
         if name in model.fixed:
             shape, support = (jnp.shape(msg["value"]), real) if prior is None else (prior.shape(), prior.support)
-            msg.update(type="deterministic", value=model._fixed_value(name, shape, support))
+            msg.update(type="deterministic", value=fixed_value(model, name, shape, support))
         elif prior is None:
             raise ValueError(f"{name} is derived from other sites. Fix it whole, or fix entries of those sites.")
         else:
             # The batch axes become event axes, and plates count from the right of the batch.
             plates = [frame._replace(dim=frame.dim + len(prior.batch_shape)) for frame in msg["cond_indep_stack"]]
-            msg.update(fn=model._given_fixed_entries(name, prior, prior.support), cond_indep_stack=plates)
+            msg.update(fn=given_fixed_entries(model, name, prior, prior.support), cond_indep_stack=plates)
 
 
 @dataclass(eq=False, repr=False)
@@ -54,18 +55,14 @@ class Custom(Model):
 
     def generate(self, y: Any) -> Any:
         with _Hold(self):
-            return self.function(y, **self._inputs)
-
-    @property
-    def symbols(self) -> None:
-        return None
+            return self.function(y, **self.call_inputs)
 
     @property
     def covariates(self) -> tuple[str, ...]:
         return tuple(self.columns)
 
     def read(self, data: Any, column: Any = None, id: Hashable = None, time: Hashable = None) -> Sequences:
-        sequences = super().read(data, column, id, time)
+        sequences = as_sequences(data, column=column, id=id, time=time, symbols=None, covariates=self.covariates)
         if not self.scales and not isinstance(data, Sequences):
             self.whole = sequences.symbols is not None or _holds_integers(data, sequences)
         return sequences
@@ -87,13 +84,13 @@ class Custom(Model):
         return getattr(self.function, "__name__", type(self.function).__name__)
 
     def _flatten(self) -> tuple[Any, Any]:
-        return (self.scales, self.fixed, self.partly_fixed), (_Identity(self.function), self._free)
+        return (self.scales, self.fixed, self.partly_fixed), (_Identity(self.function), self.free_entries)
 
     @classmethod
     def _unflatten(cls, static: Any, arrays: Any) -> Self:
         identity, free = static
         model = cls(identity.function)
-        (model.scales, model.fixed, model.partly_fixed), model._free = arrays, free
+        (model.scales, model.fixed, model.partly_fixed), model.free_entries = arrays, free
         return model
 
 

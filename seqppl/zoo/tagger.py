@@ -19,7 +19,8 @@ from seqppl.data.text.features import as_dicts, feature_matrix
 from seqppl.data.text.tagged import Sentences, as_sentences
 from seqppl.distributions.linear_chain import LinearChain
 from seqppl.distributions.validation import base_support
-from seqppl.zoo.base import Dims, Values, broadcast_prior
+from seqppl.zoo.base import Dims, Values
+from seqppl.zoo.priors.sites import broadcast_prior
 
 MAX_TAGS = 200
 MAX_WEIGHTS = 20_000_000

@@ -88,7 +88,7 @@ def test_a_state_narrower_than_the_rounding_is_recovered_and_its_queries_agree()
 def test_each_family_recovers_a_spread_below_the_rounding(name):
     unit = 0.05 if name == "von_mises" else 1
     values = mle(zoo.HMM(2, name), unit * ROUNDED).params
-    narrow = zoo.HMM(2, name).prepared(unit * ROUNDED)._families()[0].spreads(values).min()
+    narrow = zoo.HMM(2, name).prepared(unit * ROUNDED).emission_families[0].spreads(values).min()
     assert narrow / unit == pytest.approx(EXACT[STATES == 0].std(), abs=0.04)
 
 

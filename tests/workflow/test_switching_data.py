@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from numpyro import handlers
 from scipy.signal import lfilter
 
 import seqppl
@@ -29,7 +30,9 @@ def test_a_guess_is_finite_for_any_path_and_names_long_gaps():
         for path in (np.zeros(200, int), np.r_[-1, 2, np.ones(198, int)]):
             guess = model.guess_from(path, model.read(y), np.random.default_rng(0))
             assert all(np.isfinite(value).all() for value in guess.values()) and (guess["noise_sd"] > 0).all()
-    assert "2 of the 180 values" in model.remarks(model.read(y))[0]
+    with jax.enable_x64(True):
+        law = handlers.trace(handlers.seed(model, 0)).get_trace(y)["y"]["fn"]
+        assert "2 of the 180 values" in law.approximation(y)
 
 
 @pytest.mark.study

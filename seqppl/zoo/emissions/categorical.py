@@ -7,11 +7,12 @@ import numpyro.distributions as dist
 from numpyro.distributions import Distribution
 
 from seqppl.data import Sequences, refuse_values, require_counts
-from seqppl.zoo.base import Dims, Values, require_small
+from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.emissions.family import Family
 from seqppl.zoo.emissions.weighted import Weighted
+from seqppl.zoo.estimation.inputs import require_small
+from seqppl.zoo.estimation.tables import normalised
 from seqppl.zoo.priors.supports import flat_probabilities
-from seqppl.zoo.regimes import normalised
 
 _FEATURES = 8
 

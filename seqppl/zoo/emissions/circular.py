@@ -10,11 +10,12 @@ import numpyro.distributions as dist
 from numpyro.distributions import Distribution, constraints
 
 from seqppl.data import Sequences, refuse_values
-from seqppl.zoo.base import Dims, Model, Values
+from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.emissions.continuous import Continuous
 from seqppl.zoo.emissions.weighted import Weighted
-from seqppl.zoo.formulas.effects import link_for
-from seqppl.zoo.priors.scaling import filled
+from seqppl.zoo.estimation.tables import filled
+from seqppl.zoo.formulas.effects import link_for, with_effects
+from seqppl.zoo.priors.sites import sample_site
 
 
 class VonMises(Continuous):
@@ -36,17 +37,20 @@ class VonMises(Continuous):
     def parameters(self) -> tuple[Any, ...]:
         model, prefix = self.model, self.prefix
         if model.given(prefix + "mean") or model.given(prefix + "concentration"):
-            mean = model.sample(prefix + "mean", dist.Uniform(-math.pi, math.pi).expand(self.shape))
-            concentration = model.sample(prefix + "concentration", dist.HalfCauchy(2.0).expand(self.shape))
+            # Any real number is an angle, so a user's prior or value need not lie between -pi and pi.
+            mean = sample_site(
+                model, prefix + "mean", dist.Uniform(-math.pi, math.pi).expand(self.shape), constraints.real
+            )
+            concentration = sample_site(model, prefix + "concentration", dist.HalfCauchy(2.0).expand(self.shape))
         else:
             # As a point in the plane, the mean has no seam at pi for the sampler to be caught on.
             prior = dist.MultivariateStudentT(3.0, jnp.zeros(2), 2 * jnp.eye(2)).expand(self.shape)
-            point = model.sample(f"_{prefix}resultant", prior)
+            point = model.parameter(f"_{prefix}resultant", prior, effects=False)
             mean = numpyro.deterministic(prefix + "mean", jnp.arctan2(point[..., 1], point[..., 0]))
             concentration = numpyro.deterministic(prefix + "concentration", jnp.hypot(point[..., 0], point[..., 1]))
         return (
-            model.varied(prefix + "mean", mean, link_for(constraints.real)),
-            model.varied(prefix + "concentration", concentration, link_for(constraints.positive)),
+            with_effects(model, prefix + "mean", mean, link_for(constraints.real)),
+            with_effects(model, prefix + "concentration", concentration, link_for(constraints.positive)),
         )
 
     def law(self, mean: Any, concentration: Any) -> Distribution:
@@ -69,9 +73,13 @@ class VonMises(Continuous):
         return np.hstack([np.cos(filled(data)), np.sin(filled(data))]) / 2
 
 
-def angle_parameters(model: Model) -> tuple[str, ...]:
-    return model.angles
+def angle_parameters(model: Any) -> tuple[str, ...]:
+    """The parameters of any model that live on a circle."""
+    families = getattr(model, "emission_families", ())
+    return tuple(f"{family.prefix}mean" for family in families if isinstance(family, VonMises))
 
 
-def angle_columns(model: Model, data: Sequences) -> tuple[str, ...]:
-    return model.angle_columns(data)
+def angle_columns(model: Any, data: Sequences) -> tuple[str, ...]:
+    """The columns that it models as angles."""
+    parts = model.by_family(data) if angle_parameters(model) else ()
+    return tuple(name for family, part in parts if isinstance(family, VonMises) for name in part.columns)

@@ -11,7 +11,7 @@ from seqppl.distributions import Rounded
 from seqppl.zoo.base import Values
 from seqppl.zoo.emissions.family import Family
 from seqppl.zoo.priors import spreads
-from seqppl.zoo.priors.resolution import find_grid, rounding, stated_rounding
+from seqppl.zoo.priors.resolution import find_grid, rounding
 
 # In steps of the grid: a density overstates a spread below the first by over 2%, and intervals bound one below the
 # second only from above.
@@ -50,13 +50,7 @@ class Continuous(Family):
 
     def find_rounding(self, data: Sequences) -> dict[str, Any]:
         """The scales that say how the data was rounded; none if the likelihood is to use the density."""
-        stated = self.model.resolution
-        if stated is None:
-            found = rounding(data, self.prefix + self.names[0] in self.model.formulas)
-        elif isinstance(stated, dict):
-            found = stated_rounding(data, [stated.get(column, 0) for column in data.columns])
-        else:
-            found = stated_rounding(data, [stated] * len(data.columns))
+        found = rounding(data, self.prefix + self.names[0] in self.model.formulas, self.model.resolution)
         # Without a grid, intervals serve only to bound the likelihood, as a fixed spread does.
         if found is None or (self.spread_is_fixed and np.isnan(found["origin"]).all()):
             return {}

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution
 
 from seqppl.data import Sequences, refuse_values, require_counts
+from seqppl.distributions import TimeVarying
 from seqppl.zoo.base import Values
 from seqppl.zoo.emissions.family import Family
 from seqppl.zoo.emissions.weighted import Weighted
@@ -18,12 +20,14 @@ def _mean_above_zero(data: Weighted) -> np.ndarray:
 
 
 class Poisson(Family):
+    """y ~ Poisson(rate). The prior of each rate is exponential, with mean m + 2s of the data."""
+
     names = ("rate",)
     exact = True
     check = staticmethod(require_counts)
 
     def priors(self) -> tuple[Distribution, ...]:
-        return (self.size_prior(),)
+        return (dist.Exponential(1 / self.large),)
 
     def law(self, rate: Any) -> Distribution:
         return dist.Poisson(rate)
@@ -36,11 +40,13 @@ class Poisson(Family):
 
 
 class NegativeBinomial(Family):
+    """Overdispersed counts, whose variance is mean + (dispersion mean)^2."""
+
     names = ("mean", "dispersion")
     check = staticmethod(require_counts)
 
     def priors(self) -> tuple[Distribution, ...]:
-        return self.size_prior(), dist.HalfNormal(1.5)
+        return dist.Exponential(1 / self.large), dist.HalfNormal(1.5)
 
     def law(self, mean: Any, dispersion: Any) -> Distribution:
         return dist.NegativeBinomial2(mean, dispersion**-2)
@@ -84,7 +90,10 @@ class Binomial(Bernoulli):
         refuse_values(data, at_fault, "Successes cannot outnumber the trials", "value", "Correct it, or trials=.")
 
     def parameters(self) -> tuple[Any, ...]:
-        return *super().parameters(), self.model.trials_now(self.shape)
+        trials = self.model.trials
+        if isinstance(trials, str):
+            trials = TimeVarying(jnp.reshape(self.model.call_inputs["trials"], (-1, *[1] * len(self.shape))))
+        return *super().parameters(), trials
 
     def law(self, probability: Any, trials: Any) -> Distribution:  # type: ignore[override]
         return dist.Binomial(trials, probability)

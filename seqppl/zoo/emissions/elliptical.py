@@ -10,13 +10,14 @@ import numpyro.distributions as dist
 from numpyro.distributions import Distribution
 
 from seqppl.data import Sequences
-from seqppl.zoo.base import Dims, Values, require_small
+from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.emissions.continuous import Continuous
 from seqppl.zoo.emissions.weighted import Weighted
+from seqppl.zoo.estimation.inputs import require_small
+from seqppl.zoo.estimation.tables import normalised
 from seqppl.zoo.priors.correlation import correlation_root, correlation_site, require_independent_columns
 from seqppl.zoo.priors.scaling import prior_scales
 from seqppl.zoo.priors.spreads import describe_collapse, location_prior
-from seqppl.zoo.regimes import normalised
 
 # A t starts with these degrees of freedom. So many of its scales then lie between its quartiles.
 _START_DF, _QUARTILE_RANGE = 6.0, 1.435

@@ -4,17 +4,20 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-import numpyro.distributions as dist
 from numpyro.distributions import Distribution
 
 from seqppl.data import Sequences
 from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.emissions.weighted import Weighted
-from seqppl.zoo.priors.scaling import filled, prior_scales
+from seqppl.zoo.estimation.tables import filled
+from seqppl.zoo.priors.scaling import prior_scales
 
 
 class Family:
-    """The law of one column, or of several independent ones, in each state."""
+    """The emission distribution of one column, or of several independent ones, in each state.
+
+    A subclass lists its parameters in `names`, and writes `priors`, `law` and `estimate`.
+    """
 
     names: ClassVar[tuple[str, ...]]
     # The arguments of `HMM` that the family reads.
@@ -52,6 +55,11 @@ class Family:
     def known(self) -> bool:
         """Whether every parameter is fixed, so that the data need not determine any."""
         return all(self.prefix + name in self.model.fixed for name in self.names)
+
+    @property
+    def large(self) -> Any:
+        """A large value of the data: two standard deviations above the mean."""
+        return self.scales["mean"] + 2 * self.scales["sd"]
 
     def dims(self) -> Dims:
         return dict.fromkeys(self.names, ("state", "column")[: len(self.shape)])
@@ -96,6 +104,3 @@ class Family:
 
     def closed_form(self, data: Sequences) -> bool:
         return self.exact
-
-    def size_prior(self) -> Distribution:
-        return dist.Exponential(1 / (self.scales["mean"] + 2 * self.scales["sd"]))

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution
 from scipy.special import softmax
 
 from seqppl.data import Sequences, require_one_column
 from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.emissions.continuous import Continuous
 from seqppl.zoo.emissions.weighted import Weighted
-from seqppl.zoo.formulas.effects import link_for
 from seqppl.zoo.priors.spreads import collapse, location_prior
 from seqppl.zoo.priors.supports import SortedNormal, SparseDirichlet
 
@@ -41,10 +40,10 @@ class GaussianMixture(Continuous):
         def ordered_means() -> Any:
             # Components have labels to switch as well, and ordering their means pins those down.
             prior = SortedNormal(2.5, self.components).expand(shape[:1])
-            return self.scales["mean"] + self.scales["sd"] * model.sample(f"_{self.prefix}ordered_mean", prior)
+            scores = model.parameter(f"_{self.prefix}ordered_mean", prior, effects=False)
+            return self.scales["mean"] + self.scales["sd"] * scores
 
-        mean = model.derive(name, shape, ordered_means, location_prior(self.scales))
-        mean = model.varied(name, mean, link_for(constraints.real, self.scales["sd"]))
+        mean = model.parameter(name, location_prior(self.scales).expand(shape), self.scales["sd"], build=ordered_means)
         sd = self.parameter("sd", self.spread_prior(self.scales).expand(shape))
         return join(self.law, mean, sd, self.parameter("weight", SparseDirichlet(2.0, np.ones(shape, bool))))
 

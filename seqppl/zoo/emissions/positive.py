@@ -12,7 +12,8 @@ from seqppl.zoo.base import Values
 from seqppl.zoo.emissions.continuous import Continuous
 from seqppl.zoo.emissions.family import Family
 from seqppl.zoo.emissions.weighted import Weighted
-from seqppl.zoo.priors.scaling import filled, prior_scales
+from seqppl.zoo.estimation.tables import filled
+from seqppl.zoo.priors.scaling import prior_scales
 from seqppl.zoo.priors.spreads import location_prior, spread_prior
 
 
@@ -29,7 +30,7 @@ class Exponential(Family):
         _require_positive(data, "exponential")
 
     def priors(self) -> tuple[Distribution, ...]:
-        return (self.size_prior(),)
+        return (dist.Exponential(1 / self.large),)
 
     def law(self, mean: Any) -> Distribution:
         return dist.Exponential(1 / mean)
@@ -49,7 +50,7 @@ class Gamma(Continuous):
         _require_positive(data, "gamma")
 
     def priors(self) -> tuple[Distribution, ...]:
-        return self.size_prior(), self.spread_prior(self.scales)
+        return dist.Exponential(1 / self.large), self.spread_prior(self.scales)
 
     def law(self, mean: Any, sd: Any) -> Distribution:
         return dist.Gamma((mean / sd) ** 2, mean / sd**2)

@@ -7,9 +7,8 @@ from scipy.linalg import solve_triangular
 
 from seqppl.data import Sequences
 from seqppl.zoo.base import Model, Values
-from seqppl.zoo.priors.scaling import complete_windows, filled, lag_table
+from seqppl.zoo.estimation.tables import complete_windows, filled, lag_table
 
-_ROWS_FOR_A_GUESS = 20_000
 # Residuals smaller than this, beside the data's own spread, are those of an exact recursion.
 EXACT_RECURSION = 1e-7
 
@@ -134,11 +133,6 @@ class LagRegression:
         noise = _triangle(np.vstack([upper[size:, size:], np.diag(ridge)])).T / np.sqrt(self.rows + 1)
         centre = self.unit[:, None] * upper[lags, size:].T @ inverse
         return {"centre": centre, "left": self.unit[:, None] * noise, "right": inverse}
-
-
-def guess(model: Model, data: Sequences, order: int, rng: np.random.Generator) -> Values:
-    regression = LagRegression(model, model.scales, data, order, _ROWS_FOR_A_GUESS)
-    return regression.named(*regression.fit(rng))
 
 
 def maximum_likelihood(model: Model, data: Sequences, order: int) -> Values | None:

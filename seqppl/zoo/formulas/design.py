@@ -83,7 +83,7 @@ class Design:
         return terms, matrix.model_spec
 
     def encode(self, data: Sequences) -> dict[str, Any]:
-        """The centred design matrix, and each row's level in each group; -1, -2, ... for levels not seen in training."""
+        """The centred design matrix, and each row's level in each group; new levels are -1, -2, and so on."""
         table = covariate_table(data, self.formula.variables)
         return {
             "matrix": self._matrix(table, data)[0] - self.centre,

@@ -6,8 +6,8 @@ So the parameter itself is the value at average covariates, baseline levels and 
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +17,15 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import Distribution, constraints
 
-from seqppl.distributions import TimeVarying
+from seqppl.distributions import StateSpace, TimeVarying
 from seqppl.distributions.base import constant
 from seqppl.distributions.validation import base_support
 from seqppl.kernels.matrices import along_last
 from seqppl.zoo.formulas.design import Design
 from seqppl.zoo.priors.supports import SparseSimplex, ZeroElsewhere
+
+if TYPE_CHECKING:
+    from seqppl.zoo.base import Labels, Model
 
 
 class Link(NamedTuple):
@@ -50,10 +53,21 @@ def link_for(support: Any, unit: Any = 1.0) -> Link:
     return Link(lambda value, by: transform(transform.inv(value) + by))
 
 
-def apply(
-    sample: Callable[[str, Distribution], Array], name: str, value: Array, link: Link, rows: Any, scales: Any
-) -> TimeVarying:
-    shape = jnp.shape(value)
+def rescaling(entries: np.ndarray) -> Link:
+    """The link under which effects on the diagonal of a covariance multiply its standard deviations."""
+
+    def shift(cov: Any, by: Any) -> Any:
+        factor = jnp.exp(jnp.diagonal(by, axis1=-2, axis2=-1))
+        return cov * factor[..., None] * factor[..., None, :]
+
+    return Link(shift, free=np.diag(entries))
+
+
+def with_effects(model: "Model", name: str, value: Any, link: Link) -> Any:
+    """`value`, or a `TimeVarying` version of it if `name` has a formula."""
+    if name not in model.formulas:
+        return value
+    rows, scales, shape = model.call_inputs["designs"][name], model.scales["effects"][name], jnp.shape(value)
     unit = jnp.broadcast_to(link.unit, shape)
 
     def on_free(prior: Distribution) -> Distribution:
@@ -64,10 +78,10 @@ def apply(
 
     total = jnp.zeros((len(rows["matrix"]), *shape))
     if len(scales["spread"]):
-        effect = sample(f"{name}_effect", on_free(dist.Normal(0, 2 * unit[..., None] / scales["spread"])))
+        effect = model.parameter(f"{name}_effect", on_free(dist.Normal(0, 2 * unit[..., None] / scales["spread"])))
         total += (rows["matrix"] @ effect.reshape(-1, effect.shape[-1]).T).reshape(total.shape)
     for group, counts in scales["rows"].items():
-        sd = sample(f"{name}_{group}_sd", on_free(dist.HalfNormal(unit)))[..., None]
+        sd = model.parameter(f"{name}_{group}_sd", on_free(dist.HalfNormal(unit)))[..., None]
         # Scores are standardised where a group says little (sd^2 I << 1) and unscaled where it says much,
         # so that the sampler meets a funnel in neither case.
         score_sd = jnp.sqrt(1 + link.information * counts * (sd / unit[..., None]) ** 2)
@@ -97,7 +111,7 @@ def _group_dim(group: str) -> str:
     return f"{group}_group" if group in taken else group
 
 
-def dims(name: str, own: tuple[str, ...], design: Design) -> dict[str, tuple[str, ...]]:
+def effect_dims(name: str, own: tuple[str, ...], design: Design) -> dict[str, tuple[str, ...]]:
     named = {f"{name}_effect": (*own, f"{name}_term")} if design.terms else {}
     for group in design.groups:
         named |= {
@@ -108,8 +122,14 @@ def dims(name: str, own: tuple[str, ...], design: Design) -> dict[str, tuple[str
     return named
 
 
-def labels(name: str, design: Design) -> dict[str, Sequence[Any]]:
+def effect_labels(name: str, design: Design) -> "Labels":
     return {f"{name}_term": design.terms} | {_group_dim(group): list(levels) for group, levels in design.groups.items()}
+
+
+def join(law: Callable[..., Any], *parameters: Any) -> Any:
+    """`lift`, for a distribution, whose batch axes take the time axis by broadcasting."""
+    emission = law(*map(constant, parameters))
+    return TimeVarying(emission) if any(isinstance(value, TimeVarying) for value in parameters) else emission
 
 
 def lift(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -118,3 +138,18 @@ def lift(function: Callable[..., Any], *arguments: Any) -> Any:
     if 0 not in axes:
         return function(*arguments)
     return TimeVarying(jax.vmap(function, axes)(*map(constant, arguments)))
+
+
+def state_space(initial: Any, transition: Any, emission: Any, parameters: Any, length: int, particles: int) -> Any:
+    """A `StateSpace` whose three functions take, last, the dict of `parameters` as they are at their time step."""
+    varying = {name: value.value for name, value in parameters.items() if isinstance(value, TimeVarying)}
+
+    def bound(function: Any) -> Any:
+        if varying:
+            return lambda *arguments: function(*arguments[:-1], parameters | arguments[-1])
+        return lambda state: function(state, parameters)
+
+    first = bound(initial) if varying else initial(parameters)
+    return StateSpace(
+        first, bound(transition), bound(emission), length=length, particles=particles, covariates=varying or None
+    )

@@ -16,41 +16,55 @@ from seqppl.kernels.matrices import covariance_root, diagonal, outer
 from seqppl.zoo.base import Model, Values
 from seqppl.zoo.priors.correlation import cholesky
 
-Builders = dict[str, Callable[[], Any]]
 Readings = dict[str, dict[str, Callable[[np.ndarray], np.ndarray]]]
 
 
 class Basis(ABC):
+    """Builds each parameter from the sites of its free entries, and reads those sites back from it.
+
+    Attributes:
+        spread: how far each state ranges.
+        step: how far each state may move in one step.
+        driven: which states noise and controls act on.
+        typical: the `initial_mean` and the `observation_offset` that suit the data's mean.
+    """
+
+    spread: Any
+    step: Any
+    driven: np.ndarray
+    typical: dict[str, Any]
+
     def __init__(self, model: Model, states: int) -> None:
         self.model, self.scales, self.states = model, model.scales, states
 
-    @property
-    @abstractmethod
-    def spread(self) -> Any:
-        """How far each state ranges."""
+    def normal(self, site: str, sd: Any) -> Any:
+        """Free entries, each N(0, sd). If there are none there is no site."""
+        return self.model.parameter(site, dist.Normal(0, sd)) if len(sd) else jnp.zeros(sd.shape)
 
-    @property
-    @abstractmethod
-    def step(self) -> Any:
-        """How far each state may move in one step."""
+    def observation_cov(self) -> Any:
+        return jnp.diag(self.model.parameter("_observation_sd", noise_prior(self.scales["step"])) ** 2)
 
-    @property
     @abstractmethod
-    def driven(self) -> np.ndarray:
-        """Which states noise and controls act on."""
+    def transition(self) -> Any: ...
 
-    @property
     @abstractmethod
-    def typical(self) -> dict[str, Any]:
-        """The `initial_mean` and the `observation_offset` that suit the data's mean."""
+    def transition_offset(self) -> Any: ...
+
+    @abstractmethod
+    def transition_cov(self) -> Any: ...
+
+    @abstractmethod
+    def observation(self) -> Any: ...
+
+    @abstractmethod
+    def observation_offset(self) -> Any: ...
+
+    @abstractmethod
+    def initial_mean(self) -> Any: ...
 
     @abstractmethod
     def names(self, data: Sequences) -> list[Any]:
         """A label for each state."""
-
-    @abstractmethod
-    def builders(self, known: dict[str, Any]) -> Builders:
-        """What samples and returns each parameter by default. `known` gains each as it is built."""
 
     @abstractmethod
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
@@ -69,7 +83,7 @@ def noise_prior(step: Any) -> Distribution:
     return dist.Gamma(2.0, 2.5 / step)
 
 
-def correlation_root(cov: np.ndarray) -> np.ndarray:
+def root_of_correlation(cov: np.ndarray) -> np.ndarray:
     return cholesky(cov) / np.sqrt(np.diag(cov))[:, None]
 
 

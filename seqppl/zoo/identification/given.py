@@ -1,7 +1,7 @@
 """The basis of a linear dynamical system whose transition or observation matrix the user has given.
 
 The states carry the data's level themselves. The equations are written about the state at the data's mean, so that a
-free entry of either matrix means the same at any origin. `lds_structure` finds what is free.
+free entry of either matrix means the same at any origin. `structure` finds what is free.
 """
 
 from functools import partial
@@ -12,32 +12,22 @@ import numpy as np
 import numpyro.distributions as dist
 
 from seqppl.data import Sequences
-from seqppl.zoo.base import Values
+from seqppl.zoo.base import Model, Values
 from seqppl.zoo.estimation import lds_em
-from seqppl.zoo.identification.basis import Basis, Builders, Readings, correlation_root, noise_prior
+from seqppl.zoo.estimation.tables import filled, lag_table, regress
+from seqppl.zoo.identification.basis import Basis, Readings, noise_prior, root_of_correlation
 from seqppl.zoo.identification.structure import rough_states
-from seqppl.zoo.priors.scaling import filled, lag_table, regress
 
 _FREE_ENTRIES = {"transition": "_dynamics", "observation": "_loadings"}
 
 
 class GivenBasis(Basis):
-    @property
-    def spread(self) -> Any:
-        return self.scales["state_spread"]
-
-    @property
-    def step(self) -> Any:
-        return self.scales["state_step"]
-
-    @property
-    def driven(self) -> np.ndarray:
-        return np.ones(self.states, bool)
-
-    @property
-    def typical(self) -> dict[str, Any]:
-        centre = self._centre(self.scales["observation_offset"])
-        return {"initial_mean": centre, "observation_offset": self.scales["mean"] - self.scales["observation"] @ centre}
+    def __init__(self, model: Model, states: int) -> None:
+        super().__init__(model, states)
+        scales = self.scales
+        self.spread, self.step, self.driven = scales["state_spread"], scales["state_step"], np.ones(states, bool)
+        centre = self._centre(scales["observation_offset"])
+        self.typical = {"initial_mean": centre, "observation_offset": scales["mean"] - scales["observation"] @ centre}
 
     def names(self, data: Sequences) -> list[Any]:
         return list(range(self.states))
@@ -65,44 +55,39 @@ class GivenBasis(Basis):
     def _units(self, name: str) -> Any:
         return (self.spread if name == "transition" else self.scales["sd"])[:, None] / self.spread
 
-    def builders(self, known: dict[str, Any]) -> Builders:
-        scales, sample = self.scales, self.model.sample
+    def _matrix(self, name: str, width: float) -> Any:
+        free = tuple(self.scales["free"][name])
+        entries = self.normal(_FREE_ENTRIES[name], width * jnp.asarray(self._units(name))[free])
+        return jnp.asarray(self.scales[name]).at[free].set(entries)
 
-        def normal(site: str, sd: Any) -> Any:
-            return sample(site, dist.Normal(0, sd)) if len(sd) else jnp.zeros(0)
+    def transition(self) -> Any:
+        return self._matrix("transition", 1.0)
 
-        def matrix(name: str, width: float) -> Any:
-            free = tuple(scales["free"][name])
-            entries = normal(_FREE_ENTRIES[name], width * jnp.asarray(self._units(name))[free])
-            return jnp.asarray(scales[name]).at[free].set(entries)
+    def transition_offset(self) -> Any:
+        known, directions = self.model.at_baseline, self.scales["drifts"]
+        # Effects are measured from the controls' means. Where no drift is free, controls at zero do not push.
+        effect = known.get("transition_offset_effect", jnp.zeros((self.states, 0)))
+        push = effect @ self.scales["control_means"] / self.spread
+        drift = self.normal("_drift", jnp.ones(directions.shape[1])) - push @ directions
+        return self._resting_offset(known) + self.spread * (push + directions @ drift)
 
-        def observation_offset() -> Any:
-            shifts = normal("_shifts", 2 * jnp.asarray(scales["sd"])[scales["others"]])
-            return jnp.asarray(self._matching_offset(known["observation"])).at[scales["others"]].add(shifts)
+    def transition_cov(self) -> Any:
+        sd, correlation = self.model.parameter("_state_sd", noise_prior(self.step)), jnp.eye(self.states)
+        for site, group in self.scales["correlated"].items():
+            root = self.model.parameter(site, dist.LKJCholesky(len(group), 2.0))
+            correlation = correlation.at[group[:, None], group].set(root @ root.T)
+        return correlation * jnp.outer(sd, sd)
 
-        def transition_offset() -> Any:
-            directions = scales["drifts"]
-            # Effects are measured from the controls' means. Where no drift is free, controls at zero do not push.
-            effect = known.get("transition_offset_effect", jnp.zeros((self.states, 0)))
-            push = effect @ scales["control_means"] / self.spread
-            drift = normal("_drift", jnp.ones(directions.shape[1])) - push @ directions
-            return self._resting_offset(known) + self.spread * (push + directions @ drift)
+    def observation(self) -> Any:
+        return self._matrix("observation", 2.0)
 
-        def transition_cov() -> Any:
-            sd, correlation = sample("_state_sd", noise_prior(self.step)), jnp.eye(self.states)
-            for site, group in scales["correlated"].items():
-                root = sample(site, dist.LKJCholesky(len(group), 2.0))
-                correlation = correlation.at[group[:, None], group].set(root @ root.T)
-            return correlation * jnp.outer(sd, sd)
+    def observation_offset(self) -> Any:
+        others = self.scales["others"]
+        shifts = self.normal("_shifts", 2 * jnp.asarray(self.scales["sd"])[others])
+        return jnp.asarray(self._matching_offset(self.model.at_baseline["observation"])).at[others].add(shifts)
 
-        return {
-            "transition": partial(matrix, "transition", 1.0),
-            "observation": partial(matrix, "observation", 2.0),
-            "observation_offset": observation_offset,
-            "initial_mean": lambda: self._centre(self._given_offset(known)),
-            "transition_offset": transition_offset,
-            "transition_cov": transition_cov,
-        }
+    def initial_mean(self) -> Any:
+        return self._centre(self._given_offset(self.model.at_baseline))
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         scales, values = self.scales, {}
@@ -130,16 +115,13 @@ class GivenBasis(Basis):
             if terms := scales["effects"].get(name):
                 size = spread[:, None] / terms["spread"]
                 values[f"{name}_effect"] = rng.normal(0, size)
-        return (
-            values
-            | {site: np.eye(len(group)) for site, group in scales["correlated"].items()}
-            | {
-                "_drift": rng.normal(0, 0.3 * (noise / self.spread).max(), scales["drifts"].shape[1]),
-                "_shifts": rng.normal(0, 0.3 * (share * scales["step"])[scales["others"]]),
-                "_state_sd": noise,
-                "_observation_sd": share * scales["step"] * rng.uniform(0.2, 0.8),
-            }
-        )
+        values |= {site: np.eye(len(group)) for site, group in scales["correlated"].items()}
+        return values | {
+            "_drift": rng.normal(0, 0.3 * (noise / self.spread).max(), scales["drifts"].shape[1]),
+            "_shifts": rng.normal(0, 0.3 * (share * scales["step"])[scales["others"]]),
+            "_state_sd": noise,
+            "_observation_sd": share * scales["step"] * rng.uniform(0.2, 0.8),
+        }
 
     def readings(self, values: Values) -> Readings:
         scales = self.scales
@@ -148,7 +130,7 @@ class GivenBasis(Basis):
             return matrix[tuple(scales["free"][name])]
 
         def correlation(group: np.ndarray, cov: np.ndarray) -> np.ndarray:
-            return correlation_root(cov[np.ix_(group, group)])
+            return root_of_correlation(cov[np.ix_(group, group)])
 
         def shifts(offset: np.ndarray) -> np.ndarray:
             return (offset - self._matching_offset(values.get("observation", scales["observation"])))[scales["others"]]

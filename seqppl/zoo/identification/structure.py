@@ -9,9 +9,10 @@ from scipy.linalg import qr
 from scipy.sparse.csgraph import connected_components, shortest_path
 
 from seqppl.data import Sequences
-from seqppl.zoo.base import Model, broadcast_prior, shaped
+from seqppl.zoo.base import Model
+from seqppl.zoo.estimation.tables import filled
 from seqppl.zoo.formulas.design import Design, Formula
-from seqppl.zoo.priors.scaling import filled
+from seqppl.zoo.priors.sites import broadcast_prior, shaped
 
 _NEGLIGIBLE = 1e-9
 # Finding the changes of basis that keep a transition matrix takes time in the sixth power of its size.

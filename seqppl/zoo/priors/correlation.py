@@ -9,14 +9,14 @@ import numpyro.distributions as dist
 
 from seqppl.data import Sequences
 from seqppl.zoo.base import Model, Values
-from seqppl.zoo.priors.scaling import filled
+from seqppl.zoo.estimation.tables import filled
 
 
 def correlation_root(model: Model, batch: tuple[int, ...], columns: int) -> Any:
-    """The Cholesky factor of the parameter `correlation`."""
+    """The Cholesky factor of the parameter `correlation`, whose default prior is LKJ(2)."""
     if model.given("correlation"):
-        return jnp.linalg.cholesky(model.sample("correlation", dist.LKJ(columns).expand(batch)))
-    root = model.sample("_correlation_root", dist.LKJCholesky(columns, 2.0).expand(batch))
+        return jnp.linalg.cholesky(model.parameter("correlation", dist.LKJ(columns).expand(batch), effects=False))
+    root = model.parameter("_correlation_root", dist.LKJCholesky(columns, 2.0).expand(batch), effects=False)
     numpyro.deterministic("correlation", root @ root.mT)
     return root
 

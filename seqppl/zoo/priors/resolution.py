@@ -114,13 +114,8 @@ def _atom_width(column: np.ndarray) -> float:
     return np.quantile(np.diff(values), 0.05, method="lower")
 
 
-def _as_arrays(grids: list[Grid], data: Sequences) -> dict[str, np.ndarray] | None:
-    width, origin = np.array(grids).T.reshape(2, *data.values.shape[1:])
-    return {"width": width, "origin": origin} if width.any() else None
-
-
-def rounding(data: Sequences, varying_mean: bool = False) -> dict[str, np.ndarray] | None:
-    """Each column's `width` and `origin`, if some column needs the probabilities of intervals; else None.
+def _found_grids(data: Sequences, varying_mean: bool) -> list[Grid]:
+    """Each column's grid, if some column needs the probabilities of intervals; else none.
 
     That is so where a state may be no wider than a few steps of the grid. For wider states the density differs
     only by the variance of the rounding, a twelfth of a squared step.
@@ -134,13 +129,23 @@ def rounding(data: Sequences, varying_mean: bool = False) -> dict[str, np.ndarra
             grid = Grid(_atom_width(column), np.nan)
             needed = needed or grid.width > 0
         grids.append(grid)
-    return _as_arrays(grids, data) if needed else None
+    return grids if needed else []
 
 
-def stated_rounding(data: Sequences, widths: list[float]) -> dict[str, np.ndarray] | None:
-    """`rounding`, for known steps. Each grid passes through its column's commonest value."""
-    grids = []
-    for column, width in zip(data.table.T, widths, strict=True):
-        values, counts = _distinct(column)
-        grids.append(Grid(width, values[counts.argmax()] if width and len(values) else np.nan))
-    return _as_arrays(grids, data)
+def _stated_grid(column: np.ndarray, width: float) -> Grid:
+    """The grid of this step through the column's commonest value."""
+    values, counts = _distinct(column)
+    return Grid(width, values[counts.argmax()] if width and len(values) else np.nan)
+
+
+def rounding(data: Sequences, varying_mean: bool = False, stated: Any = None) -> dict[str, np.ndarray] | None:
+    """Each column's `width` and `origin`, or None if densities serve. `stated` is the user's `resolution=`."""
+    if stated is None:
+        grids = _found_grids(data, varying_mean)
+    else:
+        widths = [stated.get(name, 0) if isinstance(stated, dict) else stated for name in data.columns]
+        grids = list(map(_stated_grid, data.table.T, widths))
+    if not any(grid.width for grid in grids):
+        return None
+    width, origin = np.array(grids).T.reshape(2, *data.values.shape[1:])
+    return {"width": width, "origin": origin}

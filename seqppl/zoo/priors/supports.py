@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
 from jax.scipy.stats import norm
-from numpyro.distributions import Dirichlet, Distribution, biject_to, constraints
-from numpyro.distributions.transforms import Transform
+from numpyro.distributions import Beta, Dirichlet, Distribution, TransformedDistribution, biject_to, constraints
+from numpyro.distributions.transforms import AffineTransform, Transform
 
 
 def frozen_mask(mask: np.ndarray) -> tuple[tuple[int, ...], bytes]:
@@ -163,6 +163,11 @@ class SparseDirichlet(Distribution):
 
 def flat_probabilities(*shape: int) -> SparseDirichlet:
     return SparseDirichlet(1.0, np.ones(shape, bool))
+
+
+def signed_beta(a: Any, b: Any) -> Distribution:
+    """Beta(a, b), stretched to (-1, 1)."""
+    return TransformedDistribution(Beta(a, b), AffineTransform(-1.0, 2.0, domain=constraints.unit_interval))
 
 
 class ZeroElsewhere(Distribution):

@@ -1,11 +1,12 @@
-"""Coordinates in which the coefficients of an autoregression are nearly independent, however collinear its lags.
+"""Coordinates in which an autoregression's coefficients and intercept are nearly independent in the posterior.
 
-The site keeps its name, its value and its prior. Only the map from the sampler's coordinates changes.
+A whitened site keeps its name, its value and its prior. Only the map from the sampler's coordinates changes.
 """
 
 from typing import Any
 
 import jax.numpy as jnp
+import numpyro
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 from numpyro.distributions import Distribution, biject_to, constraints
@@ -13,6 +14,8 @@ from numpyro.distributions.transforms import Transform
 from numpyro.primitives import Messenger
 
 from seqppl.distributions.validation import base_support
+from seqppl.zoo.base import Model
+from seqppl.zoo.formulas.effects import Link, with_effects
 
 
 class _Coefficients(constraints.independent):
@@ -88,12 +91,26 @@ class _Whitened(Distribution):
 
 
 class whitened(Messenger):
-    """Within this, a site whose entries may be any real numbers is sampled in the coordinates of `factors`, if any."""
+    """Within this, `coefficients` are sampled in the coordinates of `factors`, if they may be any real numbers."""
 
     def __init__(self, factors: dict[str, Any] | None) -> None:
         super().__init__()
         self.factors = factors
 
     def process_message(self, msg: dict[str, Any]) -> None:
-        if self.factors and msg["type"] == "sample" and base_support(msg["fn"].support) is constraints.real:
+        sampled = msg["type"] == "sample" and msg["name"] == "coefficients"
+        if self.factors and sampled and base_support(msg["fn"].support) is constraints.real:
             msg["fn"] = _Whitened(msg["fn"], self.factors)
+
+
+def centred_intercept(model: Model, default: Distribution, shift: Any, unit: Any) -> Any:
+    """The parameter `intercept` less `shift`. That difference has the prior `default`, unless the user gave one.
+
+    An intercept is nearly independent of the coefficients only in an equation written about the data's mean.
+    """
+    if model.given("intercept"):
+        value = model.parameter("intercept", default, effects=False) - shift
+    else:
+        value = model.parameter("_centred_intercept", default, effects=False)
+        numpyro.deterministic("intercept", value + shift)
+    return with_effects(model, "intercept", value, Link(jnp.add, unit))

@@ -1,0 +1,146 @@
+"""Input checks, starting values and closed forms of the autoregression and the vector autoregression."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from seqppl import reference
+from seqppl.arguments import require_choice
+from seqppl.data import Sequences, require_observations
+from seqppl.zoo.base import Model, Values
+from seqppl.zoo.estimation import least_squares
+from seqppl.zoo.estimation.inputs import Multivariate, Univariate, require_order, require_small
+from seqppl.zoo.estimation.tables import filled, lag_table, regress
+from seqppl.zoo.priors.correlation import correlation_site, require_independent_columns
+from seqppl.zoo.priors.scaling import summarise
+
+_ROWS_FOR_A_GUESS = 20_000
+
+
+def partial_autocorrelations(coefficients: np.ndarray) -> np.ndarray:
+    """The Durbin-Levinson recursion run backwards; its result is in (-1, 1) if the process is stationary."""
+    partial = np.array(coefficients, float)
+    for size in range(len(partial) - 1, 0, -1):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            partial[:size] = (partial[:size] + partial[size] * partial[:size][::-1]) / (1 - partial[size] ** 2)
+    return partial
+
+
+def is_stationary(coefficients: np.ndarray, margin: float = 1.0) -> bool:
+    return bool((np.abs(partial_autocorrelations(coefficients)) < margin).all())
+
+
+class _OnLags(Model):
+    """An autoregression given its first values, which is a regression on its lags."""
+
+    order: int
+    regressors: str | None
+
+    def centring(self, coefficients: Any) -> Any:
+        """The intercept under which the process has the data's mean."""
+        mean = self.scales["mean"]
+        return mean - coefficients.sum(0) @ mean if np.ndim(mean) else mean * (1 - coefficients.sum())
+
+    def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
+        regression = least_squares.LagRegression(self, self.scales, data, self.order, _ROWS_FOR_A_GUESS)
+        return regression.named(*regression.fit(rng))
+
+    def solve(self, method: str, data: Sequences) -> Values | None:
+        return least_squares.maximum_likelihood(self, data, self.order) if method == "mle" else None
+
+    def as_sites(self, values: Values) -> Values:
+        known = values | self.fixed
+        if "intercept" in values and "coefficients" in known:
+            values = values | {"_centred_intercept": values["intercept"] - self.centring(known["coefficients"])}
+        return values | correlation_site(values)
+
+    def degeneracy(self, values: Values, expectations: Any, data: Sequences) -> str | None:
+        thinnest = np.linalg.eigvalsh(values.get("correlation", np.eye(1)))[0]
+        if np.any(values["noise_sd"] < least_squares.EXACT_RECURSION * self.scales["sd"]) or thinnest < 1e-11:
+            return "the data follows an exact recursion, so the noise variance collapses (noise_sd)"
+        return None
+
+
+class AREstimation(_OnLags, Univariate):
+    start: str
+
+    def __post_init__(self) -> None:
+        require_order(self.order, minimum=1)
+        require_choice("start", self.start, ("stationary", "conditional"))
+        super().__post_init__(**{"mean" if self.start == "stationary" else "intercept": self.regressors})
+
+    def measure(self, data: Sequences) -> dict[str, Any]:
+        if self.start == "conditional":
+            least_squares.require_scored(data, self.order, 1, self)
+        elif "coefficients" in self.fixed and not is_stationary(
+            np.broadcast_to(self.fixed["coefficients"], self.order)
+        ):
+            raise ValueError("The fixed coefficients are not those of a stationary process. Use start='conditional'.")
+        needed = self.order + 3 + self.order * (self.start == "conditional")
+        require_observations(data, needed, f"an autoregression of order {self.order}")
+        scales = super().measure(data)
+        if self.start == "conditional":
+            scales["start_sd"] = least_squares.start_sd(data, self.order)[0]
+            scales["whitening"] = least_squares.LagRegression(self, scales, data, self.order).whitening()
+        return scales
+
+    def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
+        if self.start == "conditional":
+            return super().guess(data, rng)
+        centre, unit = self.scales["mean"], self.scales["sd"]
+        y = (filled(data)[:, 0] - centre) / unit
+        coefficients, residuals = regress(y, lag_table(y, data, self.order))
+        coefficients = coefficients + rng.normal(0, 0.1 / self.order, self.order)
+        while not is_stationary(coefficients, 0.999):
+            coefficients *= 0.95 ** np.arange(1, self.order + 1)
+        return {
+            "coefficients": coefficients,
+            "mean": rng.normal(centre, 0.2 * unit, ()),
+            "noise_sd": unit * (residuals.std() + 0.01) * rng.lognormal(0, 0.2),
+        }
+
+    def as_sites(self, values: Values) -> Values:
+        coefficients = (values | self.fixed).get("coefficients")
+        if self.start == "stationary" and coefficients is not None:
+            return values | {"_partial": partial_autocorrelations(coefficients)}
+        return super().as_sites(values)
+
+    def solve(self, method: str, data: Sequences) -> Values | None:
+        if method == "mle" and self.start == "conditional":
+            return super().solve(method, data)
+        estimator = {"least_squares": reference.ar_least_squares, "yule_walker": reference.ar_yule_walker}.get(method)
+        if estimator is None:
+            return None
+        if self.formulas or self.held:
+            raise ValueError(f"{method} takes neither regressors nor fixed parameters. Use method='mle'.")
+        if method == "yule_walker" and (len(data.lengths) > 1 or not data.complete):
+            raise ValueError("yule_walker needs one sequence without gaps. Use method='mle'.")
+        # A gap between sequences keeps one from predicting the next.
+        y = np.insert(self.values(data) - self.scales["mean"], np.flatnonzero(data.starts)[1:], np.nan)
+        found: Any = estimator(y, self.order)
+        if self.start == "stationary" and not is_stationary(found.coefficients):
+            raise ValueError("The least-squares coefficients are not stationary. Use start='conditional'.")
+        unexplained = 1 - found.coefficients.sum()
+        level = self.scales["mean"] * unexplained + found.intercept
+        location = {"mean": level / unexplained} if self.start == "stationary" else {"intercept": level}
+        return {"coefficients": found.coefficients, "noise_sd": np.array(found.noise_sd), **location}
+
+
+class VAREstimation(_OnLags, Multivariate):
+    search_width: ClassVar[int] = 2
+
+    def __post_init__(self) -> None:
+        require_order(self.order, minimum=1)
+        super().__post_init__(intercept=self.regressors)
+
+    def measure(self, data: Sequences) -> dict[str, Any]:
+        columns = len(data.columns)
+        if columns < 2:
+            raise ValueError("A vector autoregression needs several columns. For one, use zoo.AR.")
+        require_small(self, (self.order + 1) * columns**2, "Lower the order, or use fewer columns.")
+        least_squares.require_scored(data, self.order, 1, self)
+        require_observations(data, 2 * self.order + columns + 2, f"a vector autoregression of order {self.order}")
+        scales = summarise(data)
+        require_independent_columns(data, "Drop that column.")
+        scales["start_sd"] = least_squares.start_sd(data, self.order)
+        return scales | {"whitening": least_squares.LagRegression(self, scales, data, self.order).whitening()}

@@ -1,0 +1,48 @@
+"""Input checks that several models share: the shape of the data, and limits on size."""
+
+from typing import Any
+
+import numpy as np
+
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences, require_one_column, require_table
+from seqppl.zoo.base import Model
+from seqppl.zoo.priors.scaling import scalars, summarise
+
+MAX_PARAMETERS = 100_000
+MAX_ORDER = 500
+
+
+class Univariate(Model):
+    """A model of one column, whose priors scale to its mean and standard deviation."""
+
+    def values(self, data: Sequences) -> np.ndarray:
+        return data.table[:, 0]
+
+    def check(self, data: Sequences) -> None:
+        require_one_column(data, type(self).__name__)
+
+    def measure(self, data: Sequences) -> dict[str, Any]:
+        return scalars(summarise(data))
+
+
+class Multivariate(Model):
+    """A model of a table, even if it has only one column."""
+
+    def values(self, data: Sequences) -> np.ndarray:
+        return data.table
+
+    def check(self, data: Sequences) -> None:
+        require_table(data, type(self).__name__)
+
+
+def require_order(order: int, minimum: int) -> None:
+    require_whole("order", order, minimum=minimum)
+    if order > MAX_ORDER:
+        raise ValueError(f"order is {order:,}, and the limit is {MAX_ORDER}.")
+
+
+def require_small(model: Model, parameters: int, fix: str) -> None:
+    if parameters > MAX_PARAMETERS:
+        count = f"{parameters:,}" if parameters < 10**15 else f"about 1e{len(str(parameters)) - 1}"
+        raise ValueError(f"{model} would have {count} parameters on this data; the limit is {MAX_PARAMETERS:,}. {fix}")

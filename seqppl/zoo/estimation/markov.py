@@ -1,0 +1,90 @@
+"""Input checks, counts and the M-step of the Markov chain."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from seqppl.arguments import require_whole
+from seqppl.data import Sequences, as_sequences, require_variation
+from seqppl.zoo.base import Values
+from seqppl.zoo.estimation.inputs import Univariate, require_small
+from seqppl.zoo.estimation.tables import complete_windows, lag_table, normalised
+
+
+def _uniform(rows: np.ndarray) -> np.ndarray:
+    """What stands in for the moves from a state that is never left, as in PageRank."""
+    return np.full(rows.shape, 1 / rows.shape[1])
+
+
+class MarkovEstimation(Univariate):
+    order: int
+    states: Sequence[Any] | None
+    search_width: ClassVar[int] = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_whole("order", self.order, minimum=0)
+        if isinstance(self.states, int):
+            raise ValueError(f"states lists the symbols, as in states=range({self.states}). Usually, leave it out.")
+        if self.states is not None:
+            self.states = np.array(list(self.states), dtype=object).tolist()
+
+    def read(self, data: Any, column: Any = None, id: Hashable = None, time: Hashable = None) -> Sequences:
+        symbols = True if self.states is None else self.states
+        return as_sequences(data, column=column, id=id, time=time, symbols=symbols, covariates=self.covariates)
+
+    def measure(self, data: Sequences) -> dict[str, Any]:
+        symbols = len(data.symbols or ())
+        require_variation(data)
+        require_small(self, symbols ** (min(self.order, 100) + 1), "Lower the order, or merge rare symbols.")
+        if max(data.lengths) <= self.order:
+            raise ValueError(
+                f"Too few observations for the order: {self} needs a sequence of more than {self.order} symbols, "
+                f"and the longest has {max(data.lengths)}. Give more data, or lower the order."
+            )
+        y = self.values(data)
+        return {"frequency": np.bincount(y[~np.isnan(y)].astype(int), minlength=symbols)}
+
+    def counts(self, data: Sequences) -> tuple[np.ndarray, np.ndarray]:
+        """How often each history opens a sequence, and how often each symbol follows it."""
+        symbols, y = len(data.symbols or ()), self.values(data)
+        places = symbols ** np.arange(self.order)
+        rows = complete_windows(data, self.order)
+        moves = (lag_table(y, data, self.order)[rows] @ places * symbols + y[rows]).astype(int)
+        opening = np.flatnonzero(data.starts)[np.array(data.lengths) >= self.order]
+        first = y[opening[:, None] + np.arange(self.order)] @ places[::-1]
+        return (
+            np.bincount(first[~np.isnan(first)].astype(int), minlength=symbols**self.order),
+            np.bincount(moves, minlength=symbols ** (self.order + 1)).reshape(-1, symbols),
+        )
+
+    def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
+        initial, transition = (
+            normalised((counts + 1) * rng.lognormal(0, 0.3, counts.shape)) for counts in self.counts(data)
+        )
+        return {"initial": initial, "transition": transition}
+
+    def maximise(self, expectations: Any, values: Values, data: Sequences) -> Values:
+        if self.formulas:
+            return {}
+        first, moves, _ = expectations
+        if not self.order:
+            return {"transition": normalised(first + moves.sum(0))[None]}
+        return {"initial": normalised(first), "transition": normalised(moves, _uniform(moves))}
+
+    def solve(self, method: str, data: Sequences) -> Values | None:
+        if method != "mle" or self.formulas or not data.complete or min(data.lengths) < self.order:
+            return None
+        initial, transition = self.counts(data)
+        return {"initial": normalised(initial), "transition": normalised(transition, _uniform(transition))}
+
+    def remarks(self, data: Sequences) -> list[str]:
+        unused = np.flatnonzero(self.counts(data)[1].sum(1) == 0)
+        if not len(unused):
+            return []
+        names = self.labels(data)["history"]
+        shown = ", ".join(repr(names[row]) for row in unused[:5].tolist()) + (
+            f" and {len(unused) - 5} more" * (len(unused) > 5)
+        )
+        return [f"Never left in the data: {shown}. Nothing was learned about the moves from there."]

@@ -1,0 +1,149 @@
+"""Input checks, starting values and warnings of the regime-switching autoregression."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from seqppl.arguments import require_choice
+from seqppl.data import Sequences, require_variation
+from seqppl.zoo.base import Values
+from seqppl.zoo.estimation import least_squares
+from seqppl.zoo.estimation.chain import guess_chain, guess_path, maximise_chain
+from seqppl.zoo.estimation.inputs import Univariate, require_order
+from seqppl.zoo.estimation.tables import filled, lag_table, regress
+from seqppl.zoo.priors import spreads
+from seqppl.zoo.priors.resolution import checked_step, rounding
+from seqppl.zoo.priors.scaling import prior_scales, scalars
+from seqppl.zoo.regimes import RegimeModel
+
+_PARTS = ("mean", "intercept", "coefficients", "noise_sd")
+# Of regimes that the filter (for a switching mean) and the pointwise likelihood must enumerate.
+MAX_COMBINATIONS = 2**18
+
+
+class SwitchingEstimation(RegimeModel, Univariate):
+    order: int
+    switching: Sequence[str]
+    resolution: float | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_order(self.order, minimum=0)
+        self.resolution = None if self.resolution is None else checked_step(self.resolution)
+        self.switching = (self.switching,) if isinstance(self.switching, str) else tuple(self.switching)
+        for part in self.switching or [None]:
+            require_choice("switching", part, _PARTS)
+        if {"mean", "intercept"} <= set(self.switching):
+            raise ValueError("The data cannot tell a switching mean from a switching intercept. Choose one.")
+        if self.order == 0 and set(self.switching) == {"coefficients"}:
+            raise ValueError("With order 0 there are no coefficients, so nothing would switch.")
+        span = self.order * (2 if "mean" in self.switching else 1) + 1
+        if self.states**span > MAX_COMBINATIONS:
+            raise ValueError(
+                f"{self} must sum over {self.states}^{span} combinations of regimes, and the limit is "
+                f"{MAX_COMBINATIONS:,}. Lower the order or the number of states."
+            )
+
+    @property
+    def level_name(self) -> str:
+        return "mean" if "mean" in self.switching else "intercept"
+
+    def centring(self, coefficients: Any) -> Any:
+        """The intercept under which the process has the data's mean; if it is shared, on average over the regimes."""
+        drift = self.scales["mean"] * (1 - coefficients.sum(-1))
+        return drift if "intercept" in self.switching else drift.mean()
+
+    def measure(self, data: Sequences) -> dict[str, Any]:
+        least_squares.require_scored(data, self.order, self.order + 2 * self.states + 1, self)
+        require_variation(data)
+        scales = scalars(prior_scales(data))
+        scales["start_sd"] = least_squares.start_sd(data, self.order)[0]
+        grid = rounding(data, self.level_name in self.formulas, self.resolution)
+        return scales | ({"rounding": scalars(grid)} if grid else {})
+
+    def _standardised(self, data: Sequences) -> tuple[np.ndarray, np.ndarray]:
+        """The values, and the table of their lags."""
+        y = (filled(data)[:, 0] - self.scales["mean"]) / self.scales["sd"]
+        return y, np.nan_to_num(lag_table(y, data, self.order))
+
+    def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
+        y, past = self._standardised(data)
+        residuals = regress(y, past)[1]
+        candidates = [y, residuals, residuals * past[:, :1].sum(1)]
+        features = candidates[rng.choice(2 + ("coefficients" in self.switching and self.order > 0))]
+        return self.guess_from(guess_path(self, features[:, None], data, rng), data, rng)
+
+    def guess_from(self, path: np.ndarray, data: Sequences, rng: np.random.Generator) -> Values:
+        centre, unit = self.scales["mean"], self.scales["sd"]
+        y, past = self._standardised(data)
+        values, weights = guess_chain(self, path, data)
+        shares = weights / weights.sum(0)
+        mean = y @ shares
+        if self.level_name == "mean":
+            y = y - weights @ mean
+            past = np.nan_to_num(lag_table(y, data, self.order))
+
+        def fitted(weights: np.ndarray) -> np.ndarray:
+            """Weighted least squares, with the regimes' own intercepts taken out if they have such."""
+            table = np.column_stack([y, past])
+            if "intercept" in self.switching:
+                table = table - (shares.T @ table)[path]
+            table *= np.sqrt(weights)[:, None]
+            # In the rows' own units, or the ridge would swamp regimes that are narrow beside their distance apart.
+            table /= table[:, 0].std() or 1
+            return regress(table[:, 0], table[:, 1:])[0]
+
+        by_regime = "coefficients" in self.switching
+        coefficients = np.array([fitted(own) for own in weights.T]) if by_regime else fitted(weights.sum(1))
+        coefficients = coefficients + rng.normal(0, 0.05, coefficients.shape)
+        errors = y[:, None] - past @ np.broadcast_to(coefficients, (self.states, self.order)).T
+        intercept = (errors * shares).sum(0) if "intercept" in self.switching else np.zeros(())
+        squares = (errors - intercept) ** 2
+        variance = (squares * shares).sum(0) if "noise_sd" in self.switching else np.average(squares, weights=weights)
+        noise_sd = unit * np.sqrt(variance) + 2 * spreads.narrowest(self.scales["resolution"])
+        return values | {
+            "mean": centre + unit * mean + rng.normal(0, 0.1 * noise_sd, self.states),
+            "intercept": unit * intercept
+            + self.centring(coefficients)
+            + rng.normal(0, 0.1 * noise_sd.min(), intercept.shape),
+            "coefficients": coefficients,
+            "noise_sd": np.asarray(noise_sd),
+        }
+
+    def as_sites(self, values: Values) -> Values:
+        if "intercept" not in values:
+            return values
+        coefficients = (values | self.fixed).get("coefficients", np.zeros(0))
+        return values | {"_centred_intercept": values["intercept"] - self.centring(coefficients)}
+
+    def maximise(self, expectations: Any, values: Values, data: Sequences) -> Values:
+        if self.formulas:
+            return {}
+        first, moves, _ = expectations
+        return maximise_chain(self, first[: self.states], moves.reshape(-1, self.states, self.states).sum(0), values)
+
+    @property
+    def _density_resolution(self) -> Any:
+        """The probability of an interval is bounded, however narrow the noise."""
+        return 0 if "rounding" in self.scales else self.scales["resolution"]
+
+    def degeneracy(self, values: Values, expectations: Any, data: Sequences) -> str | None:
+        if "noise_sd" in self.fixed:
+            return None
+        weights = expectations()[2].reshape(len(data.values), -1, self.states).sum(1)
+        noise_sd = np.broadcast_to(values["noise_sd"], self.states)
+        return spreads.collapse(noise_sd, self._density_resolution, weights, data, "noise_sd", handful=5 + self.order)
+
+    def problems(self, draws: Values, data: Sequences) -> list[str]:
+        if "noise_sd" in self.fixed:
+            return []
+        return spreads.collapsed_draws(np.atleast_3d(draws["noise_sd"]), self._density_resolution, "noise_sd")
+
+    def remarks(self, data: Sequences) -> list[str]:
+        if "rounding" not in self.scales or self.resolution is not None:
+            return []
+        return [
+            f"The values are rounded or repeated, so each one's probability is that of an interval of "
+            f"{self.scales['rounding']['width']:g} around it, divided by that width. resolution= sets another."
+        ]
