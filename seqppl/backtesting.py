@@ -30,7 +30,16 @@ _PATHS = 2000
 
 @dataclass(frozen=True)
 class Backtest:
-    """`scores` has a row for each origin and forecast time. With several columns, CRPS and coverage are their means."""
+    """`scores` has a row for each origin and forecast time. With several columns, CRPS and coverage are their means.
+
+    Example:
+        >>> import seqppl
+        >>> from seqppl import zoo
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> result = seqppl.backtest(zoo.AR(1), gnp, horizon=2, origins=[100, 120], method="map", progress=False)
+        >>> result.scores["origin"].tolist()
+        [100, 100, 120, 120]
+    """
 
     scores: pd.DataFrame
     level: float
@@ -181,6 +190,14 @@ def backtest(
             each fit sees. In a panel, steps count from the start of each sequence.
         level: the share that the intervals should cover.
         options: passed to `fit`, as are the other arguments.
+
+    Example:
+        >>> import seqppl
+        >>> from seqppl import zoo
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> result = seqppl.backtest(zoo.AR(1), gnp, horizon=2, origins=[100, 120], method="map", progress=False)
+        >>> result.summary()["forecasts"].tolist()
+        [2, 2]
     """
     require_whole("horizon", horizon, minimum=1)
     tails(level)

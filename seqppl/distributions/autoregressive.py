@@ -99,6 +99,12 @@ class Autoregressive(GaussianLatent):
         starts: see `SequenceDistribution`.
 
     Every parameter may be `TimeVarying`.
+
+    Example:
+        >>> from seqppl.distributions import Autoregressive
+        >>> law = Autoregressive([0.5], 0.0, 1.0, length=2, start="conditional")
+        >>> round(float(law.log_prob([2.0, 1.0])), 3)
+        -0.919
     """
 
     arg_constraints: ClassVar = {

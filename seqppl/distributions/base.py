@@ -27,21 +27,45 @@ Likelihood = Literal["exact", "approximate", "stochastic"]
 
 
 class Path(NamedTuple):
-    """A path of states, and the log of its joint density with the observations."""
+    """A path of states, and the log of its joint density with the observations.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.distributions import MarkovChain
+        >>> law = MarkovChain([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], length=3)
+        >>> law.viterbi([1, np.nan, 1]).states.tolist()
+        [1, 1, 1]
+    """
 
     states: Array
     log_joint: Array
 
 
 class StateProbabilities(NamedTuple):
-    """The probability of each discrete state at each time, and the log-likelihood of the observations."""
+    """The probability of each discrete state at each time, and the log-likelihood of the observations.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.distributions import MarkovChain
+        >>> law = MarkovChain([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], length=3)
+        >>> round(float(law.filter([1, np.nan, 1]).probs[1, 1]), 2)
+        0.8
+    """
 
     probs: Array
     log_likelihood: Array
 
 
 class StateMoments(NamedTuple):
-    """The mean and covariance of a continuous state at each time, and the log-likelihood of the observations."""
+    """The mean and covariance of a continuous state at each time, and the log-likelihood of the observations.
+
+    Example:
+        >>> from seqppl.distributions import LinearGaussian
+        >>> law = LinearGaussian([0.0], [[1.0]], [[1.0]], [[1.0]], [[1.0]], [[1.0]], length=2)
+        >>> mean, cov, _ = law.filter([[2.0], [1.0]])
+        >>> round(float(mean[0, 0]), 2), round(float(cov[0, 0, 0]), 2)
+        (1.0, 0.5)
+    """
 
     mean: Array
     cov: Array

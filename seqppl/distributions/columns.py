@@ -19,7 +19,14 @@ from seqppl.distributions.emission import (
 
 
 class Columns(Distribution):
-    """A vector of independent entries, one from each of several scalar distributions."""
+    """A vector of independent entries, one from each of several scalar distributions.
+
+    Example:
+        >>> from numpyro.distributions import Normal, Poisson
+        >>> from seqppl.distributions import Columns
+        >>> round(float(Columns([Normal(0.0, 1.0), Poisson(1.0)]).log_prob([0.0, 0.0])), 3)
+        -1.919
+    """
 
     pytree_data_fields = ("parts",)
     support = constraints.real_vector

@@ -35,7 +35,14 @@ def stationary(transition: Any) -> Array:
 
 
 class DiscreteLatent(SequenceDistribution):
-    """A subclass supplies the chain, and the log-density of the observations in each of its states."""
+    """A subclass supplies the chain, and the log-density of the observations in each of its states.
+
+    Example:
+        >>> from seqppl.distributions import MarkovChain
+        >>> law = MarkovChain([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], length=3)
+        >>> law.state_kind, law.states
+        ('discrete', 2)
+    """
 
     state_kind: ClassVar[StateKind] = "discrete"
 

@@ -40,7 +40,14 @@ class Problem(NamedTuple):
 
 
 class GaussianLatent(SequenceDistribution):
-    """A subclass supplies the system."""
+    """A subclass supplies the system.
+
+    Example:
+        >>> from seqppl.distributions import LinearGaussian
+        >>> law = LinearGaussian([0.0], [[1.0]], [[1.0]], [[1.0]], [[1.0]], [[1.0]], length=2)
+        >>> law.state_kind, law.jointly_normal
+        ('continuous', True)
+    """
 
     state_kind: ClassVar[StateKind] = "continuous"
     jointly_normal: ClassVar[bool] = True

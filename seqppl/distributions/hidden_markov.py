@@ -28,6 +28,14 @@ class HiddenMarkov(DiscreteLatent):
         starts: see `SequenceDistribution`.
 
     Each of the first three may be `TimeVarying`.
+
+    Example:
+        >>> import numpy as np
+        >>> from numpyro.distributions import Normal
+        >>> from seqppl.distributions import HiddenMarkov
+        >>> law = HiddenMarkov([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], Normal(np.array([0.0, 3.0])), length=3)
+        >>> law.viterbi([-0.2, 3.1, 2.7]).states.tolist()
+        [0, 1, 1]
     """
 
     arg_constraints: ClassVar = {"initial": constraints.simplex, "transition": constraints.simplex}
@@ -170,6 +178,15 @@ class LabelledHiddenMarkov(HiddenMarkov):
 
     `log_prob` is the joint density of the observations and the labels. Pointwise scores and residuals
     are those of the observation, given its label.
+
+    Example:
+        >>> import numpy as np
+        >>> from numpyro.distributions import Normal
+        >>> from seqppl.distributions import LabelledHiddenMarkov
+        >>> emission, known = Normal(np.array([0.0, 3.0])), np.array([1, -1, -1])
+        >>> law = LabelledHiddenMarkov([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], emission, known, length=3)
+        >>> law.viterbi([-0.2, 3.1, 2.7]).states.tolist()
+        [1, 1, 1]
     """
 
     pytree_data_fields = ("known",)

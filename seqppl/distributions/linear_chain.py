@@ -40,6 +40,11 @@ class LinearChain(DiscreteLatent):
         starts: see `SequenceDistribution`.
 
     Scores may be of any size, and -inf forbids a tag or a move.
+
+    Example:
+        >>> from seqppl.distributions import LinearChain
+        >>> LinearChain([[2.0, 0.0], [0.0, 0.5]], [[1.0, 0.0], [0.0, 1.0]]).viterbi().states.tolist()
+        [0, 0]
     """
 
     arg_constraints: ClassVar = {"unary": _SCORE, "pairwise_scores": _SCORE}

@@ -31,6 +31,12 @@ class LinearGaussian(GaussianLatent):
         starts: see `SequenceDistribution`.
 
     Covariances may be singular, and every parameter may be `TimeVarying`.
+
+    Example:
+        >>> from seqppl.distributions import LinearGaussian
+        >>> law = LinearGaussian([0.0], [[1.0]], [[1.0]], [[1.0]], [[1.0]], [[1.0]], length=2)
+        >>> round(float(law.filter([[2.0], [1.0]]).mean[1, 0]), 2)
+        1.0
     """
 
     arg_constraints: ClassVar = {
@@ -118,6 +124,13 @@ class DiffuseLinearGaussian(LinearGaussian):
     The observations that pin the state down are taken as given, so the likelihood is that of the rest
     and does not depend on how large the covariance is. `transition` and `observation` must be constants.
     Make the initial standard deviations `diffuse_ratio` times the spread of the data.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.distributions import DiffuseLinearGaussian
+        >>> law = DiffuseLinearGaussian([0.0], [[1e10]], [[1.0]], [[1.0]], [[1.0]], [[1.0]], length=2)
+        >>> np.isnan(law.one_step([[2.0], [1.0]])).tolist()
+        [True, False]
     """
 
     def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:

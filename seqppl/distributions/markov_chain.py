@@ -26,6 +26,13 @@ class MarkovChain(DiscreteLatent):
         starts: see `SequenceDistribution`.
 
     The first two may be `TimeVarying`.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.distributions import MarkovChain
+        >>> law = MarkovChain([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], length=3)
+        >>> round(float(np.exp(law.log_prob([0, 0, 1]))), 3)
+        0.045
     """
 
     arg_constraints: ClassVar = {"initial": constraints.simplex, "transition": constraints.simplex}

@@ -23,6 +23,14 @@ class NeuralAutoregressive(SequenceDistribution):
     given, and the network starts afresh from there. Values drawn in a gap depend on the earlier ones only.
 
     A subclass says how a value enters the network, and what law the outputs stand for.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.distributions import Body, NeuralCategorical
+        >>> body = Body("rnn", width=2)
+        >>> weights = np.zeros((2, 2)), np.zeros(body.size), np.zeros((2, 2)), np.zeros(2)
+        >>> np.isnan(NeuralCategorical(body, *weights, length=4).one_step([0, np.nan, 1, 1])).tolist()
+        [False, True, True, False]
     """
 
     pytree_aux_fields = ("body",)

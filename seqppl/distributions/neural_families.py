@@ -32,6 +32,14 @@ class NeuralCategorical(NeuralAutoregressive):
         initial: (K,), the probabilities of the first symbol; equal by default.
         length: the number of time steps.
         starts: see `SequenceDistribution`.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.distributions import Body, NeuralCategorical
+        >>> body = Body("rnn", width=2)
+        >>> weights = np.zeros((2, 2)), np.zeros(body.size), np.zeros((2, 2)), np.zeros(2)
+        >>> round(float(np.exp(NeuralCategorical(body, *weights, length=4).log_prob([0, 1, 1, 0]))), 4)
+        0.0625
     """
 
     arg_constraints: ClassVar = _NETWORK | {"initial": constraints.simplex}
@@ -102,6 +110,14 @@ class NeuralGaussian(NeuralAutoregressive):
         initial_mean, initial_sd: of u[0].
         length: the number of time steps.
         starts: see `SequenceDistribution`.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.distributions import Body, NeuralGaussian
+        >>> body = Body("rnn", width=2)
+        >>> weights = np.zeros((3, 2)), np.zeros(body.size), np.zeros((2, 2)), np.zeros(2)
+        >>> round(float(NeuralGaussian(body, *weights, length=2, persistence=0.5).one_step([2.0, 1.0])[1]), 3)
+        -0.919
     """
 
     arg_constraints: ClassVar = (

@@ -37,6 +37,13 @@ class Rounded(Distribution):
         resolution: the step of the grid, for all columns or for each. With 0, a column is exact.
         origin: any point of the grid. With NaN, draws are not rounded.
         levels: for speed, the few values that the data takes, in increasing order. Each is then scored once.
+
+    Example:
+        >>> import numpy as np
+        >>> from numpyro.distributions import Normal
+        >>> from seqppl.distributions import Rounded
+        >>> round(float(np.exp(Rounded(Normal(0.0, 1.0), 1.0).log_prob(0.0))), 3)
+        0.383
     """
 
     pytree_data_fields = ("base_dist", "resolution", "origin", "levels")

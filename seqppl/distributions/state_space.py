@@ -74,6 +74,14 @@ class StateSpace(ParticleLatent):
         covariates: a pytree of arrays with time first. The functions then take entry t as a last argument,
             and `initial` may be a function of it.
         starts: see `SequenceDistribution`.
+
+    Example:
+        >>> import jax
+        >>> from numpyro.distributions import Normal
+        >>> from seqppl.distributions import StateSpace
+        >>> law = StateSpace(Normal(0.0, 1.0), lambda x: Normal(x, 1.0), lambda x: Normal(x, 1.0), length=2)
+        >>> round(float(law.filter(jax.random.key(0), [2.0, 1.0]).mean[0]))
+        1
     """
 
     def __init__(

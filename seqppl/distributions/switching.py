@@ -42,6 +42,13 @@ class SwitchingAutoregressive(SwitchingRegression):
         starts: see `SequenceDistribution`.
 
     Every parameter may be `TimeVarying`.
+
+    Example:
+        >>> from seqppl.distributions import SwitchingAutoregressive
+        >>> chain = [0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]]
+        >>> law = SwitchingAutoregressive(*chain, [[0.5], [0.5]], [0.0, 5.0], [1.0, 1.0], length=3)
+        >>> law.viterbi([0.0, 0.1, 5.2]).states.tolist()
+        [0, 0, 1]
     """
 
     def __init__(

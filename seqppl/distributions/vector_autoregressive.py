@@ -45,6 +45,13 @@ class VectorAutoregressive(GaussianLatent):
         starts: see `SequenceDistribution`.
 
     Every parameter may be `TimeVarying`.
+
+    Example:
+        >>> import numpy as np
+        >>> from seqppl.distributions import VectorAutoregressive
+        >>> law = VectorAutoregressive([np.eye(2) / 2], np.zeros(2), np.eye(2), length=2)
+        >>> round(float(law.log_prob([[2.0, 4.0], [1.0, 2.0]])), 3)
+        -1.838
     """
 
     arg_constraints: ClassVar = {

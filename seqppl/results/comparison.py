@@ -145,6 +145,16 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point", *, data:
     given are compared fairly. `difference` is the shortfall against the best, with its standard error.
     Point estimates are ranked by AIC on those same points. A model of probabilities, such as one of counts, is not
     compared with a model of densities.
+
+    Example:
+        >>> import seqppl
+        >>> from seqppl import zoo
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> models = {"regimes": zoo.HMM(2), "memory": zoo.AR(1)}
+        >>> options = {"method": "map", "starts": 2, "progress": False}
+        >>> table = seqppl.compare({name: seqppl.fit(model, gnp, **options) for name, model in models.items()})
+        >>> list(table.columns)
+        ['log_likelihood', 'parameters', 'aic', 'bic', 'units']
     """
     require_choice("by", by, ("point", "sequence"))
     named = _named(fits)

@@ -63,6 +63,14 @@ class OnlineFilter:
 
     Attributes:
         log_score: log p(latest observation | those before it).
+
+    Example:
+        >>> import seqppl
+        >>> from seqppl import zoo
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> online = seqppl.fit(zoo.HMM(2), gnp, method="map", starts=2, progress=False).online()
+        >>> round(float(online.update(-1.5).sum()), 6)
+        1.0
     """
 
     def __init__(self, replay: Replay, history: Sequences, level: float) -> None:

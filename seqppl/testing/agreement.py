@@ -33,7 +33,21 @@ CHECKS: dict[str, Callable[[Probe], str]] = {
 
 
 class ModelCheckError(AssertionError):
-    """Parts of a model disagree. `report` is the table of all the checks."""
+    """Parts of a model disagree. `report` is the table of all the checks.
+
+    Example:
+        >>> import jax, numpy as np, numpyro
+        >>> from numpyro.distributions import Normal
+        >>> from seqppl import testing
+        >>> def model(y):
+        ...     mean = jax.lax.stop_gradient(numpyro.sample("mean", Normal()))
+        ...     numpyro.sample("y", Normal(mean), obs=y)
+        >>> try:
+        ...     testing.check_model(model, np.arange(5.0))
+        ... except testing.ModelCheckError as error:
+        ...     print(error.report.loc["gradient", "result"])
+        failed
+    """
 
     report: pd.DataFrame
 
@@ -89,6 +103,13 @@ def check_model(
 
     Raises:
         ModelCheckError: naming what disagrees, and the likely cause.
+
+    Example:
+        >>> import seqppl
+        >>> from seqppl import testing, zoo
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> testing.check_model(zoo.AR(1), gnp).loc["gradient", "result"]
+        'passed'
     """
     require_whole("seed", seed, minimum=0)
     unprepared = as_model(model, covariates)

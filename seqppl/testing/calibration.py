@@ -146,6 +146,15 @@ def calibrate(
         store: a file that gets each replication as it ends. A run resumes from it, so delete it if the model changes.
         progress: whether to show a progress bar on standard error.
         column, id, time, wide, covariates, fixed, options: as for `seqppl.fit`.
+
+    Example:
+        >>> import seqppl
+        >>> from seqppl import testing, zoo
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> options = {"chains": 1, "warmup": 100, "draws": 100, "progress": False}
+        >>> study = testing.calibrate(zoo.AR(1), gnp, replications=2, ranked=9, **options)
+        >>> len(study.ranks)
+        2
     """
     for name, value, least in (("replications", replications, 2), ("seed", seed, 0), ("ranked", ranked, 3)):
         require_whole(name, value, minimum=least)

@@ -19,6 +19,15 @@ class Calibration:
         ranks: [replication, quantity], how many of `ranked` draws lie below the true value. Fits that warned count.
         warnings: by replication, what `fit.problems` said, for those that said anything.
         errors: by replication, why there was no fit, and so no ranks.
+
+    Example:
+        >>> import seqppl
+        >>> from seqppl import testing, zoo
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> options = {"chains": 1, "warmup": 100, "draws": 100, "progress": False}
+        >>> study = testing.calibrate(zoo.AR(1), gnp, replications=2, ranked=9, **options)
+        >>> list(study.summary().columns)
+        ['coverage_50%', 'coverage_90%', 'p_value', 'p_adjusted']
     """
 
     def __init__(self, title: str, records: list[dict[str, Any]], ranked: int) -> None:
