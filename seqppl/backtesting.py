@@ -76,7 +76,7 @@ def _without_future(model: Model, data: Sequences, future: np.ndarray) -> Sequen
 def _fit_at(
     model: Model, data: Sequences, origin: int, horizon: int, fixed: Any, options: dict[str, Any]
 ) -> tuple[Fit, ObservedData, ObservedData]:
-    """The fit to the first `origin` steps; the scene with all later values missing; and the scene with them."""
+    """The fit to the first `origin` steps; and the observed data, without all later values and with them."""
     past = data.head(origin)
     with on_host():
         prepared = model.prepared(past, fixed)
@@ -88,7 +88,7 @@ def _fit_at(
     blanked = _without_future(prepared, data, future)
     fit = fit_prepared(prepared, blanked if keeps_shape else past, progress=False, **options)
     fit.replay.site.require_generative("A backtest")
-    truth = fit.replay.scene(data)
+    truth = fit.replay.observe(data)
     if truth.batch or len(truth.data.values) != len(data.values):
         raise ValueError("A backtest needs a model whose observed site has the data's own time axis.")
     return fit, fit.replay.site.blanked(fit.replay.first_terms, truth, blanked, future), truth
@@ -107,15 +107,15 @@ def _log_scores(
     for horizon in np.unique(step):
         values = blank.data.values.copy()
         values[rows[step == horizon]] = truth.data.values[rows[step == horizon]]
-        scene = blank.with_values(values)
+        obs = blank.with_values(values)
         own = step == horizon
-        scores[own] = forecasts.log_scores(fit.replay, scene, rows, given=blank)[own]
+        scores[own] = forecasts.log_scores(fit.replay, obs, rows, given=blank)[own]
         if fit.replay.law.provides("network"):
             if np.isnan(scores[own]).any():
-                simulated = forecasts.continued(fit.replay, scene, rows[own], seed, "log_score", _PATHS)
+                simulated = forecasts.continued(fit.replay, obs, rows[own], seed, "log_score", _PATHS)
                 scores[own] = logsumexp(simulated, 0) - np.log(len(simulated))
         elif np.isnan(scores[own]).all():
-            simulated = fit.replay.collect(_after_filling, scene, draws=_PATHS, seed=seed, rows=rows, given=blank)
+            simulated = fit.replay.collect(_after_filling, obs, draws=_PATHS, seed=seed, rows=rows, given=blank)
             scores[own] = logsumexp(simulated[:, own], 0) - np.log(_PATHS)
     return scores
 

@@ -141,21 +141,21 @@ class ObservedSite:
     def training(self) -> ObservedData:
         return self._observe(self.data)
 
-    def scene(self, data: Any = None) -> ObservedData:
+    def observe(self, data: Any = None) -> ObservedData:
         """What the site observes of this data, or of the training data."""
         self.require_unchanged()
         return self.training if data is None or data is self.data else self._observe(self.read(data))
 
     def ahead(self, terms: Terms, steps: int, data: Any, future: Any) -> tuple[ObservedData, np.ndarray]:
-        """The scene with each sequence continued by missing values, and the numbers of those rows."""
+        """The observed data with each sequence continued by missing values, and the numbers of those rows."""
         require_whole("steps", steps, minimum=1)
         self.require_generative("A forecast")
         if future is not None and not self.model.covariates:
             raise ValueError(f"future= is for covariates, and {self.model} has none. Leave it out.")
         source = self.data if data is None else self.read(data)
-        scene = self.scene(source)
-        longer, is_new = scene.data.extended(steps)
-        ahead = replace(scene, data=longer)
+        obs = self.observe(source)
+        longer, is_new = obs.data.extended(steps)
+        ahead = replace(obs, data=longer)
         if self.law.varying:
             try:
                 continued = with_future(source, steps, future, self.model.needed_ahead, self.changing)[0]
@@ -165,9 +165,9 @@ class ObservedSite:
                     raise
                 # No input was at fault: the covariates cannot be continued.
                 raise UnsupportedQuery(str(error)) from error
-            self.require_same_past(terms, scene, ahead, ~is_new)
+            self.require_same_past(terms, obs, ahead, ~is_new)
         return ahead, np.flatnonzero(is_new)
 
     def blanked(self, terms: Terms, whole: ObservedData, data: Sequences, future: np.ndarray) -> ObservedData:
-        """The scene `whole` without its `future` rows, which `data` lacks."""
-        return self.scene(data)
+        """`whole` without its `future` rows, which `data` lacks."""
+        return self.observe(data)

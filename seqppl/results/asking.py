@@ -72,7 +72,7 @@ def _ask(
 
 @dataclass(frozen=True)
 class Asker:
-    scene: ObservedData
+    obs: ObservedData
     law: SequenceDistribution  # for its shapes
     draws: Values
     own_values: bool  # whether what the site observes depends on the parameters
@@ -80,13 +80,13 @@ class Asker:
     @property
     def unbroken(self) -> bool:
         """Whether values are missing only at the ends of sequences, as in a forecast."""
-        missing = np.isnan(self.scene.data.table)
-        return not (missing[:-1] & ~missing[1:] & ~self.scene.data.starts[1:, None]).any()
+        missing = np.isnan(self.obs.data.table)
+        return not (missing[:-1] & ~missing[1:] & ~self.obs.data.starts[1:, None]).any()
 
     @property
     def cells(self) -> int:
         """Roughly, the work of one answer."""
-        values = self.scene.data.values
+        values = self.obs.data.values
         return len(values) * max(values[0].size, self.law.step_cost(gaps=not self.unbroken))
 
     def __call__(
@@ -103,14 +103,14 @@ class Asker:
 
         If `weighed`, it comes after each row's share of the log-likelihood and its one-step score.
         """
-        scene = self.scene
+        obs = self.obs
         chunks = in_chunks(
             _ask,
-            (scene.program, scene.y, scene.starts, rows),
+            (obs.program, obs.y, obs.starts, rows),
             (pick(self.draws, chosen), keys, unseen),
             1 if len(chosen) == 1 else int(np.clip(_CELLS_IN_CHUNK // self.cells, 1, _MAX_DRAWS_IN_CHUNK)),
             question=question,
-            complete=scene.data.complete,
+            complete=obs.data.complete,
             unbroken=self.unbroken,
             own_values=self.own_values,
             weighed=weighed,

@@ -28,16 +28,16 @@ def _replica(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.replicate(key, y)
 
 
-def residuals(replay: Replay, scene: ObservedData, seed: int) -> np.ndarray:
+def residuals(replay: Replay, obs: ObservedData, seed: int) -> np.ndarray:
     """[time, column]. A discrete value gets a randomised quantile residual, drawn within its jump of the CDF."""
-    replay.require_possible(scene)
-    if groups := replay.new_groups(scene):
+    replay.require_possible(obs)
+    if groups := replay.new_groups(obs):
         bounds = sum(np.array(part.normal_scores()).sum(1) for part in groups.in_turn(_bounds)) / len(groups.chosen)
     else:
-        bounds = replay.average(_bounds, scene)
+        bounds = replay.average(_bounds, obs)
     low, high = (bound.reshape(len(bound), -1) for bound in bounds)
     if np.isnan(low).all():
-        require_scored(replay, scene, "for residuals")
+        require_scored(replay, obs, "for residuals")
     share = np.random.default_rng(seed).random(low.shape)
     return np.where(low == high, low, ndtri(ndtr(low) + share * (ndtr(high) - ndtr(low))).clip(low, high))
 
@@ -75,16 +75,16 @@ def residual_tests(errors: np.ndarray, data: Sequences, lags: int | None) -> pd.
     )
 
 
-def replicas(replay: Replay, scene: ObservedData, draws: int, seed: int) -> Iterator[np.ndarray]:
+def replicas(replay: Replay, obs: ObservedData, draws: int, seed: int) -> Iterator[np.ndarray]:
     """[draw, time, column], in chunks: new data at the same times. Values that the model takes as given are kept."""
     replay.site.require_generative("Simulation")
     require_whole("draws", draws, minimum=1)
-    chunks = replay.ask(_replica, scene, draws=draws, seed=seed)
-    return (chunk.reshape(len(chunk), len(scene.data.values), -1).astype(float) for chunk in chunks)
+    chunks = replay.ask(_replica, obs, draws=draws, seed=seed)
+    return (chunk.reshape(len(chunk), len(obs.data.values), -1).astype(float) for chunk in chunks)
 
 
-def replicate(replay: Replay, scene: ObservedData, draws: int, seed: int) -> np.ndarray:
-    return stacked(replicas(replay, scene, draws, seed), draws)
+def replicate(replay: Replay, obs: ObservedData, draws: int, seed: int) -> np.ndarray:
+    return stacked(replicas(replay, obs, draws, seed), draws)
 
 
 def _features(values: np.ndarray, data: Sequences, symbols: tuple[Any, ...] | None) -> dict[str, np.ndarray]:

@@ -50,7 +50,7 @@ def _require_comparable(fits: dict[str, Fit]) -> None:
                 f"Compare posteriors with posteriors, or point estimates with their like; {name} is by {fit.method}."
             )
     _require_same_data(fits)
-    require_same_units(fits, {name: fit.replay.scene() for name, fit in fits.items()})
+    require_same_units(fits, {name: fit.replay.observe() for name, fit in fits.items()})
 
 
 def _same_values(data: Sequences, other: Sequences) -> bool:
@@ -65,7 +65,7 @@ def _require_same_data(fits: dict[str, Fit]) -> None:
             raise ValueError(
                 f"{first} and {name} were told of different known states, so their scores cannot be compared."
             )
-        if not _same_values(fit.replay.scene().data, reference.replay.scene().data):
+        if not _same_values(fit.replay.observe().data, reference.replay.observe().data):
             raise ValueError(
                 f"{first} and {name} were fitted to different data, so their scores cannot be "
                 "compared. Fit both to the same values, on the same scale."
@@ -113,14 +113,14 @@ def _seen_in_training(new: Sequences, training: Sequences) -> np.ndarray:
 
 def _on_new_data(fits: dict[str, Fit], data: Any, by: str) -> pd.DataFrame:
     _require_same_data(fits)
-    scenes = {name: fit.replay.scene(data) for name, fit in fits.items()}
-    require_same_units(fits, scenes)
-    scores = {name: forecasts.log_scores(fit.replay, scenes[name]) for name, fit in fits.items()}
-    # One fit's scene serves for all, since they read the same data alike.
+    observed = {name: fit.replay.observe(data) for name, fit in fits.items()}
+    require_same_units(fits, observed)
+    scores = {name: forecasts.log_scores(fit.replay, observed[name]) for name, fit in fits.items()}
+    # One fit's observed data serves for all, since they read the same data alike.
     name, fit = next(iter(fits.items()))
-    scene = scenes[name]
-    unseen = ~_seen_in_training(scene.data, fit.replay.scene().data)
-    each = pd.DataFrame(scores, scene.data.starts.cumsum())[unseen].dropna()
+    obs = observed[name]
+    unseen = ~_seen_in_training(obs.data, fit.replay.observe().data)
+    each = pd.DataFrame(scores, obs.data.starts.cumsum())[unseen].dropna()
     if each.empty:
         raise ValueError("No point of data= is both new and scored by all of these models. Pass later observations.")
     points = len(each)
@@ -161,7 +161,7 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point", *, data:
     if data is not None:
         return _on_new_data(named, data, by)
     _require_comparable(named)
-    data = next(iter(named.values())).replay.scene().data
+    data = next(iter(named.values())).replay.observe().data
     if by == "sequence" and len(data.lengths) < 2:
         raise ValueError("The data is a single sequence. Use by='point', or seqppl.backtest.")
     points = next(iter(named.values())).replay.count == 1
@@ -170,7 +170,7 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], by: str = "point", *, data:
             fit.replay.site.require_generative("LOO by point")
     question = pointwise.left_out if by == "point" and not points else one_step
     shared = np.logical_and.reduce(
-        [~np.isnan(fit.replay.collect(question, fit.replay.scene(), draws=1)[0]) for fit in named.values()]
+        [~np.isnan(fit.replay.collect(question, fit.replay.observe(), draws=1)[0]) for fit in named.values()]
     )
     if not shared.any():
         raise ValueError("No point is scored by all of these models. Give more data, or lower their orders.")

@@ -88,28 +88,28 @@ def _matrices(replay: Replay, program: Program, rows: int) -> Iterator[np.ndarra
 def _data_at(replay: Replay, at: Mapping[str, Any] | None) -> ObservedData:
     """The training data, with the covariates in `at` set."""
     if not at:
-        return replay.scene()
+        return replay.observe()
     if unknown := [name for name in at if name not in replay.model.covariates]:
         known = listing(replay.model.covariates) or "none"
         raise ValueError(f"at= names {unknown[0]!r}, but the model's covariates are: {known}.")
     own = replay.data.covariates
     covariates = (pd.DataFrame(index=range(len(replay.data.values))) if own is None else own).assign(**at)
-    scene = replay.scene(replace(replay.data, covariates=covariates))
-    for group, levels in group_levels(scene.program).items():
+    obs = replay.observe(replace(replay.data, covariates=covariates))
+    for group, levels in group_levels(obs.program).items():
         if levels[0] < 0:
             raise ValueError(f"The training data has no {group} {at[group]!r}. Leave it out of at= for all of them.")
-    return scene
+    return obs
 
 
 def _population(replay: Replay, at: Mapping[str, Any] | None) -> tuple[Iterator[np.ndarray], np.ndarray]:
     """The matrices of `_data_at`, and how many belong to each sequence."""
     _require_markov(replay)
-    scene, law = _data_at(replay, at), replay.law
+    obs, law = _data_at(replay, at), replay.law
     rows = law.transition.size // np.prod(law.transition.shape[-2:])
     if "transition" not in law.varying:
-        return _matrices(replay, scene.program, rows), np.ones(rows, int)
-    lengths = scene.data.lengths if rows == len(scene.data.values) else [law.length] * (rows // law.length)
-    return _matrices(replay, scene.program, rows), np.array(lengths)
+        return _matrices(replay, obs.program, rows), np.ones(rows, int)
+    lengths = obs.data.lengths if rows == len(obs.data.values) else [law.length] * (rows // law.length)
+    return _matrices(replay, obs.program, rows), np.array(lengths)
 
 
 def _square(matrices: np.ndarray) -> np.ndarray:
@@ -205,15 +205,15 @@ def n_step(replay: Replay, steps: int, at: Mapping[str, Any] | None) -> pd.DataF
 
 def _visits(replay: Replay, draws: int, seed: int) -> pd.DataFrame:
     """A visit that the end of its sequence cuts short adds to the time at risk of leaving, but is no departure."""
-    scene, count = replay.scene(), replay.law.states
-    last, (visits, steps, censored) = np.roll(scene.data.starts, -1), np.zeros((3, count))
-    for paths in states.sample_paths(replay, scene, draws, seed):
-        visits += np.bincount(paths[(np.diff(paths, prepend=-1) != 0) | scene.data.starts], minlength=count)
+    obs, count = replay.observe(), replay.law.states
+    last, (visits, steps, censored) = np.roll(obs.data.starts, -1), np.zeros((3, count))
+    for paths in states.sample_paths(replay, obs, draws, seed):
+        visits += np.bincount(paths[(np.diff(paths, prepend=-1) != 0) | obs.data.starts], minlength=count)
         steps += np.bincount(paths.ravel(), minlength=count)
         censored += np.bincount(paths[:, last].ravel(), minlength=count)
     with np.errstate(divide="ignore", invalid="ignore"):
-        observed = (steps - censored) / (visits - censored)
-    return pd.DataFrame({"visits": visits / draws, "censored": censored / draws, "observed": observed})
+        length = (steps - censored) / (visits - censored)
+    return pd.DataFrame({"visits": visits / draws, "censored": censored / draws, "observed": length})
 
 
 def _mean_stays(replay: Replay, at: Mapping[str, Any] | None) -> np.ndarray | None:

@@ -69,7 +69,7 @@ def has_emissions(replay: Replay) -> bool:
 def emission_densities(replay: Replay, name: str | None) -> EmissionDensities:
     if not has_emissions(replay):
         raise UnsupportedQuery(f"{replay.model} has no emission for each state. Use plots.predictive_check.")
-    data = (scene := replay.scene()).data
+    data = (obs := replay.observe()).data
     name = data.columns[0] if name is None else str(name)
     require_choice("column", name, data.columns)
     column = data.columns.index(name)
@@ -85,9 +85,9 @@ def emission_densities(replay: Replay, name: str | None) -> EmissionDensities:
     histogram = np.histogram(binned, edges)[0] / np.diff(edges) / len(values)
 
     varies = "emission" in replay.law.varying
-    draws = replay.answers(scene, max(_VARYING_STEPS // len(seen), 2)) if varies else None
+    draws = replay.answers(obs, max(_VARYING_STEPS // len(seen), 2)) if varies else None
     question = _WeightedDensities((*grid.tolist(), 0.0), column)
-    parts = replay.average(question, scene, draws=draws).sum(0) / len(values)
+    parts = replay.average(question, obs, draws=draws).sum(0) / len(values)
     zeros = (float(np.mean(values == 0)), float(parts[-1].sum())) if hurdle else None
     parts = parts[:-1]
     if np.isnan(parts).all():
@@ -131,7 +131,7 @@ def _bins(values: np.ndarray, discrete: bool, symbols: Any) -> tuple[np.ndarray,
 
 def _sampled_parts(replay: Replay, column: int, seen: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Histograms of draws, for a family of vectors whose marginal densities are not known."""
-    weights, samples = replay.collect(_weighted_samples, replay.scene(), draws=max(_SAMPLES // len(seen), 1))
+    weights, samples = replay.collect(_weighted_samples, replay.observe(), draws=max(_SAMPLES // len(seen), 1))
     weights, samples = weights[:, seen], samples.reshape(*weights.shape, -1)[..., column][:, seen]
     counts = [np.histogram(samples[..., k], edges, weights=weights[..., k])[0] for k in range(weights.shape[-1])]
     return np.stack(counts, -1) / np.diff(edges)[:, None] / weights.sum()

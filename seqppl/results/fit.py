@@ -91,7 +91,7 @@ class Fit(BaseFit):
             >>> fit.observed.to_pandas().head(2).round(2).tolist()
             [2.59, 2.2]
         """
-        return self.replay.scene().data
+        return self.replay.observe().data
 
     @property
     def is_network(self) -> bool:
@@ -192,7 +192,7 @@ class Fit(BaseFit):
             399
         """
         parameters = self._number("parameters")
-        scored = np.count_nonzero(~np.isnan(self.replay.first_terms(self.replay.scene())))
+        scored = np.count_nonzero(~np.isnan(self.replay.first_terms(self.replay.observe())))
         return float(parameters * np.log(scored) - 2 * self.log_likelihood)
 
     def _observation_groups(self, log_likelihood: bool | None) -> dict[str, xr.Dataset]:
@@ -265,7 +265,7 @@ class Fit(BaseFit):
         """
         if self.has_discrete_states:
             return self.replay.state_labels(self.replay.law.states)
-        means, _ = next(self.replay.ask(states.smoothed, self.replay.scene()))
+        means, _ = next(self.replay.ask(states.smoothed, self.replay.observe()))
         return self.replay.state_labels(means.shape[-1])
 
     @property
@@ -294,7 +294,7 @@ class Fit(BaseFit):
             >>> fit.filter().loc["1975Q1"].round(1).tolist()
             [1.0, 0.0]
         """
-        return states.state_table(self.replay, states.filtered, self.replay.scene(data), draws, level)
+        return states.state_table(self.replay, states.filtered, self.replay.observe(data), draws, level)
 
     def smooth(self, data: Any = None, *, level: float = 0.95, draws: int | None = None) -> pd.DataFrame:
         """Smoothing (forward-backward, or Kalman): each state given all the data, in the form of `filter`.
@@ -306,7 +306,7 @@ class Fit(BaseFit):
             >>> list(fit.smooth(level=0.9))
             ['mean', 'sd', 'lower', 'upper']
         """
-        return states.state_table(self.replay, states.smoothed, self.replay.scene(data), draws, level)
+        return states.state_table(self.replay, states.smoothed, self.replay.observe(data), draws, level)
 
     def viterbi(self, data: Any = None, *, draws: int | None = None) -> pd.Series | pd.DataFrame:
         """The most probable path; for continuous states, the smoothed mean.
@@ -320,7 +320,7 @@ class Fit(BaseFit):
             >>> fit.viterbi().loc["1974Q4":"1975Q3"].tolist()
             [0, 0, 1, 1]
         """
-        return states.best_path(self.replay, self.replay.scene(data), draws)
+        return states.best_path(self.replay, self.replay.observe(data), draws)
 
     def sample_states(self, draws: int = 100, data: Any = None, *, seed: int = 0) -> xr.DataArray:
         """Whole paths of states, each under its own draw of the parameters.
@@ -332,7 +332,7 @@ class Fit(BaseFit):
             >>> dict(fit.sample_states(10).sizes)
             {'draw': 10, 'time': 135}
         """
-        return states.labelled_paths(self.replay, self.replay.scene(data), draws, seed)
+        return states.labelled_paths(self.replay, self.replay.observe(data), draws, seed)
 
     def online(self, data: Any = None, *, level: float = 0.95) -> OnlineFilter:
         """A filter that continues from the end of the data, one observation at a time.
@@ -493,11 +493,11 @@ class Fit(BaseFit):
             {'draw': 100, 'time': 4}
         """
         require_whole("draws", draws, minimum=1)
-        scene, rows = self.replay.ahead(steps, data, future)
-        self.replay.require_possible(scene)
-        history.require_history(self.replay, scene, rows, "to forecast from")
-        paths = forecasts.simulate_future(self.replay, scene, rows, seed, draws)
-        return values_over_time(paths, scene.data, scene.data.index[rows])
+        obs, rows = self.replay.ahead(steps, data, future)
+        self.replay.require_possible(obs)
+        history.require_history(self.replay, obs, rows, "to forecast from")
+        paths = forecasts.simulate_future(self.replay, obs, rows, seed, draws)
+        return values_over_time(paths, obs.data, obs.data.index[rows])
 
     def log_score(self, data: Any = None) -> pd.Series:
         """log p(y[t] | y[:t]) at each time; NaN where a value is missing or taken as given.
@@ -509,11 +509,11 @@ class Fit(BaseFit):
             >>> round(fit.log_score().sum())
             -192
         """
-        scene = self.replay.scene(data)
-        scores = forecasts.log_scores(self.replay, scene)
+        obs = self.replay.observe(data)
+        scores = forecasts.log_scores(self.replay, obs)
         if np.isnan(scores).all():
-            history.require_scored(self.replay, scene, "to score")
-        return pd.Series(scores, scene.data.index, name="log_score")
+            history.require_scored(self.replay, obs, "to score")
+        return pd.Series(scores, obs.data.index, name="log_score")
 
     # Checks.
 
@@ -527,8 +527,8 @@ class Fit(BaseFit):
             >>> round(float(fit.residuals().std()), 1)
             1.0
         """
-        scene = self.replay.scene(data)
-        table = pd.DataFrame(checks.residuals(self.replay, scene, seed), scene.data.index, list(scene.data.columns))
+        obs = self.replay.observe(data)
+        table = pd.DataFrame(checks.residuals(self.replay, obs, seed), obs.data.index, list(obs.data.columns))
         return table.iloc[:, 0] if table.shape[1] == 1 else table
 
     def residual_tests(self, data: Any = None, *, lags: int | None = None, seed: int = 0) -> pd.DataFrame:
@@ -541,8 +541,8 @@ class Fit(BaseFit):
             >>> fit.residual_tests().index.tolist()
             ['ljung_box', 'skewness', 'kurtosis', 'jarque_bera', 'heteroskedasticity']
         """
-        scene = self.replay.scene(data)
-        return checks.residual_tests(checks.residuals(self.replay, scene, seed), scene.data, lags)
+        obs = self.replay.observe(data)
+        return checks.residual_tests(checks.residuals(self.replay, obs, seed), obs.data, lags)
 
     def simulate(self, draws: int = 1, data: Any = None, *, seed: int = 0) -> xr.DataArray:
         """Posterior predictive draws: new data at the same times, each set under its own draw of the parameters.
@@ -554,10 +554,10 @@ class Fit(BaseFit):
             >>> dict(fit.simulate(3).sizes)
             {'draw': 3, 'time': 135}
         """
-        scene = self.replay.scene(data)
+        obs = self.replay.observe(data)
         if data is not None:
-            history.require_scored(self.replay, scene, "to simulate from")
-        return values_over_time(checks.replicate(self.replay, scene, draws, seed), scene.data, scene.data.index)
+            history.require_scored(self.replay, obs, "to simulate from")
+        return values_over_time(checks.replicate(self.replay, obs, draws, seed), obs.data, obs.data.index)
 
     def predictive_check(self, draws: int = 500, *, seed: int = 0) -> pd.DataFrame:
         """A posterior predictive check: statistics of real and simulated data. A p-value near 0 or 1 marks a misfit.
@@ -569,8 +569,8 @@ class Fit(BaseFit):
             >>> list(fit.predictive_check(100))
             ['observed', 'median', '2.5%', '97.5%', 'p_value']
         """
-        scene = self.replay.scene()
-        return checks.predictive_check(checks.replicas(self.replay, scene, draws, seed), scene.data)
+        obs = self.replay.observe()
+        return checks.predictive_check(checks.replicas(self.replay, obs, draws, seed), obs.data)
 
     # Output.
 

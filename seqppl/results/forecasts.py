@@ -37,56 +37,56 @@ def _symbol_probs(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.fitted_probs(y)
 
 
-def simulate_rows(replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
+def simulate_rows(replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
     """[draw, row, column]: joint draws of the missing values at these rows."""
-    paths = replay.collect(imputed, scene, draws=draws, seed=seed, rows=rows)
+    paths = replay.collect(imputed, obs, draws=draws, seed=seed, rows=rows)
     return paths.reshape(draws, len(rows), -1).astype(float, copy=False)
 
 
 def continued(
-    replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int, answer: str, draws: int = _NETWORK_PATHS
+    replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, answer: str, draws: int = _NETWORK_PATHS
 ) -> np.ndarray:
     """[pass, ...]: an answer of a network's `Continuation`, from at least `draws` paths in all."""
     passes = min(_NETWORK_PASSES, draws, replay.count)
-    return replay.collect(Continuations(-(-draws // passes), answer), scene, draws=passes, seed=seed, rows=rows)
+    return replay.collect(Continuations(-(-draws // passes), answer), obs, draws=passes, seed=seed, rows=rows)
 
 
 def simulate_future(
-    replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int, draws: int | None = None
+    replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, draws: int | None = None
 ) -> np.ndarray:
     """`simulate_rows`, for rows that follow all the data of their sequence."""
     if replay.law.provides("network"):
-        paths = continued(replay, scene, rows, seed, "sample", draws or _NETWORK_PATHS)
+        paths = continued(replay, obs, rows, seed, "sample", draws or _NETWORK_PATHS)
         return paths.swapaxes(0, 1).reshape(-1, len(rows), 1)[:draws]
-    passes = int(np.clip(_SIMULATED_STEPS / len(scene.data.values) * replay.info.exact, *_PATHS))
-    if not replay.law.provides("continuation") or scene.batch:
-        return simulate_rows(replay, scene, rows, seed, draws or passes)
+    passes = int(np.clip(_SIMULATED_STEPS / len(obs.data.values) * replay.info.exact, *_PATHS))
+    if not replay.law.provides("continuation") or obs.batch:
+        return simulate_rows(replay, obs, rows, seed, draws or passes)
     draws = draws or int(np.clip(_SIMULATED_STEPS / len(rows), *_PATHS))
     passes = min(passes, draws, replay.count)
-    paths = replay.collect(Continuations(-(-draws // passes)), scene, draws=passes, seed=seed, rows=rows)
-    return paths.swapaxes(0, 1).reshape(-1, len(rows), scene.data.values[0].size)[:draws].astype(float, copy=False)
+    paths = replay.collect(Continuations(-(-draws // passes)), obs, draws=passes, seed=seed, rows=rows)
+    return paths.swapaxes(0, 1).reshape(-1, len(rows), obs.data.values[0].size)[:draws].astype(float, copy=False)
 
 
-def simulate_marginals(replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
+def simulate_marginals(replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
     """`simulate_future`, where each value need only be right on its own. A Gaussian model then needs no paths."""
     if not replay.law.jointly_normal:
-        return simulate_future(replay, scene, rows, seed, draws)
-    passes = min(draws, replay.answers(scene))
+        return simulate_future(replay, obs, rows, seed, draws)
+    passes = min(draws, replay.answers(obs))
     mean, variance = (
         moment.reshape(passes, len(rows), -1)[np.arange(draws) % passes]
-        for moment in replay.collect(_moments, scene, draws=passes, rows=rows)
+        for moment in replay.collect(_moments, obs, draws=passes, rows=rows)
     )
     return np.random.default_rng(seed).normal(mean, np.sqrt(np.maximum(variance, 0)))
 
 
 def predictive_statistics(
-    replay: Replay, scene: ObservedData, rows: np.ndarray, level: float, seed: int
+    replay: Replay, obs: ObservedData, rows: np.ndarray, level: float, seed: int
 ) -> dict[str, np.ndarray]:
     """Mean, sd and interval of the missing values at these rows: exact where that is known, else simulated."""
     if replay.law.jointly_normal:
-        return mixture_statistics(replay.ask(_moments, scene, rows=rows), replay.answers(scene), level)
-    paths = simulate_future(replay, scene, rows, seed)
-    angles = np.isin(scene.data.columns, angle_columns(replay.model, replay.data))
+        return mixture_statistics(replay.ask(_moments, obs, rows=rows), replay.answers(obs), level)
+    paths = simulate_future(replay, obs, rows, seed)
+    angles = np.isin(obs.data.columns, angle_columns(replay.model, replay.data))
     paths[..., angles] = unwrap(paths[..., angles], 0)
     # In blocks of rows, since each statistic copies what it is given.
     blocks = [
@@ -96,7 +96,7 @@ def predictive_statistics(
     statistics = dict(zip(("mean", "sd", "lower", "upper"), np.concatenate(blocks, 1), strict=True))
     if replay.law.provides("fitted_moments"):
         try:
-            exact = mixture_statistics(replay.ask(_moments, scene, rows=rows), replay.answers(scene), None)
+            exact = mixture_statistics(replay.ask(_moments, obs, rows=rows), replay.answers(obs), None)
         except UnsupportedQuery:
             return statistics
         for name, value in exact.items():
@@ -105,17 +105,17 @@ def predictive_statistics(
     return statistics
 
 
-def _symbol_probabilities(replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+def _symbol_probabilities(replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int) -> dict[str, np.ndarray]:
     """[row, symbol] for each column of symbols: exact where that is known, else simulated."""
-    data = scene.data
+    data = obs.data
     if states.is_discrete(replay) and not replay.law.hidden:
-        probs = replay.average(states.filtered, scene, rows=rows)
+        probs = replay.average(states.filtered, obs, rows=rows)
     elif replay.law.provides("network"):
-        probs = continued(replay, scene, rows, seed, "probs").mean(0)
+        probs = continued(replay, obs, rows, seed, "probs").mean(0)
     elif len(data.columns) == 1 and replay.law.provides("fitted_probs"):
-        probs = replay.average(_symbol_probs, scene, rows=rows)
+        probs = replay.average(_symbol_probs, obs, rows=rows)
     else:
-        paths = np.moveaxis(simulate_future(replay, scene, rows, seed), -1, 0)
+        paths = np.moveaxis(simulate_future(replay, obs, rows, seed), -1, 0)
         return {
             column: np.stack([(own == code).mean(0) for code in range(len(symbols))], -1)
             for column, own in zip(data.columns, paths, strict=True)
@@ -124,9 +124,9 @@ def _symbol_probabilities(replay: Replay, scene: ObservedData, rows: np.ndarray,
     return {data.columns[0]: probs[:, : len(data.symbols or ())]}
 
 
-def _symbol_table(replay: Replay, scene: ObservedData, rows: np.ndarray, seed: int) -> pd.DataFrame:
-    data, single, table = scene.data, len(scene.data.columns) == 1, {}
-    for column, own in _symbol_probabilities(replay, scene, rows, seed).items():
+def _symbol_table(replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int) -> pd.DataFrame:
+    data, single, table = obs.data, len(obs.data.columns) == 1, {}
+    for column, own in _symbol_probabilities(replay, obs, rows, seed).items():
         symbols = pd.Index(data.alphabet(column) or (), tupleize_cols=False)
         table["most_likely", "" if single else column] = symbols[own.argmax(1)]
         table |= {
@@ -136,39 +136,39 @@ def _symbol_table(replay: Replay, scene: ObservedData, rows: np.ndarray, seed: i
     return pd.DataFrame(table, data.index[rows])
 
 
-def forecast(replay: Replay, scene: ObservedData, rows: np.ndarray, level: float, seed: int) -> pd.DataFrame:
+def forecast(replay: Replay, obs: ObservedData, rows: np.ndarray, level: float, seed: int) -> pd.DataFrame:
     tails(level)
-    replay.require_possible(scene)
-    require_history(replay, scene, rows, "to forecast from")
-    index = scene.data.index[rows]
-    if scene.data.symbols is None:
-        table = statistics_table(predictive_statistics(replay, scene, rows, level, seed), index, scene.data.columns)
-        if scene.data.alphabets:
-            numbers = table.drop(columns=list(scene.data.alphabets), level=1)
-            table = pd.concat([numbers, _symbol_table(replay, scene, rows, seed)], axis=1)
+    replay.require_possible(obs)
+    require_history(replay, obs, rows, "to forecast from")
+    index = obs.data.index[rows]
+    if obs.data.symbols is None:
+        table = statistics_table(predictive_statistics(replay, obs, rows, level, seed), index, obs.data.columns)
+        if obs.data.alphabets:
+            numbers = table.drop(columns=list(obs.data.alphabets), level=1)
+            table = pd.concat([numbers, _symbol_table(replay, obs, rows, seed)], axis=1)
     else:
-        table = _symbol_table(replay, scene, rows, seed)
+        table = _symbol_table(replay, obs, rows, seed)
     shown = states.is_discrete(replay) and replay.law.provides("filter")
-    if not shown or (not replay.law.hidden and scene.data.symbols is not None):
+    if not shown or (not replay.law.hidden and obs.data.symbols is not None):
         return table
     if table.columns.nlevels == 1:
         table.columns = pd.MultiIndex.from_product([table.columns, [""]])
-    probs = states.tabulate(replay, replay.ask(states.filtered, scene, rows=rows), replay.answers(scene), index, level)
+    probs = states.tabulate(replay, replay.ask(states.filtered, obs, rows=rows), replay.answers(obs), index, level)
     return pd.concat([table, pd.concat({"state": probs}, axis=1)], axis=1).rename_axis(columns=[None, None])
 
 
 def log_scores(
-    replay: Replay, scene: ObservedData, rows: np.ndarray | None = None, given: ObservedData | None = None
+    replay: Replay, obs: ObservedData, rows: np.ndarray | None = None, given: ObservedData | None = None
 ) -> np.ndarray:
     """log p(y[t] | y[:t]), with the parameters averaged over the draws.
 
     New groups' intercepts are integrated over, given the values before each row, or else those of `given`.
     """
     chunks: Iterator[np.ndarray]
-    if given is None and (groups := replay.new_groups(scene)):
+    if given is None and (groups := replay.new_groups(obs)):
         chunks = (part.log_scores()[:, slice(None) if rows is None else rows] for part in groups.in_turn(one_step))
     else:
-        chunks = replay.ask(one_step, scene, rows=rows, given=given)
+        chunks = replay.ask(one_step, obs, rows=rows, given=given)
     total, count = np.array(-np.inf), 0
     with np.errstate(invalid="ignore"):
         for chunk in chunks:

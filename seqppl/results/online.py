@@ -74,16 +74,16 @@ class OnlineFilter:
     """
 
     def __init__(self, replay: Replay, history: Sequences, level: float) -> None:
-        scene = replay.scene(history)
+        obs = replay.observe(history)
         replay.site.require_generative("An online filter")
-        replay.require_possible(scene)
-        if len(scene.data.lengths) > 1:
+        replay.require_possible(obs)
+        if len(obs.data.lengths) > 1:
             raise ValueError("An online filter follows one sequence. Pass that sequence's data so far.")
-        if not np.array_equal(scene.data.table, history.table, equal_nan=True):
+        if not np.array_equal(obs.data.table, history.table, equal_nan=True):
             raise UnsupportedQuery("An online filter needs a model that observes its data as it is, with obs=y.")
         if replay.law.varying and not replay.model.covariates:
             raise UnsupportedQuery("An online filter needs what varies over time to come from covariates=.")
-        self._replay, self._level, self._shape = replay, level, scene.data.values.shape[1:]
+        self._replay, self._level, self._shape = replay, level, obs.data.values.shape[1:]
         self._changing = {*replay.site.changing, *changing_covariates(history)}
         self._require_started(history)
         # The last few rows are enough to continue the labels. Only random intercepts may need them all.
@@ -93,27 +93,27 @@ class OnlineFilter:
         self._start(history)
 
     def _require_started(self, history: Sequences) -> None:
-        if np.isnan(self._replay.first_terms(self._replay.scene(history))).all():
+        if np.isnan(self._replay.first_terms(self._replay.observe(history))).all():
             known = () if history.covariates is None else history.covariates.ffill().iloc[-1].dropna().items()
             future = {name: [value] for name, value in known} or None
             require_history(self._replay, *self._replay.ahead(1, history, future), "for an online filter")
 
     def _start(self, history: Sequences) -> Any:
         """Filter the whole history. With new groups in it, return the scores and the marginals at its last row."""
-        replay, scene = self._replay, self._replay.scene(history)
-        chosen, last = evenly(replay.answers(scene), replay.count), None
+        replay, obs = self._replay, self._replay.observe(history)
+        chosen, last = evenly(replay.answers(obs), replay.count), None
         self._points: _Points | None = None
-        if groups := replay.new_groups(scene, all_informed=True):
+        if groups := replay.new_groups(obs, all_informed=True):
             each = 2 * groups.stage_size
             scores, marginals, unseen = groups.at_end(states.filtered, each)
             labels = {
                 group: covariate_table(history, [group])[group][level < 0][~pd.Index(level[level < 0]).duplicated()]
-                for group, level in group_levels(scene.program).items()
+                for group, level in group_levels(obs.program).items()
             }
             self._points = _Points(np.zeros((len(groups.chosen), each)), unseen, labels)
             chosen, last = groups.chosen.repeat(each), (scores, marginals)
         self._draws, self._count = pick(replay.draws, chosen), len(chosen)
-        self._state = self._run(_last_state, (scene.program, scene.y), self._points.unseen if self._points else {})
+        self._state = self._run(_last_state, (obs.program, obs.y), self._points.unseen if self._points else {})
         return last
 
     def _run(self, function: Any, shared: Any, *rest: Any) -> Any:

@@ -26,13 +26,13 @@ def left_out(law: SequenceDistribution, y: Any, key: Any) -> Any:
 def terms(replay: Replay, question: Any = left_out) -> np.ndarray:
     """[draw, time]; NaN at the times that are not scored."""
     replay.require_exact()
-    scene = replay.scene()
-    return replay.collect(question, scene)
+    obs = replay.observe()
+    return replay.collect(question, obs)
 
 
 def _part(replay: Replay, scored: np.ndarray, draws: np.ndarray, times: np.ndarray) -> np.ndarray:
     rows = scored[times]
-    return stacked((chunk[:, rows] for chunk in replay.ask(left_out, replay.scene(), chosen=draws)), len(draws))
+    return stacked((chunk[:, rows] for chunk in replay.ask(left_out, replay.observe(), chosen=draws)), len(draws))
 
 
 def held_out(
@@ -40,11 +40,11 @@ def held_out(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each point that is kept, or each sequence of them: its PSIS score, its Pareto k, and its score in sample."""
     replay.require_exact()
-    scene = replay.scene()
-    chunks = (chunk[:, kept] for chunk in replay.ask(question, scene))
+    obs = replay.observe()
+    chunks = (chunk[:, kept] for chunk in replay.ask(question, obs))
     units = int(kept.sum())
     if by_sequence:
-        firsts = np.flatnonzero(np.diff(scene.data.starts.cumsum()[kept], prepend=0))
+        firsts = np.flatnonzero(np.diff(obs.data.starts.cumsum()[kept], prepend=0))
         chunks, units = (np.add.reduceat(chunk, firsts, axis=1) for chunk in chunks), len(firsts)
     cells = MAX_HELD if replay.count * units <= MAX_HELD else min(_BLOCK_CELLS, MAX_HELD)
     blocks = [
@@ -66,7 +66,7 @@ def observation_groups(replay: Replay, chains: int, *, log_likelihood: bool | No
     """observed_data and log_likelihood, over the points that are scored."""
     if len(replay.info.observed) != 1:
         return {}
-    data, name = replay.scene().data, replay.info.observed[0]
+    data, name = replay.observe().data, replay.info.observed[0]
     kept = ~np.isnan(data.table).all(1)
     pointwise = None
     if log_likelihood is None:
@@ -79,7 +79,7 @@ def observation_groups(replay: Replay, chains: int, *, log_likelihood: bool | No
             kept = ~np.isnan(pointwise[0])
             pointwise = (pointwise if kept.all() else pointwise[:, kept]).reshape(chains, -1, kept.sum())
         else:
-            kept = ~np.isnan(next(replay.ask(left_out, replay.scene()))[0])
+            kept = ~np.isnan(next(replay.ask(left_out, replay.observe()))[0])
             shape = (chains, replay.count // chains, int(kept.sum()))
             pointwise = deferred.on_demand(partial(_part, replay, np.flatnonzero(kept)), shape)
     time, coords = _coords(data.index[kept])

@@ -40,9 +40,7 @@ class Replay:
         # With every parameter known there is nothing to draw, and one answer is all there is.
         self.count = len(next(iter(self.draws.values()), [None]))
         kind = UserSite if is_user_function(model) else ObservedSite
-        self.site = site = kind(model, program, info, data, pick(self.draws, 0))
-        self.scene, self.read = site.scene, site.read
-        self.require_unchanged, self.require_generative = site.require_unchanged, site.require_generative
+        self.site = kind(model, program, info, data, pick(self.draws, 0))
         if not info.exact and self.count > _MAX_FILTER_RUNS:
             self.draws = pick(self.draws, np.arange(_MAX_FILTER_RUNS) * self.count // _MAX_FILTER_RUNS)
             self.count = _MAX_FILTER_RUNS
@@ -51,9 +49,8 @@ class Replay:
     def law(self) -> SequenceDistribution:
         return self.site.law
 
-    @property
-    def changing(self) -> list[str]:
-        return self.site.changing
+    def observe(self, data: Any = None) -> ObservedData:
+        return self.site.observe(data)
 
     def ahead(self, steps: int, data: Any = None, future: Any = None) -> tuple[ObservedData, np.ndarray]:
         return self.site.ahead(self.first_terms, steps, data, future)
@@ -65,28 +62,28 @@ class Replay:
                 "weights need it exactly. Compare such models with seqppl.backtest."
             )
 
-    def new_groups(self, scene: ObservedData, *, all_informed: bool = False) -> NewGroups | None:
-        """The groups in the scene that have random intercepts and were not in the training data, if there are any."""
-        if not has_new_groups(scene.program):
+    def new_groups(self, obs: ObservedData, *, all_informed: bool = False) -> NewGroups | None:
+        """The groups in `obs` that have random intercepts and were not in the training data, if there are any."""
+        if not has_new_groups(obs.program):
             return None
         widths = intercept_widths(self.model, self.info)
-        return NewGroups(self.asker(scene), self.count, widths, all_informed=all_informed)
+        return NewGroups(self.asker(obs), self.count, widths, all_informed=all_informed)
 
-    def asker(self, scene: ObservedData) -> Asker:
-        return Asker(scene, self.law, self.draws, self.site.values_move)
+    def asker(self, obs: ObservedData) -> Asker:
+        return Asker(obs, self.law, self.draws, self.site.values_move)
 
-    def answers(self, scene: ObservedData, draws: int | None = None) -> int:
+    def answers(self, obs: ObservedData, draws: int | None = None) -> int:
         """How many answers make an average over all that is unknown, if the posterior is thinned to `draws`."""
         count = self.count if draws is None else min(require_whole("draws", draws, minimum=1), self.count)
         if self.info.exact:
-            return max(count, _MIN_WITH_NEW_GROUPS) if has_new_groups(scene.program) else count
+            return max(count, _MIN_WITH_NEW_GROUPS) if has_new_groups(obs.program) else count
         # Known parameters are a single draw, but one run of a particle filter is no answer.
-        return _MAX_FILTER_RUNS if self.count == 1 or has_new_groups(scene.program) else count
+        return _MAX_FILTER_RUNS if self.count == 1 or has_new_groups(obs.program) else count
 
     def ask(
         self,
         question: Question | Continuations,
-        scene: ObservedData,
+        obs: ObservedData,
         *,
         draws: int | None = None,
         seed: int = 0,
@@ -96,41 +93,41 @@ class Replay:
     ) -> Iterator[Any]:
         """Answers for the `chosen` draws or evenly spaced ones, a chunk at a time. Too many `draws` repeats them.
 
-        Each answer has its own draw of any new group's intercepts, given the scene's values, or those of `given`.
+        Each answer has its own draw of any new group's intercepts, given the values of `obs`, or those of `given`.
         """
         if draws is not None:
             require_whole("draws", draws, minimum=1)
-        count = (draws or self.answers(scene)) if chosen is None else len(chosen)
+        count = (draws or self.answers(obs)) if chosen is None else len(chosen)
         unseen: Unseen = {}
-        if groups := self.new_groups(given or scene):
+        if groups := self.new_groups(given or obs):
             chosen, unseen = groups.draw(count, seed)
         elif chosen is None:
             chosen = evenly(count, self.count, seed)
-        return self.asker(scene)(question, chosen, random_keys(np.random.default_rng(seed), count), unseen, rows=rows)
+        return self.asker(obs)(question, chosen, random_keys(np.random.default_rng(seed), count), unseen, rows=rows)
 
-    def collect(self, question: Question | Continuations, scene: ObservedData, **options: Any) -> Any:
+    def collect(self, question: Question | Continuations, obs: ObservedData, **options: Any) -> Any:
         """The answers, stacked over draws."""
-        return stacked(self.ask(question, scene, **options), options.get("draws") or self.answers(scene))
+        return stacked(self.ask(question, obs, **options), options.get("draws") or self.answers(obs))
 
-    def average(self, question: Question | Continuations, scene: ObservedData, **options: Any) -> Any:
+    def average(self, question: Question | Continuations, obs: ObservedData, **options: Any) -> Any:
         total, count = None, 0
-        for chunk in self.ask(question, scene, **options):
+        for chunk in self.ask(question, obs, **options):
             sums = jax.tree.map(lambda part: part.sum(0), chunk)
             total = sums if total is None else jax.tree.map(np.add, total, sums)
             count += len(jax.tree.leaves(chunk)[0])
         return jax.tree.map(lambda part: part / count, total)
 
-    def first_terms(self, scene: ObservedData) -> np.ndarray:
+    def first_terms(self, obs: ObservedData) -> np.ndarray:
         """log p(y[t] | y[:t]) at one draw, which shows what is scored and what is impossible."""
         keys = random_keys(np.random.default_rng(0), 1)
-        return next(self.asker(scene)(one_step, evenly(1, self.count), keys, {}))[0]
+        return next(self.asker(obs)(one_step, evenly(1, self.count), keys, {}))[0]
 
-    def require_possible(self, scene: ObservedData) -> None:
+    def require_possible(self, obs: ObservedData) -> None:
         # The training data was possible at every draw, or it would not have been drawn.
-        if scene is not self.site.training and (impossible := np.isneginf(self.first_terms(scene))).any():
+        if obs is not self.site.training and (impossible := np.isneginf(self.first_terms(obs))).any():
             row = int(impossible.argmax())
             raise ValueError(
-                f"The observation at {scene.data.label(row)} (time step {row}) is impossible under the fitted model, "
+                f"The observation at {obs.data.label(row)} (time step {row}) is impossible under the fitted model, "
                 "given those before it. Check that value, or set it to NaN."
             )
 

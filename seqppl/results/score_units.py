@@ -26,21 +26,21 @@ def _mismatch(own: Units, other: Units, values: np.ndarray) -> str | None:
     return None
 
 
-def _too_narrow(fit: Fit, scene: ObservedData, widths: np.ndarray) -> bool:
+def _too_narrow(fit: Fit, obs: ObservedData, widths: np.ndarray) -> bool:
     """Whether the fit's density bends within intervals of these widths, as a second difference of its scores shows."""
-    rows, columns = np.arange(len(scene.data.values)), np.flatnonzero(widths)
+    rows, columns = np.arange(len(obs.data.values)), np.flatnonzero(widths)
     # One column a row, and with signs that alternate, so that a model of changes sees the shift too.
-    shift, turn = np.zeros(scene.data.table.shape), columns[rows % len(columns)]
+    shift, turn = np.zeros(obs.data.table.shape), columns[rows % len(columns)]
     shift[rows, turn] = widths[turn] / 2 * (-1) ** rows
-    values, shift = scene.data.values, shift.reshape(scene.data.values.shape)
-    below, middle, above = (fit.replay.first_terms(scene.with_values(values + side * shift)) for side in (-1, 0, 1))
+    values, shift = obs.data.values, shift.reshape(obs.data.values.shape)
+    below, middle, above = (fit.replay.first_terms(obs.with_values(values + side * shift)) for side in (-1, 0, 1))
     with np.errstate(invalid="ignore"):
         bend = middle - (below + above) / 2
     return bool((np.isfinite(bend) & (bend > _MAX_BEND)).mean() > _MAX_SHARE)
 
 
-def require_same_units(fits: Mapping[str, Fit], scenes: Mapping[str, ObservedData]) -> None:
-    data = next(iter(scenes.values())).data
+def require_same_units(fits: Mapping[str, Fit], observed: Mapping[str, ObservedData]) -> None:
+    data = next(iter(observed.values())).data
     units = {name: [units_of(fit.replay.law, k) for k in range(len(data.columns))] for name, fit in fits.items()}
     for name in fits:
         for rival in fits:
@@ -55,7 +55,7 @@ def require_same_units(fits: Mapping[str, Fit], scenes: Mapping[str, ObservedDat
     widest = np.max(list(widths.values()), 0)
     for name, fit in fits.items():
         finer = widths[name] < widest
-        if finer.any() and _too_narrow(fit, scenes[name], widest * finer):
+        if finer.any() and _too_narrow(fit, observed[name], widest * finer):
             raise ValueError(
                 f"The data is rounded to steps of {widest[finer].max():g}, and another fit gives probabilities of "
                 f"those intervals. {name} gives densities, and is too narrow for them to stand for such "

@@ -54,19 +54,17 @@ def tabulate(replay: Replay, chunks: Any, count: int, index: pd.Index, level: fl
     return statistics_table(statistics, index, replay.state_labels(statistics["mean"].shape[-1]))
 
 
-def state_table(
-    replay: Replay, question: Question, scene: ObservedData, draws: int | None, level: float
-) -> pd.DataFrame:
-    replay.require_possible(scene)
-    count = replay.answers(scene, draws)
-    if question is filtered and (groups := replay.new_groups(scene)):
+def state_table(replay: Replay, question: Question, obs: ObservedData, draws: int | None, level: float) -> pd.DataFrame:
+    replay.require_possible(obs)
+    count = replay.answers(obs, draws)
+    if question is filtered and (groups := replay.new_groups(obs)):
         each = -(-count // len(groups.chosen))
         chunks = (part.equally_weighted(each) for part in groups.in_turn(question))
-        table = tabulate(replay, chunks, each * len(groups.chosen), scene.data.index, level)
+        table = tabulate(replay, chunks, each * len(groups.chosen), obs.data.index, level)
     else:
-        table = tabulate(replay, replay.ask(question, scene, draws=count), count, scene.data.index, level)
+        table = tabulate(replay, replay.ask(question, obs, draws=count), count, obs.data.index, level)
     if table.isna().any(axis=None):
-        require_scored(replay, scene, "to fill in the gaps")
+        require_scored(replay, obs, "to fill in the gaps")
     return table
 
 
@@ -75,14 +73,14 @@ def _decode(law: SequenceDistribution, probs: Any, pairs: Any, starts: Any) -> A
     return law.decode(probs, pairs, starts)
 
 
-def best_path(replay: Replay, scene: ObservedData, draws: int | None) -> pd.Series | pd.DataFrame:
+def best_path(replay: Replay, obs: ObservedData, draws: int | None) -> pd.Series | pd.DataFrame:
     if not is_discrete(replay):
-        return state_table(replay, smoothed, scene, draws, 0.5)["mean"]
-    replay.require_possible(scene)
-    probs, pairs = replay.average(path_posterior, scene, draws=replay.answers(scene, draws))
+        return state_table(replay, smoothed, obs, draws, 0.5)["mean"]
+    replay.require_possible(obs)
+    probs, pairs = replay.average(path_posterior, obs, draws=replay.answers(obs, draws))
     with on_host():
-        path = np.asarray(_decode(replay.law, probs, pairs, scene.data.starts))
-    return pd.Series(replay.state_labels(replay.law.states)[path], scene.data.index, name="state")
+        path = np.asarray(_decode(replay.law, probs, pairs, obs.data.starts))
+    return pd.Series(replay.state_labels(replay.law.states)[path], obs.data.index, name="state")
 
 
 def _mean_stay(law: SequenceDistribution, y: Any, key: Any) -> Any:
@@ -91,21 +89,21 @@ def _mean_stay(law: SequenceDistribution, y: Any, key: Any) -> Any:
 
 def mean_stays(replay: Replay) -> np.ndarray:
     """[draw, state]: the expected length of a visit, by the law of a stay."""
-    stays = replay.collect(_mean_stay, replay.scene())
+    stays = replay.collect(_mean_stay, replay.observe())
     return stays.reshape(len(stays), -1, replay.law.states).mean(1)
 
 
-def sample_paths(replay: Replay, scene: ObservedData, draws: int, seed: int) -> Iterator[np.ndarray]:
-    replay.require_possible(scene)
-    return replay.ask(_sampled, scene, draws=draws, seed=seed)
+def sample_paths(replay: Replay, obs: ObservedData, draws: int, seed: int) -> Iterator[np.ndarray]:
+    replay.require_possible(obs)
+    return replay.ask(_sampled, obs, draws=draws, seed=seed)
 
 
-def labelled_paths(replay: Replay, scene: ObservedData, draws: int, seed: int) -> xr.DataArray:
-    chunks, count = sample_paths(replay, scene, draws, seed), draws or replay.answers(scene)
+def labelled_paths(replay: Replay, obs: ObservedData, draws: int, seed: int) -> xr.DataArray:
+    chunks, count = sample_paths(replay, obs, draws, seed), draws or replay.answers(obs)
     if is_discrete(replay):
         labels = replay.state_labels(replay.law.states).to_numpy()
-        return over_time(stacked((labels[chunk] for chunk in chunks), count), scene.data.index, "state")
+        return over_time(stacked((labels[chunk] for chunk in chunks), count), obs.data.index, "state")
     paths = stacked(chunks, count)
     if np.isnan(paths[0]).any():
-        require_scored(replay, scene, "to fill in the gaps")
-    return over_time(paths, scene.data.index, "states", replay.state_labels(paths.shape[-1]))
+        require_scored(replay, obs, "to fill in the gaps")
+    return over_time(paths, obs.data.index, "states", replay.state_labels(paths.shape[-1]))

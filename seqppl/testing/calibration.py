@@ -63,7 +63,7 @@ class _Study:
     def _block(self, number: int) -> _Block:
         seed = int(np.random.default_rng([self.seed, 0, number]).integers(2**31))
         prior = fit_prepared(self.model, self.data, method="prior", draws=_BLOCK, seed=seed, progress=False)
-        if not np.array_equal(prior.replay.scene().data.table, self.data.table, equal_nan=True):
+        if not np.array_equal(prior.replay.observe().data.table, self.data.table, equal_nan=True):
             raise ValueError(f"{self.model} must observe its data as it is, with obs=y. Transform the data beforehand.")
         simulated = prior.simulate(_BLOCK, seed=seed + 1).values
         if self.data.symbols is not None:

@@ -156,12 +156,12 @@ def simulation(probe: Probe) -> str:
 def residuals(probe: Probe) -> str:
     """On the model's own simulations they are standard normal, which tests what no parameter governs, such as tails."""
     probe.replay.law.require("residual_bounds")
-    simulations = probe.simulations[: -(-_RESIDUALS // len(probe.scene.data.values))]
-    scenes = map(probe.scene.with_values, simulations)
-    errors = np.vstack([checks.residuals(probe.replay, scene, probe.seed()) for scene in scenes])
+    simulations = probe.simulations[: -(-_RESIDUALS // len(probe.obs.data.values))]
+    observed = map(probe.obs.with_values, simulations)
+    errors = np.vstack([checks.residuals(probe.replay, obs, probe.seed()) for obs in observed])
     # A particle filter's residuals are only close to normal.
     allowance = 0 if probe.info.exact else 0.02
-    for name, column in zip(probe.scene.data.columns, errors.T, strict=True):
+    for name, column in zip(probe.obs.data.columns, errors.T, strict=True):
         column = column[~np.isnan(column)]
         if not len(column):
             continue

@@ -36,7 +36,7 @@ class NotApplicable(Exception):
 
 
 class _Lenient(Replay):
-    def require_possible(self, scene: ObservedData) -> None:
+    def require_possible(self, obs: ObservedData) -> None:
         """The checks judge impossible data themselves."""
 
 
@@ -82,11 +82,11 @@ class Probe:
         return _Lenient(self.model, self.target.program, self.info, self.data, draws)
 
     @cached_property
-    def scene(self) -> ObservedData:
-        return self.replay.scene()
+    def observe(self) -> ObservedData:
+        return self.replay.observe()
 
-    def answer(self, question: Question, scene: ObservedData | None = None) -> Any:
-        return jax.tree.map(lambda stack: stack[0], self.replay.collect(question, scene or self.scene))
+    def answer(self, question: Question, obs: ObservedData | None = None) -> Any:
+        return jax.tree.map(lambda stack: stack[0], self.replay.collect(question, obs or self.obs))
 
     def require_exact(self) -> None:
         if not self.info.exact:
@@ -112,8 +112,8 @@ class Probe:
         self.require_unlabelled()
         if self.replay.site.feeds_back:
             raise NotApplicable("the model builds its distribution, or what it observes, from the data")
-        real, count = self.scene.data.values, _SIMULATIONS if self.info.exact else _PARTICLE_SIMULATIONS
-        drawn = checks.replicate(self.replay, self.scene, count, self.seed()).reshape(count, *real.shape)
+        real, count = self.obs.data.values, _SIMULATIONS if self.info.exact else _PARTICLE_SIMULATIONS
+        drawn = checks.replicate(self.replay, self.obs, count, self.seed()).reshape(count, *real.shape)
         if np.median(np.abs(np.nan_to_num(drawn)).reshape(count, -1).max(1)) > 1e6 * np.nanmax(np.abs(real)):
             raise NotApplicable("simulations explode at the values tried; pass init= with stable ones")
         if np.isnan(drawn[:, ~np.isnan(real)]).any():

@@ -29,7 +29,7 @@ def scores(probe: Probe) -> str:
     probe.require_exact()
     probe.require_unlabelled()
     total = np.nansum(probe.answer(one_step))
-    density = probe.density(probe.z, probe.scene.data.values)[0]
+    density = probe.density(probe.z, probe.obs.data.values)[0]
     if not np.isclose(total, density, rtol=1e-7, atol=1e-6):
         raise Disagreement(
             f"The log-density of the data is {density:.8g}, but the filter's one-step scores sum to {total:.8g}. "
@@ -47,17 +47,17 @@ def timing(probe: Probe) -> str:
     row = seen[len(seen) * 3 // 4]
     values[row] = values[seen[np.abs(probe.data.table[seen] - probe.data.table[row]).sum(1).argmax()]]
     try:
-        other = probe.replay.scene(replace(probe.data, values=values))
+        other = probe.replay.observe(replace(probe.data, values=values))
     except ValueError:
         raise NotApplicable("the model transforms the data as a whole") from None
-    step = (np.nan_to_num(other.data.table) != np.nan_to_num(probe.scene.data.table)).any(1).argmax()
-    before, after = probe.answer(one_step), probe.answer(one_step, replace(other, data=probe.scene.data))
+    step = (np.nan_to_num(other.data.table) != np.nan_to_num(probe.obs.data.table)).any(1).argmax()
+    before, after = probe.answer(one_step), probe.answer(one_step, replace(other, data=probe.obs.data))
     changed = np.flatnonzero(~np.isclose(before, after, rtol=1e-9, atol=1e-9, equal_nan=True))
     if probe.replay.site.values_move or (len(changed) and changed[0] < step // 2):
         raise NotApplicable("the model uses the data as a whole, or observes something made from its parameters")
     if len(changed) and changed[0] <= step:
         raise Disagreement(
-            f"The distribution at {probe.scene.data.label(changed[0])} is built from the observation at "
+            f"The distribution at {probe.obs.data.label(changed[0])} is built from the observation at "
             f"{probe.data.label(row)}, which is not in its past. Entry t of a TimeVarying parameter governs step t, "
             "so lag the data by one more step."
         )
@@ -67,7 +67,7 @@ def timing(probe: Probe) -> str:
 def filtering(probe: Probe) -> str:
     probe.require_exact()
     probe.replay.law.require("filter", "smooth")
-    data, filtered = probe.scene.data, probe.answer(states.filtered)
+    data, filtered = probe.obs.data, probe.answer(states.filtered)
     if (apart := _apart(filtered, probe.answer(states.smoothed)) & np.roll(data.starts, -1)).any():
         raise Disagreement(
             f"At {data.label(apart.argmax())}, the end of a sequence, `filter` and `smooth` have seen the same data "
@@ -75,7 +75,7 @@ def filtering(probe: Probe) -> str:
         )
     middle = data.lengths[0] // 2
     shuffled = np.concatenate([data.values[:middle], probe.rng.permutation(data.values[middle:])])
-    if (apart := _apart(filtered, probe.answer(states.filtered, probe.scene.with_values(shuffled)))[:middle]).any():
+    if (apart := _apart(filtered, probe.answer(states.filtered, probe.obs.with_values(shuffled)))[:middle]).any():
         raise Disagreement(
             f"The filter's answer at {data.label(apart.argmax())} changes with later data. It should use only the "
             "observations up to each step."
@@ -84,7 +84,7 @@ def filtering(probe: Probe) -> str:
 
 
 def _sample_paths(probe: Probe) -> np.ndarray:
-    return stacked(states.sample_paths(probe.replay, probe.scene, _PATHS, probe.seed()), _PATHS)
+    return stacked(states.sample_paths(probe.replay, probe.obs, _PATHS, probe.seed()), _PATHS)
 
 
 def _unlikely_counts(counts: np.ndarray, probs: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ def _unlikely_moments(paths: np.ndarray, means: np.ndarray, variances: np.ndarra
 
 def paths(probe: Probe) -> str:
     probe.replay.law.require("smooth", "sample_states")
-    replay, scene = probe.replay, probe.scene
+    replay, obs = probe.replay, probe.obs
     drawn = _sample_paths(probe)
     if states.is_discrete(replay):
         probs = probe.answer(states.smoothed)
@@ -116,7 +116,7 @@ def paths(probe: Probe) -> str:
         unlikely = _unlikely_counts(counts, probs)
     else:
         runs = None if probe.info.exact else _PARTICLE_RUNS
-        means, variances = replay.collect(states.smoothed, scene, draws=runs, seed=probe.seed())
+        means, variances = replay.collect(states.smoothed, obs, draws=runs, seed=probe.seed())
         unlikely = _unlikely_moments(drawn, means, variances, allowance=0 if probe.info.exact else 0.1)
     if unlikely.any():
         cause = (
@@ -126,29 +126,29 @@ def paths(probe: Probe) -> str:
         )
         raise Disagreement(
             f"Paths from `sample_states` do not follow `smooth` at {unlikely.sum()} of {len(unlikely)} steps, first "
-            f"at {scene.data.label(unlikely.argmax())}. {cause}"
+            f"at {obs.data.label(unlikely.argmax())}. {cause}"
         )
     return f"{_PATHS} sampled paths follow the smoother"
 
 
 def moves(probe: Probe) -> str:
     """The path as a whole: its moves from step to step, and the best one."""
-    replay, scene = probe.replay, probe.scene
+    replay, obs = probe.replay, probe.obs
     if not states.is_discrete(replay):
         raise NotApplicable("the states are not those of a finite chain")
     probs, pairs = probe.answer(states.path_posterior)
     if probs.shape[1] != replay.law.states:
         raise NotApplicable("the chain remembers more than one step")
     drawn = _sample_paths(probe).astype(int)
-    later, counts = np.flatnonzero(~scene.data.starts), np.zeros(pairs.shape)
+    later, counts = np.flatnonzero(~obs.data.starts), np.zeros(pairs.shape)
     np.add.at(counts, (later, drawn[:, later - 1], drawn[:, later]), 1)
     if len(later) and (unlikely := _unlikely_counts(counts[later], pairs[later])).any():
         raise Disagreement(
-            f"The moves of sampled paths into {scene.data.label(later[unlikely.argmax()])} are not as frequent as "
+            f"The moves of sampled paths into {obs.data.label(later[unlikely.argmax()])} are not as frequent as "
             "their posterior says. Each state must be drawn given its neighbour, not from its own marginal."
         )
-    best = replay.state_labels(replay.law.states).get_indexer(states.best_path(replay, scene, None))
-    each, first = np.vstack([best, drawn]), np.flatnonzero(scene.data.starts)
+    best = replay.state_labels(replay.law.states).get_indexer(states.best_path(replay, obs, None))
+    each, first = np.vstack([best, drawn]), np.flatnonzero(obs.data.starts)
     with np.errstate(divide="ignore", invalid="ignore"):
         steps = pairs[later, each[:, later - 1], each[:, later]] / probs[later - 1, each[:, later - 1]]
         log_probs = np.log(probs[first, each[:, first]]).sum(1) + np.log(steps).sum(1)

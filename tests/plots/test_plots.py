@@ -120,7 +120,7 @@ def test_emissions_are_weighted_by_occupancy(panel):
 
 def test_an_emission_that_varies_is_averaged_over_time(driven):
     ax = plots.emissions(driven, column="count", draws=1)
-    rates = driven.replay.collect(lambda law, *_: law.emission.parts[0].rate, driven.replay.scene(), draws=1)[0]
+    rates = driven.replay.collect(lambda law, *_: law.emission.parts[0].rate, driven.replay.observe(), draws=1)[0]
     weights = driven.smooth(draws=1).to_numpy()
     counts, masses = ax.lines[0].get_data()
     expected = (weights * stats.poisson.pmf(counts[:, None, None], rates)).sum((1, 2))

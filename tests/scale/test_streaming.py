@@ -146,15 +146,15 @@ def test_a_model_is_lowered_again_only_when_it_has_changed(monkeypatch):
     lowerings, lower = [], jax.stages.Traced.lower
     monkeypatch.setattr(jax.stages.Traced, "lower", lambda traced: lowerings.append(1) or lower(traced))
     for _ in range(3):
-        fit.replay.require_unchanged()
+        fit.replay.site.require_unchanged()
     assert not lowerings
 
     for change in ({"sd": 1 + 1e-15}, {"link": jnp.sin}, {"bound": 0.9}, {"weights": np.ones(41)}):
         outside |= change
         with pytest.raises(ValueError, match="no longer computes"):
-            fit.replay.require_unchanged()
+            fit.replay.site.require_unchanged()
         outside |= original
-        fit.replay.require_unchanged()
+        fit.replay.site.require_unchanged()
     outside["weights"][20] = 2
     with pytest.raises(ValueError, match="no longer computes"):
-        fit.replay.require_unchanged()
+        fit.replay.site.require_unchanged()

@@ -194,8 +194,8 @@ def test_a_site_that_holds_part_of_the_data_keeps_that_parts_labels():
 
     y = pd.Series(simulators.autoregression(rng(0), 30), pd.RangeIndex(1900, 1930, name="year"), name="price")
     result = fit(model, y, method="map", starts=1)
-    assert result.replay.scene().data.to_pandas().name == "z"
-    assert list(result.replay.scene().data.index) == list(range(1900, 1920))
+    assert result.replay.observe().data.to_pandas().name == "z"
+    assert list(result.replay.observe().data.index) == list(range(1900, 1920))
     with pytest.raises(ValueError, match="statistics of the whole series"):
         result.log_score(2 * y)
 

@@ -88,7 +88,7 @@ class Weighted(NamedTuple):
 
 
 class NewGroups:
-    """The new groups of one scene.
+    """The new groups in some observed data.
 
     Attributes:
         chosen: the draws of the parameters under which their intercepts are inferred.
@@ -96,13 +96,13 @@ class NewGroups:
 
     def __init__(self, asker: Asker, draws: int, widths: dict[str, dict[str, int]], *, all_informed: bool) -> None:
         self._asker, self._draws, self._widths = asker, draws, widths
-        levels = {group: level for group, level in group_levels(asker.scene.program).items() if level.min() < 0}
+        levels = {group: level for group, level in group_levels(asker.obs.program).items() if level.min() < 0}
         totals = {group: sum(widths[group].values()) for group in levels}
-        self._blocks = find_blocks(asker.scene.data, levels, totals, all_informed)
+        self._blocks = find_blocks(asker.obs.data, levels, totals, all_informed)
         self._dimension = max(self._blocks.dimension, 1)
         self.stage_size = importance.stage_size(self._dimension)
         # An exact filter's few states add less to its time than to its cells.
-        work = asker.cells if asker.law.stochastic else np.sqrt(asker.cells * len(asker.scene.data.values))
+        work = asker.cells if asker.law.stochastic else np.sqrt(asker.cells * len(asker.obs.data.values))
         affordable = _CELLS_IN_STAGE / (self.stage_size * work * self._dimension**0.5)
         self.chosen = evenly(2 ** int(np.log2(np.clip(affordable, *_DRAWS))), draws)
 
@@ -191,7 +191,7 @@ class NewGroups:
         uninformed = ndtri((strata(self._blocks.uninformed, count).T + rng.random((count, 1))) / count)
         if not self._blocks.dimension:
             return evenly(count, self._draws, seed), self._unseen(np.empty((count, 0, 0)), uninformed)
-        memo, blocks, draws = self._asker.scene.memo, len(self._blocks.counts), len(self.chosen)
+        memo, blocks, draws = self._asker.obs.memo, len(self._blocks.counts), len(self.chosen)
         if "intercepts" not in memo:
             memo["intercepts"] = [(numbers, sample) for numbers, sample, _ in self._samples(one_step, False)]
         each, parts = -(-count // draws), []
