@@ -19,12 +19,12 @@ from seqppl.runtime.compiling import compiled
 from seqppl.zoo.base import Values
 from seqppl.zoo.tagger import Tagger
 
-# Of tokens x tags in a corpus, and of tokens x tags x tags in one sentence.
+# The limit on tokens x tags in a corpus, and on tokens x tags x tags in one sentence.
 MAX_CELLS = 100_000_000
 _BLOCK_CELLS = 2_000_000
 _MIN_BLOCK, _MAX_BLOCK = 256, 4096
 
-# Of the distribution over a block's tags, those tags, and a raw key or None.
+# Takes the distribution of a block's tags, the tags themselves, and a raw key or None.
 Question = Callable[[LinearChain, Any, Any], Any]
 
 

@@ -21,7 +21,7 @@ from seqppl.zoo.base import Values
 from seqppl.zoo.tagger import coordinate_form
 
 MAX_FOR_NUTS = 5_000
-# Of all the parameters in all the draws that SVI keeps.
+# The limit on parameters x draws that SVI keeps.
 MAX_KEPT = 20_000_000
 _TOLERANCE = 1e-7  # in nats a token
 _MAX_ITERATIONS = 2000
@@ -53,7 +53,7 @@ def _find_mode(job: Job, posterior: Posterior, tolerance: float, max_iterations:
 
     start, in_all = np.zeros(posterior.size), tolerance * len(job.corpus.tags)
     with job.bar("MAP") as bar:
-        return owlqn(smooth_part, start, posterior.rough_curvature, l1_weights, in_all, max_iterations, bar.update)
+        return owlqn(smooth_part, start, posterior.diagonal_curvature, l1_weights, in_all, max_iterations, bar.update)
 
 
 def posterior_mode(job: Job, *, tolerance: float = _TOLERANCE, max_iterations: int = _MAX_ITERATIONS) -> Estimate:

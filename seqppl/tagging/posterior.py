@@ -23,7 +23,7 @@ from seqppl.tagging.corpus import Corpus
 from seqppl.zoo.base import Values
 from seqppl.zoo.tagger import LogLinear, log_linear
 
-# Up to so many parameters, the whole matrix of curvatures is used.
+# Up to so many parameters, the whole Hessian is used.
 MAX_DENSE = 500
 
 
@@ -80,6 +80,7 @@ class Posterior:
         self.normal = all(type(family) is dist.Normal for family in self.families.values())
         self._centre, self._scale = self._prior_parameter("loc", 0.0), self._prior_parameter("scale", 1.0)
         self._precision = self._scale**-2
+        self._normal_constant = float(-np.log(np.sqrt(2 * np.pi) * self._scale).sum())
         self._transposed = corpus.padded_matrix.T
         self._residuals = np.zeros((corpus.padded_matrix.shape[0], self.tags))
 
@@ -106,10 +107,6 @@ class Posterior:
         gradient = np.concatenate([self._transposed @ self._residuals, pairwise])
         return sum(float(value) for value, _ in answers), gradient.ravel()
 
-    @cached_property
-    def _normal_constant(self) -> float:
-        return float(-np.log(np.sqrt(2 * np.pi) * self._scale).sum())
-
     def log_prior(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         if self.normal:
             # In closed form, since a call into JAX would cost nearly as much as a small likelihood.
@@ -129,26 +126,26 @@ class Posterior:
         return self._transposed.power(2)
 
     @cached_property
-    def _shares(self) -> np.ndarray:
+    def _one_hot_tags(self) -> np.ndarray:
         tags = np.concatenate([np.where(block.real, block.tags, -1) for block in self.corpus.blocks])[:, None]
         return np.where(np.isnan(tags), 1 / self.tags, tags == np.arange(self.tags))
 
-    def rough_curvature(self) -> np.ndarray:
-        """About the diagonal of the curvature at the last point seen: a residual's mean size is 2 p (1 - p)."""
+    def diagonal_curvature(self) -> np.ndarray:
+        """An estimate of the Hessian's diagonal at the last point seen, from E|residual| = 2 p (1 - p)."""
         variances = np.abs(self._residuals) / 2
-        pairwise = variances[:-1].T @ self._shares[1:] + self._shares[:-1].T @ variances[1:]
+        pairwise = variances[:-1].T @ self._one_hot_tags[1:] + self._one_hot_tags[:-1].T @ variances[1:]
         return np.concatenate([self._squares @ variances, pairwise]).ravel() + self._precision
 
     def metric(self, mode: np.ndarray) -> Metric:
         """Laplace's approximation, with normal priors of the same scale; in a large model, its rough diagonal."""
         self.log_likelihood(mode)
-        unit = self.rough_curvature() ** -0.5
+        unit = self.diagonal_curvature() ** -0.5
         if self.size > MAX_DENSE:
             return Metric(mode, unit)
         steps = np.diag(1e-4 * unit)
         differences = [self.log_likelihood(mode - step)[1] - self.log_likelihood(mode + step)[1] for step in steps]
         curvature = np.array(differences) * unit / 2e-4 + np.diag(self._precision * unit**2)
-        strengths, directions = np.linalg.eigh((curvature + curvature.T) / 2)
+        eigenvalues, eigenvectors = np.linalg.eigh((curvature + curvature.T) / 2)
         # With missing tags and priors that are not normal, the curvature need not be positive.
-        strengths = np.where(strengths > 0, strengths, 1)
-        return Metric(mode, unit[:, None] * (directions / np.sqrt(strengths) @ directions.T))
+        eigenvalues = np.where(eigenvalues > 0, eigenvalues, 1)
+        return Metric(mode, unit[:, None] * (eigenvectors / np.sqrt(eigenvalues) @ eigenvectors.T))

@@ -47,7 +47,9 @@ class TaggerFit(BaseFit):
     def __init__(
         self, model: Tagger, corpus: Corpus, method: str, estimate: Estimate, columns: dict[str, Any] | None
     ) -> None:
-        labels = {dim: pd.Index(names).to_numpy() for dim, names in model.coords().items()}
+        labels = {
+            dim: np.array(own, object if isinstance(own[0], str) else None) for dim, own in model.coords().items()
+        }
         super().__init__(model, method, estimate, Naming(list(model.dims), model.dims, labels))
         self.corpus, self.columns, self.tags = corpus, columns, pd.Index(model.labels, name="tag")
         self._chains, self._length = next(iter(estimate.draws.values())).shape[:2]

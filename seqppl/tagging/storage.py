@@ -19,8 +19,7 @@ _SPARSE_PARTS = ("data", "indices", "indptr")
 
 def contents(fit: TaggerFit) -> container.Contents:
     model, corpus = fit.model, fit.corpus
-    with on_host():
-        portable = type(model) in _MODELS.values() and encoding.is_portable(model.settings())
+    portable = type(model) in _MODELS.values() and encoding.is_portable(model.settings())
     description = {
         "method": fit.method,
         "model": type(model).__name__,

@@ -23,13 +23,10 @@ class Guide(NamedTuple):
     log_scale: np.ndarray
     lower: np.ndarray  # below the diagonal of the root, or empty for a diagonal guide
 
-    def offset(self, noise: np.ndarray) -> np.ndarray:
+    def pair(self, noise: np.ndarray) -> list[np.ndarray]:
         # Divided so that a step of Adam moves a whole row about as far as it moves the diagonal.
         mixed = noise @ self.lower.T / np.sqrt(len(self.mean)) if self.lower.size else 0
-        return noise * np.exp(self.log_scale) + mixed
-
-    def pair(self, noise: np.ndarray) -> list[np.ndarray]:
-        offset = self.offset(noise)
+        offset = noise * np.exp(self.log_scale) + mixed
         return [self.metric.position(self.mean + offset), self.metric.position(self.mean - offset)]
 
 

@@ -33,6 +33,6 @@ def plan_word_vectors(
         settings = {"epochs": epochs, "learning_rate": learning_rate}
         return WordVectorFit(model, counts, tables, {"trace": trace}, numbers | settings)
 
-    own: Callable[..., WordVectorFit] = by_svd if model.method == "svd" else by_sgd
+    methods: dict[str, Callable[..., WordVectorFit]] = {"svd": by_svd} if model.method == "svd" else {"sgd": by_sgd}
     chosen = model.method if method is None else method
-    return Plan(model, chosen, {model.method: own}, lambda rng, options: own(rng, **options))
+    return Plan(model, chosen, methods, lambda rng, options: methods[chosen](rng, **options))

@@ -196,8 +196,8 @@ class LogLinear(Tagger):
 
     def all_priors(self) -> dict[str, Distribution]:
         """The user's priors, or else the defaults, each in the shape of its parameter."""
-        sd = {"weights": self.prior_sd / self.scales["size"][:, None], "pairwise": np.float64(self.prior_sd)}
-        priors = {name: dist.Normal(0.0, sd[name], validate_args=False) for name in sd} | dict(self.priors)
+        sd: Any = {"weights": self.prior_sd / self.scales["size"][:, None], "pairwise": np.float64(self.prior_sd)}
+        priors = {name: self.priors.get(name, dist.Normal(0.0, sd[name], validate_args=False)) for name in sd}
         return {name: broadcast_prior(name, priors[name], shape) for name, shape in self.shapes().items()}
 
     def weights(self, values: Values) -> tuple[Any, Values]:

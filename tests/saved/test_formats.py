@@ -17,6 +17,7 @@ from scipy import stats
 import seqppl
 from seqppl import reference, zoo
 from seqppl.distributions import Autoregressive
+from seqppl.results.saving import container
 
 SAVED = support.ROOT / "tests" / "saved"
 
@@ -98,6 +99,15 @@ def test_a_model_that_is_now_refused_keeps_its_draws_and_data(name, model, tmp_p
     assert advice(fit)[0] in repr(fit) and len(fit.data.values) == 40 and fit.summary()["sd"].gt(0).all()
     with pytest.raises(ValueError, match="should be fitted again"):
         fit.forecast(1)
+
+
+def test_an_outdated_fit_reports_the_draws_as_the_file_shows_them(tmp_path):
+    """A file shows angles unwrapped, and keeps the sampler's own values beside them."""
+    saved = container.read(SAVED / "0.2.0" / "subscript.nc")
+    shown = saved.groups["posterior"]["noise_sd"].values
+    saved.description["estimate"]["draws"]["noise_sd"] = shown - 2 * np.pi
+    container.write(tmp_path / "fit.nc", saved.kind, saved.description | {"outdated": True}, saved.groups)
+    assert seqppl.load(tmp_path / "fit.nc").summary().loc["noise_sd", "mean"] == pytest.approx(shown.mean())
 
 
 @pytest.mark.slow

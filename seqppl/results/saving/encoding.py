@@ -19,6 +19,7 @@ from numpyro.distributions import Distribution, constraints
 
 from seqppl.results.saving import pandas_encoding
 from seqppl.results.saving.pandas_encoding import NotPortable
+from seqppl.runtime.placement import on_host
 from seqppl.runtime.portable import portable
 
 _MAX_INLINE = 256
@@ -74,7 +75,8 @@ def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 
 def is_portable(value: Any) -> bool:
     try:
-        encode(value, {})
+        with on_host():
+            encode(value, {})
     except NotPortable:
         return False
     return True

@@ -45,8 +45,11 @@ def _sequences(described: dict[str, Any], values: np.ndarray, table_bytes: np.nd
     }
 
 
-def _sample_stats(groups: Groups) -> Arrays:
-    return {str(name): value.values for name, value in groups.get("sample_stats", {}).items()}
+def _estimate(old: dict[str, Any], arrays: Arrays, groups: Groups) -> dict[str, Any]:
+    """What both formats kept in the same way."""
+    stats = {str(name): value.values for name, value in groups.get("sample_stats", {}).items()}
+    optional = {name: arrays.get(name) for name in ("trace", "log_weights")}
+    return optional | {"sample_stats": stats, "numbers": old["numbers"], "problems": old["problems"]}
 
 
 def _sequence_fit(attributes: dict[str, Any], arrays: Arrays, groups: Groups) -> dict[str, Any]:
@@ -56,22 +59,18 @@ def _sequence_fit(attributes: dict[str, Any], arrays: Arrays, groups: Groups) ->
         parts.setdefault(part, {})[name] = arrays[f"array{k}"]
     other, model = parts["other"], old["model"]
     reported = {name: groups["posterior"][name.replace("/", "|")].values for name in old["posterior"]}
+    estimate = _estimate(old, other, groups) | {
+        "draws": reported | parts.get("draws", {}),
+        "errors": {part.partition(".")[2]: named for part, named in parts.items() if part.startswith("errors.")},
+        "mode_stats": parts.get("mode_stats", {}),
+        "mode_values": parts.get("mode_values", {}),
+    }
     return {
         "method": old["method"],
         "model": model | {key: encoding.decode(model[key], {}) for key in model.keys() & {"scales", "fixed", "priors"}},
         "data": _sequences(old["data"], other["values"], other["table"]),
-        "estimate": {
-            "draws": reported | parts.get("draws", {}),
-            "sample_stats": _sample_stats(groups),
-            "errors": {part.partition(".")[2]: named for part, named in parts.items() if part.startswith("errors.")},
-            "mode_stats": parts.get("mode_stats", {}),
-            "mode_values": parts.get("mode_values", {}),
-            "trace": other.get("trace"),
-            "log_weights": other.get("log_weights"),
-            "numbers": old["numbers"],
-            "problems": old["problems"],
-        },
-        "log_likelihood": old["witness"],
+        "estimate": estimate,
+        "log_likelihood": old["witness"],  # this format's key for the reference log-likelihood
     }
 
 
@@ -93,19 +92,13 @@ def _tagger(attributes: dict[str, Any], arrays: Arrays, groups: Groups) -> dict[
 
     settings = old["settings"] and encoding.decode(old["settings"], {}) | {"tags": old["settings"]["tags"]}
     index = _sequences(old["data"], arrays["tags"], arrays["table"])["index"]
+    errors = {key: part(key) for key in ("sd", "lower", "upper") if part(key)}
     return old | {
         "settings": settings,
         "scales": part("scales"),
         "matrix": part("matrix"),
         "corpus": {"tags": arrays["tags"], "lengths": arrays["lengths"], "index": index, "words": old["words"]},
-        "estimate": {
-            "sample_stats": _sample_stats(groups),
-            "errors": {key: part(key) for key in ("sd", "lower", "upper") if part(key)},
-            "trace": arrays.get("trace"),
-            "log_weights": arrays.get("log_weights"),
-            "numbers": old["numbers"],
-            "problems": old["problems"],
-        },
+        "estimate": _estimate(old, arrays, groups) | {"errors": errors},
     }
 
 

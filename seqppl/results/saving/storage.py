@@ -16,6 +16,7 @@ from seqppl.density.target import pick
 from seqppl.infer.estimate import Estimate
 from seqppl.infer.optimise.point import score_and_derive
 from seqppl.results.fit import Fit
+from seqppl.results.pointwise import MAX_HELD
 from seqppl.results.saving import container, encoding, migrations
 from seqppl.results.saving.container import Contents, Saved, unless_damaged
 from seqppl.results.saving.outdated import OutdatedFit, with_advice
@@ -24,14 +25,12 @@ from seqppl.zoo import Model
 from seqppl.zoo.custom import Custom
 
 KIND = "sequence"
-# A larger pointwise log-likelihood is left out of the file. `to_arviz` computes it again after loading.
-_MAX_POINTWISE = 20_000_000
 _ZOO = {name: kind for name, kind in vars(zoo).items() if isinstance(kind, type) and issubclass(kind, Model)}
 _ZOO["AnchoredLDS"] = migrations.AnchoredLDS
 
 
 def _reference_log_likelihood(fit: Fit) -> float:
-    """That of the first draw, by which `load` knows that it has the model that was fitted."""
+    """The log-likelihood at the first draw. `load` computes it again, to check that it has the same model."""
     with on_host():
         return float(score_and_derive(fit.replay.program, pick(fit.replay.draws, 0))[0])
 
@@ -45,26 +44,26 @@ def _describe_model(model: Model) -> dict[str, Any]:
     if isinstance(model, Custom):
         return described | {"custom": {name: item for name, item in model.settings().items() if name != "function"}}
     recipe = {"zoo": type(model).__name__, "settings": model.settings(), "priors": model.priors}
-    with on_host():
-        return described | recipe if type(model) in _ZOO.values() and encoding.is_portable(recipe) else described
+    return described | recipe if type(model) in _ZOO.values() and encoding.is_portable(recipe) else described
 
 
 def contents(fit: Fit) -> Contents:
     count = fit.replay.count
-    pointwise = count > 1 and count * len(fit.data.values) <= _MAX_POINTWISE and fit.method != "prior"
+    # A larger pointwise log-likelihood is left out of the file. `to_arviz` computes it again after loading.
+    pointwise = count > 1 and count * len(fit.data.values) <= MAX_HELD and fit.method != "prior"
     groups = fit.groups(log_likelihood=None if pointwise else False)
     description = {
         "method": fit.method,
         "model": _describe_model(fit.model),
         "data": {item.name: getattr(fit.data, item.name) for item in fields(fit.data)},
-        "estimate": vars(fit.estimate) | {"draws": _unless_shown(fit.estimate.draws, groups["posterior"])},
+        "estimate": vars(fit.estimate) | {"draws": _draws_to_store(fit.estimate.draws, groups["posterior"])},
         "log_likelihood": _reference_log_likelihood(fit),
         "releases": _releases(),
     }
     return description, groups
 
 
-def _unless_shown(draws: dict[str, np.ndarray], posterior: xr.Dataset) -> dict[str, np.ndarray | None]:
+def _draws_to_store(draws: dict[str, np.ndarray], posterior: xr.Dataset) -> dict[str, np.ndarray | None]:
     """The draws, with None for those that the posterior group holds as they are, under their own name."""
 
     def is_shown(name: str) -> bool:
@@ -113,7 +112,7 @@ def _model(saved: Saved, given: Any, data: Sequences) -> Model:
         return family(**settings)
 
 
-def _change(saved: Saved, given: Any, model: Model, fit: Fit | None, error: Any) -> str | None:
+def _model_change(saved: Saved, given: Any, model: Model, fit: Fit | None, error: Any) -> str | None:
     """Why the right model, with a sound file, may not give the likelihood that was saved."""
     if given is not None:
         same_name = saved.description["model"]["name"].partition("(")[0] == repr(model).partition("(")[0]
@@ -121,7 +120,7 @@ def _change(saved: Saved, given: Any, model: Model, fit: Fit | None, error: Any)
             return None
     if saved.version == 1:
         return migrations.change_in(fit) if fit else migrations.refusal_of(model, error, given is None)
-    # The checksum has vouched for the file.
+    # The checksum rules out damage.
     return "seqppl or its libraries now give it another likelihood"
 
 
@@ -151,7 +150,7 @@ def rebuild(saved: Saved, given: Any) -> Fit:
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         fit, cause = None, error
     with unless_damaged(saved.path):
-        if change := _change(saved, given, model, fit, cause):
+        if change := _model_change(saved, given, model, fit, cause):
             with_advice(estimate, change)
             return fit or OutdatedFit(saved, model, data, estimate)
     if given is None:
