@@ -215,4 +215,4 @@ def _plan_sequences(
         estimate.problems += model.problems(estimate.draws, data) if chosen != "prior" and target.size else []
         return Fit(model, data, chosen, estimate, pinned(target.program, devices), info)
 
-    return Plan(model, chosen, METHODS, run)
+    return Plan(chosen, METHODS, run)

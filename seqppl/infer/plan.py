@@ -13,15 +13,14 @@ from seqppl.runtime.placement import on_host
 class Plan(NamedTuple):
     """How to fit a model whose data has been read."""
 
-    model: Any
     method: str  # the user's, or else the model's default
     methods: Mapping[str, Callable[..., Any]]  # the options of each are its keyword-only arguments
     run: Callable[[np.random.Generator, dict[str, Any]], Any]  # gives the fit, from the method's options
 
     def carry_out(self, seed: int, sizes: dict[str, int], options: dict[str, Any]) -> Any:
         """The fit. Sizes that the method does not take are left out, and options that it does not take are refused."""
-        require_choice(f"For {self.model}, method", self.method, self.methods)
+        require_choice("method", self.method, self.methods)
         require_sizes(sizes | {"seed": seed} | options)
-        options = options_for(self.methods[self.method], sizes, options, f"{self.model} by method={self.method!r}")
+        options = options_for(self.methods[self.method], sizes, options, f"method={self.method!r}")
         with on_host(), one_blas_thread:
             return self.run(np.random.default_rng(seed), options)

@@ -50,4 +50,4 @@ def plan_tagger(
         estimate = available[chosen](methods.Job(model, corpus, rng, progress), **options)
         return TaggerFit(model, corpus, chosen, estimate, columns)
 
-    return Plan(model, chosen, available, run)
+    return Plan(chosen, available, run)

@@ -35,4 +35,4 @@ def plan_word_vectors(
 
     methods: dict[str, Callable[..., WordVectorFit]] = {"svd": by_svd} if model.method == "svd" else {"sgd": by_sgd}
     chosen = model.method if method is None else method
-    return Plan(model, chosen, methods, lambda rng, options: methods[chosen](rng, **options))
+    return Plan(chosen, methods, lambda rng, options: methods[chosen](rng, **options))
