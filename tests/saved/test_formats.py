@@ -88,6 +88,13 @@ def test_a_switching_autoregression_with_gaps_answers_in_todays_model(tmp_path):
     assert len(advice(fit)) == 1 and fit.log_score().count() == 40 - 2 - 1
 
 
+@pytest.mark.slow
+def test_rounded_data_is_scored_by_its_density_as_it_was(tmp_path):
+    fit = opened("switching_rounded", tmp_path)
+    assert "rounding" in zoo.SwitchingAR(2, 1).prepared(fit.data).scales
+    assert "rounding" not in fit.model.scales and not advice(fit)
+
+
 def own_slip(y):
     slope = numpyro.sample("slope", dist.Normal(0, 1))
     numpyro.sample("y", Autoregressive(jnp.zeros(1), slope * np.ones(len(y)), 1.0, length=len(y)), obs=y)

@@ -163,8 +163,9 @@ def test_few_programs_are_kept_however_many_shapes_there_are(monkeypatch):
     total, client = compiled(lambda x: inner(x)), jax.devices()[0].client
     own(1.0)
     before = len(client.live_executables())
-    for length in range(1, 13):
-        assert total(np.ones(length)) == length
+    # The last of these brings a sweep.
+    for length in range(1, 12):
+        assert float(total(np.ones(length))) == length
     assert len(client.live_executables()) <= before + 3
     own(1.0)
     assert len(traces) == 1

@@ -77,7 +77,9 @@ def _assemble(model: Model, described: dict[str, Any], data: Sequences, method: 
     with on_host():
         model = model.prepared(data, described["fixed"])
         if isinstance(model, _ZOO.get(described.get("zoo", ""), Model)):
-            # The scales that the fit used, whatever rule this version has for them.
+            # The scales that the fit used, whatever rule this version has for them. If it did not model the
+            # rounding of its data, they lack that entry.
+            model.scales.pop("rounding", None)
             model.scales |= described["scales"]
         program, info = identified(Program.of(model, data))
     shapes = {name: draws.shape[2:] for name, draws in estimate.draws.items()}
