@@ -62,6 +62,8 @@ def find_symmetry(target: Target, model: Model, info: ModelInfo, z: np.ndarray) 
     states = info.states
     if states is None or states < 2:
         return None
+    # A probability next to zero loses digits on the way to z and back, and would hide the symmetry.
+    z = np.where(target.per_coordinate([latent.is_simplex for latent in target.latent_sites]), np.arcsinh(z), z)
     values = pick(constrain(target, z[None]), 0)
     if not target.exact:
         # A particle filter's estimate changes with the labels even where the likelihood does not.
