@@ -3,6 +3,7 @@
 import functools
 import subprocess
 import sys
+import warnings
 
 import jax.numpy as jnp
 import numpy as np
@@ -83,7 +84,9 @@ def test_a_calm_and_a_turbulent_state_go_by_their_spread(method, sign):
 
 
 def test_states_that_the_data_cannot_tell_apart_are_named():
-    result = fit(zoo.HMM(2), np.random.default_rng(0).normal(size=151))
+    # The sampler may rightly complain of such a posterior too.
+    with warnings.catch_warnings(action="ignore", category=seqppl.FitWarning):
+        result = fit(zoo.HMM(2), np.random.default_rng(0).normal(size=151), target_accept=0.9)
     assert any("cannot be told apart by any parameter: 0 and 1" in note for note in result.notes)
 
 
