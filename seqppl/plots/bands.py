@@ -72,6 +72,7 @@ def draw_states(
     kind: str = "Smoothed",
 ) -> Axes:
     timeline, labels, single = Timeline(shown.times), fit.state_labels.tolist(), len(entries) == 1
+    table = table.iloc[shown.rows]
     legend: list[tuple[Any, str]] = []
     in_view = []
     column = fit.state_columns.get(labels[entries[0]]) if single else None
@@ -82,9 +83,7 @@ def draw_states(
         legend.append((draw_values(ax, timeline.x, values, None, **style), "observed"))
         in_view.append(values)
     for number, entry in enumerate(entries):
-        mean, sd, lower, upper = (
-            statistic(table, name, entry)[shown.rows] for name in ("mean", "sd", "lower", "upper")
-        )
+        mean, sd, lower, upper = (statistic(table, name, entry) for name in ("mean", "sd", "lower", "upper"))
         style = line_style(number) | {"linewidth": 1.2 if len(mean) < 500 else 0.7}
         band = draw_band(ax, timeline.x, lower, upper, color=style["color"], alpha=0.25)
         line = draw_line(ax, timeline.x, mean, **style)

@@ -54,7 +54,7 @@ def draw_emissions(ax: Axes, shown: Selection, mixture: EmissionDensities) -> Ax
         if stacked:
             artist = ax.bar(x, parts[:, k], 0.5, parts[:, :k].sum(1), **area_style(k, parts.shape[1]))
         else:
-            marks = {"marker": marker(k), "markersize": 2.5, "linewidth": 1}
+            marks: dict[str, Any] = {"marker": marker(k), "markersize": 2.5, "linewidth": 1}
             artist = ax.plot(x, parts[:, k], **line_style(k) | (marks if discrete and len(x) <= _MAX_MARKED else {}))[0]
         entries.append((artist, state_name(label)))
     if zeros is not None:

@@ -71,8 +71,9 @@ def _every_few(count: int, most: int) -> range:
     return range(0, count, -(-count // max(most, 1)))
 
 
-def add_colour_bar(ax: Axes, shades: Any, width: float) -> Colorbar:
-    bar = ax.figure.colorbar(shades, cax=ax.inset_axes((1.03, 0, width, 1)))
+def add_colour_bar(ax: Axes, shades: Any) -> Colorbar:
+    width = 0.1 / inches(ax)[0]
+    bar = ax.figure.colorbar(shades, cax=ax.inset_axes((1 + width, 0, width, 1)))
     bar.ax.tick_params(labelsize="small")
     return bar
 

@@ -45,7 +45,8 @@ def draw_transition(ax: Axes, table: pd.DataFrame) -> Axes:
 def draw_matrix(ax: Axes, table: pd.DataFrame, text: Any = None, shades: Any = None, **colours: Any) -> None:
     """A heat map of the table or of `shades`, with `text(entry)` in the cells if there is room, else a colour bar."""
     shades = np.asarray(table if shades is None else shades)
-    image = ax.imshow(shades, aspect="auto", origin="upper", **{"cmap": "Blues", "vmin": 0, "vmax": 1} | colours)
+    colours = colours or {"cmap": "Blues", "vmin": 0, "vmax": 1}
+    image = ax.imshow(shades, aspect="auto", origin="upper", **colours)
     width, height = np.divide(inches(ax), table.shape[::-1])
     texts = table.map(text).to_numpy() if text and height >= _MIN_CELL_HEIGHT else None
     if texts is not None and (needed := CHARACTER_WIDTH * max(1, *map(len, texts.flat))) <= 1.1 * width:
@@ -54,7 +55,7 @@ def draw_matrix(ax: Axes, table: pd.DataFrame, text: Any = None, shades: Any = N
             dark = np.mean(image.to_rgba(shades[row, column])[:3]) < 0.55
             ax.text(column, row, entry, ha="center", va="center", fontsize=size, color="white" if dark else INK)
     else:
-        add_colour_bar(ax, image, 0.04)
+        add_colour_bar(ax, image)
     name_x_ticks(ax, table.columns)
     name_y_ticks(ax, table.index)
     ax.spines[:].set_visible(False)

@@ -56,7 +56,8 @@ def overview(fit: Fit, *, sequence: Hashable = None, column: Hashable = None, dr
         >>> seqppl.plots.overview(fit).axes[0].get_title("left")
         'Most probable states'
     """
-    plan, light, observed = _Plan(), thinned(fit, draws), None
+    plan, light = _Plan(), thinned(fit, draws)
+    observed = None
     with plan.if_supported("states, forecast or checks"):
         observed = light.observed
     first = select(observed or fit.data, sequence, column)

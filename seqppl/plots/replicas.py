@@ -63,7 +63,8 @@ def simulate(fit: Fit, draws: int | None = None, seed: int = 0) -> np.ndarray:
     """[draw, time, column]."""
     if draws is None:
         # A chain of higher order has more moves than pairs of states.
-        moves = max(len(fit.state_labels) ** 2 if fit.has_discrete_states else 1, np.size(fit.params.get("transition")))
+        states = len(fit.state_labels) if fit.has_discrete_states else 1
+        moves = max(states**2, np.size(fit.params.get("transition", 0)))
         draws = max(int(affordable_draws(fit) * min(_CHEAP_MOVES / moves, 1)), _MIN_DRAWS)
     return np.atleast_3d(fit.simulate(draws, seed=seed).to_numpy())
 
@@ -125,7 +126,7 @@ def _autocorrelation(ax: Axes, shown: Selection, sets: np.ndarray, *, legend: bo
         features, labels = np.nan_to_num(autocorrelations(sets, starts, len(lags))), ("Autocorrelation", "correlation")
     else:
         # Symbols have no order, so their memory is measured by how often one comes again.
-        pairs = {lag: lagged_pairs(~np.isnan(sets[0]), starts, lag) for lag in lags}
+        pairs = {lag: lagged_pairs(~np.isnan(sets[0]), starts, lag) for lag in lags.tolist()}
         repeats = [((sets[:, k:] == sets[:, :-k]) & own).sum(1) / max(own.sum(), 1) for k, own in pairs.items()]
         features, labels = np.stack(repeats, -1), ("Repeats", "share with the same symbol")
     _compare(ax, lags, features, joined=len(lags) > 1, legend=legend)

@@ -44,9 +44,8 @@ def draw_line(ax: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> Line2D:
 
 def draw_band(ax: Axes, x: np.ndarray, lower: np.ndarray, upper: np.ndarray, **style: Any) -> Any:
     starts = block_starts(len(x))
-    return ax.fill_between(
-        x[starts], np.fmin.reduceat(lower, starts), np.fmax.reduceat(upper, starts), linewidth=0, **style
-    )
+    lower, upper = np.fmin.reduceat(lower, starts), np.fmax.reduceat(upper, starts)
+    return ax.fill_between(x[starts], lower, upper, linewidth=0, **style)
 
 
 def draw_values(ax: Axes, x: np.ndarray, y: np.ndarray, symbols: Sequence[Any] | None, **style: Any) -> Line2D:

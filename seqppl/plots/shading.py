@@ -111,7 +111,7 @@ def draw_stack(ax: Axes, edges: np.ndarray, probs: np.ndarray, names: list[str])
     if len(names) > MAX_IN_LEGEND:
         rows = np.arange(len(names) + 1) - 0.5
         mesh = ax.pcolormesh(edges, rows, probs.T, cmap="Blues", vmin=0, rasterized=True)
-        add_colour_bar(ax, mesh, 0.02).set_label("probability", fontsize="small")
+        add_colour_bar(ax, mesh).set_label("probability", fontsize="small")
         name_y_ticks(ax, names)
         return ""
     tops = np.vstack([probs, probs[-1]]).cumsum(1)

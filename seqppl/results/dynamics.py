@@ -1,7 +1,7 @@
 """What the transition matrix implies: long-run shares, moves over several steps, and dwell times.
 
-Where it differs between rows, by covariates or by subject, the answers are for the population in the data: the long
-run is that of each sequence going through its own matrices again and again, and every row counts alike.
+Where it differs between rows, by covariates or by subject, the answers are averaged over the rows of the data. Each
+sequence is then treated as a periodic chain that repeats its own matrices, and has that chain's stationary law.
 """
 
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,6 @@ import pandas as pd
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences, covariate_table
 from seqppl.data.labels import listing, positions
-from seqppl.density.observed import ObservedData
 from seqppl.density.program import Program
 from seqppl.density.target import pick
 from seqppl.distributions import UnsupportedQuery
@@ -85,31 +84,22 @@ def _matrices(replay: Replay, program: Program, rows: int) -> Iterator[np.ndarra
     return on_host_chunks(in_chunks(_transition, program, draws, min(count, _chunk_size(rows, histories))))
 
 
-def _data_at(replay: Replay, at: Mapping[str, Any] | None) -> ObservedData:
-    """The training data, with the covariates in `at` set."""
-    if not at:
-        return replay.observe()
-    if unknown := [name for name in at if name not in replay.model.covariates]:
-        known = listing(replay.model.covariates) or "none"
-        raise ValueError(f"at= names {unknown[0]!r}, but the model's covariates are: {known}.")
-    own = replay.data.covariates
-    covariates = (pd.DataFrame(index=range(len(replay.data.values))) if own is None else own).assign(**at)
-    obs = replay.observe(replace(replay.data, covariates=covariates))
-    for group, levels in group_levels(obs.program).items():
-        if levels[0] < 0:
-            raise ValueError(f"The training data has no {group} {at[group]!r}. Leave it out of at= for all of them.")
-    return obs
-
-
 def _population(replay: Replay, at: Mapping[str, Any] | None) -> tuple[Iterator[np.ndarray], np.ndarray]:
-    """The matrices of `_data_at`, and how many belong to each sequence."""
+    """The matrices of the training data, with the covariates in `at` set; and how many belong to each sequence."""
     _require_markov(replay)
-    obs, law = _data_at(replay, at), replay.law
+    law, obs, own = replay.law, replay.observe(), replay.data.covariates
+    if at:
+        if unknown := [name for name in at if name not in replay.model.covariates]:
+            known = listing(replay.model.covariates) or "none"
+            raise ValueError(f"at= names {unknown[0]!r}, but the model's covariates are: {known}.")
+        covariates = pd.DataFrame(index=range(len(replay.data.values))) if own is None else own
+        obs = replay.observe(replace(replay.data, covariates=covariates.assign(**at)))
+        if unseen := [name for name, levels in group_levels(obs.program).items() if levels[0] < 0]:
+            group = unseen[0]
+            raise ValueError(f"The training data has no {group} {at[group]!r}. Leave it out of at= for all of them.")
     rows = law.transition.size // np.prod(law.transition.shape[-2:])
-    if "transition" not in law.varying:
-        return _matrices(replay, obs.program, rows), np.ones(rows, int)
     lengths = obs.data.lengths if rows == len(obs.data.values) else [law.length] * (rows // law.length)
-    return _matrices(replay, obs.program, rows), np.array(lengths)
+    return _matrices(replay, obs.program, rows), np.array(lengths if "transition" in law.varying else [1] * rows)
 
 
 def _square(matrices: np.ndarray) -> np.ndarray:
@@ -268,11 +258,8 @@ def _sweep(replay: Replay, covariate: str, values: Any) -> tuple[Sequences, pd.I
     if values is None:
         categorical = design is not None and design.formula.is_categorical(covariate)
         continuous = pd.api.types.is_numeric_dtype(column) and column.nunique() > 10 and not categorical
-        values = (
-            np.linspace(column.min(), column.max(), _CURVE_POINTS)
-            if continuous
-            else list(column.drop_duplicates().sort_values())
-        )
+        levels = column.drop_duplicates().sort_values()
+        values = np.linspace(column.min(), column.max(), _CURVE_POINTS) if continuous else list(levels)
 
     def typical(own: pd.Series) -> Any:
         # A value that occurs, since numbers may stand for categories or counts.

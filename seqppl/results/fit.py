@@ -460,9 +460,8 @@ class Fit(BaseFit):
             >>> fit.future_covariates
             ['x']
         """
-        return [
-            name for name in self.model.needed_ahead if self.replay.law.varying and name in self.replay.site.changing
-        ]
+        changing = self.replay.site.changing if self.replay.law.varying else []
+        return [name for name in self.model.needed_ahead if name in changing]
 
     def forecast(
         self, steps: int, data: Any = None, *, future: Any = None, level: float = 0.95, seed: int = 0
