@@ -91,8 +91,9 @@ def draw_states(
             legend += [(line, "mean"), (band, f"{100 * level:g}% interval")]
         else:
             legend.append(((band, line), state_name(labels[entry])))
-        settled = sd <= _DIFFUSE * max(np.nanmedian(sd), np.nanstd(mean))
-        in_view += [lower[settled], upper[settled]]
+        if np.isfinite(sd).any():
+            settled = sd <= _DIFFUSE * max(np.nanmedian(sd), np.nanstd(mean))
+            in_view += [lower[settled], upper[settled]]
     limit_view(ax, *in_view)
     name = state_name(labels[entries[0]]) if single else "state"
     subject = "states" if not single else name if name.startswith("state ") else f"state: {name}"

@@ -73,7 +73,7 @@ def draw_series(ax: Axes, shown: Selection, title: str = "Data") -> Timeline:
 
 def limit_view(ax: Axes, *parts: Any) -> None:
     """Fit the vertical axis to these values, and let anything wilder run off it."""
-    values = np.concatenate([np.ravel(part) for part in parts])
+    values = np.concatenate([[], *map(np.ravel, parts)])
     values = values[np.isfinite(values)]
     if len(values) and (margin := 0.05 * np.ptp(values)):
         ax.set_ylim(values.min() - margin, values.max() + margin)
