@@ -84,10 +84,11 @@ def test_standard_errors_and_the_mode_of_a_vector_autoregression_in_levels():
 
 
 @pytest.mark.study
-def test_with_gaps_the_search_reaches_what_a_start_at_least_squares_on_the_whole_data_does():
-    gappy = LEVELS[:, [0, 1, 4]]
+@pytest.mark.parametrize("late", [2, 4], ids=["realinv", "m1"])
+def test_with_gaps_the_search_reaches_what_a_start_at_least_squares_on_the_whole_data_does(late):
+    gappy = LEVELS.copy()
     whole = {name: value for name, value in solved(zoo.VAR(4), gappy).items() if value.size}
-    gappy[:12, 2] = gappy[[60, 61, 130], 0] = np.nan
+    gappy[:12, late] = gappy[[60, 61, 130], 0] = np.nan
     start, result = fit(zoo.VAR(4), gappy, method="mle", init=whole), fit(zoo.VAR(4), gappy, method="mle", starts=1)
     assert result.problems == [] and result.log_likelihood == pytest.approx(start.log_likelihood, abs=1e-3)
 

@@ -19,8 +19,8 @@ SPRING = 0.97 * np.array([[0.96, 0.28], [-0.28, 0.96]])
 POSITION, POSITIONS = np.eye(1, 2), np.eye(4)[[0, 2]]
 
 
-def simulate(transition, observation, noise, start, pushes=None, length=120):
-    rng, states = np.random.default_rng(0), [np.array(start, float)]
+def simulate(transition, observation, noise, start, pushes=None, length=120, seed=0):
+    rng, states = np.random.default_rng(seed), [np.array(start, float)]
     for t in range(1, length):
         states.append(rng.normal(transition @ states[-1] + (0 if pushes is None else pushes[t]), noise))
     return np.array(states), rng.normal(states @ observation.T, 1)
@@ -124,3 +124,19 @@ def test_a_stable_system_at_a_far_level_with_a_third_sensor(known):
     assert result.problems == []
     # Estimated loadings move the basis a little. Each state must still be nearer the truth than a sensor of it is.
     assert (np.abs(result.smooth()["mean"].to_numpy() - truth - shift).mean(0) < np.sqrt(2 / np.pi)).all()
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(("known", "estimated"), [("transition", "observation"), ("observation", "transition")])
+def test_the_matrix_of_three_sensors_is_as_near_the_truth_as_its_standard_errors_say(known, estimated):
+    system, scores = {"transition": SPRING, "observation": np.array([[1.0, 0], [0, 1], [2, -1]])}, []
+    for seed in range(30):
+        y = simulate(SPRING, system["observation"], 0.5, [0, 0], seed=seed)[1] + system["observation"] @ [1e5, 0]
+        result = fit(zoo.LDS(2), y, method="mle", fixed={known: system[known]})
+        errors = (result.params[estimated] - system[estimated]).ravel()
+        # Four entries are free. The first row of an estimated observation matrix pins the basis.
+        assert result.problems == [] and not errors[:-4].any()
+        scores.append(errors[-4:] / result.summary()["sd"].filter(like=f"{estimated}[").to_numpy())
+    # Over 30 series, the root mean square of a standard normal is 1 give or take 0.13.
+    assert_allclose(np.sqrt(np.mean(np.square(scores), 0)), 1, atol=0.39)
+    assert np.mean(np.abs(scores) < 1.96) > 0.89
