@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution, biject_to
+from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution
 
 from seqppl.arguments import require_known
 from seqppl.data import Sequences, require_variation
@@ -21,6 +21,7 @@ from seqppl.density.program import (
     is_user_function,
     named_values,
     sequence_sites,
+    value_at,
 )
 from seqppl.density.target import LatentSite, Target, latent_site_of
 from seqppl.distributions import Columns, SequenceDistribution
@@ -32,14 +33,12 @@ _NEEDS_CONSTANT_DATA = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
 
 def _anywhere(site: Site) -> Any:
-    law = site["fn"]
-    if law.support.is_discrete:
+    if site["fn"].support.is_discrete:
         raise ValueError(
             f"The site {site['name']!r} is discrete, and gradients cannot move it. Sum it out: a hidden chain "
             "with seqppl.distributions.HiddenMarkov, a single choice with a NumPyro mixture."
         )
-    transform = biject_to(law.support)
-    return transform(jnp.zeros(transform.inverse_shape(law.shape(site["kwargs"].get("sample_shape", ())))))
+    return value_at(site, jnp.zeros(()))
 
 
 class ModelInfo(NamedTuple):

@@ -5,6 +5,7 @@ import hashlib
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -132,15 +133,10 @@ class Program:
         return self.trace(lambda site: values[site["name"]])
 
 
-def _trace_at(program: Program, z: Any) -> Trace:
-    """The model with each unconstrained entry of each latent site at the one number z."""
-
-    def choose(site: Site) -> Any:
-        law = site["fn"]
-        transform = biject_to(law.support)
-        return transform(jnp.full(transform.inverse_shape(law.shape(site["kwargs"].get("sample_shape", ()))), z))
-
-    return program.trace(choose)
+def value_at(site: Site, z: Any) -> Any:
+    """A latent site's value, with each of its unconstrained entries at the one number z."""
+    transform = biject_to(site["fn"].support)
+    return transform(jnp.full(transform.inverse_shape(site["fn"].shape(site["kwargs"].get("sample_shape", ()))), z))
 
 
 def _fingerprint(program: Program) -> str:
@@ -148,7 +144,7 @@ def _fingerprint(program: Program) -> str:
     outside_the_trace = []
 
     def densities(program: Program, z: Any) -> Any:
-        trace = _trace_at(program, z)
+        trace = program.trace(partial(value_at, z=z))
         sampled = [site for site in trace.values() if site["type"] == "sample"]
         # Queries call methods of these distributions that the density does not.
         outside_the_trace.extend([list(trace), code_within([site["fn"] for site in sampled if is_observed(site)])])
@@ -163,10 +159,12 @@ def _fingerprint(program: Program) -> str:
 def _hidden_markov_states(program: Program) -> int | None:
     """How many states the model has, if all that it observes is one hidden Markov chain."""
     laws: list[SequenceDistribution] = []
+
+    def run(program: Program, z: Any) -> None:
+        laws.extend(site["fn"] for site in sequence_sites(program.trace(partial(value_at, z=z))))
+
     with on_host(), contextlib.suppress(TypeError, ValueError, LookupError):
-        jax.eval_shape(
-            lambda own, z: laws.extend(site["fn"] for site in sequence_sites(_trace_at(own, z))), program, 0.0
-        )
+        jax.eval_shape(run, program, 0.0)
     return laws[0].states if len(laws) == 1 and laws[0].provides("emission") else None
 
 

@@ -114,7 +114,7 @@ class Autoregressive(GaussianLatent):
         "offset": constraints.real,
         "start_sd": constraints.positive,
     }
-    axes: ClassVar = {"coefficients": "p", "intercept": "", "noise_sd": "", "offset": "", "start_sd": ""}
+    axes: ClassVar = {"coefficients": "p"}
     pytree_aux_fields = ("start",)
     coefficients: Array
 

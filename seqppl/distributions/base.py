@@ -153,9 +153,9 @@ class SequenceDistribution(SequenceLayout):
             if not self.provides(query):
                 raise self._unsupported(query)
 
-    def _unsupported(self, query: str) -> UnsupportedQuery:
-        name = type(self).__name__
-        return UnsupportedQuery(self.refusals.get(query, f"This needs `{name}.{query}`, which has not been written."))
+    def _unsupported(self, query: str, advice: str = "") -> UnsupportedQuery:
+        unwritten = f"This needs `{type(self).__name__}.{query}`, which has not been written. {advice}"
+        return UnsupportedQuery(self.refusals.get(query, unwritten.strip()))
 
     # Required.
 
@@ -175,7 +175,7 @@ class SequenceDistribution(SequenceLayout):
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """Whole sequences, drawn from the model."""
-        drawn = self.impute(key, jnp.full(self.shape(sample_shape), jnp.nan))
+        drawn = self.impute(key, jnp.full(self.shape(sample_shape), jnp.nan, jnp.result_type(float, *self.arrays())))
         return drawn.astype(int) if self.support.is_discrete else drawn
 
     def forecast(self, key: Array, y: Any, steps: int) -> Array:
@@ -278,7 +278,7 @@ class SequenceDistribution(SequenceLayout):
 
     def leave_one_out(self, y: Any) -> Array:
         """log p(y[t] | every other y); NaN where y[t] is missing, or the model cannot predict it."""
-        raise self._unsupported("leave_one_out")
+        raise self._unsupported("leave_one_out", "Or use seqppl.compare(fits, data=...), or seqppl.backtest.")
 
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
         """Normal scores of P(Y[t] < y[t] | y[:t]) and P(Y[t] <= y[t] | y[:t]), entry by entry; NaN if not scored."""

@@ -9,13 +9,7 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution, constraints
 
-from seqppl.distributions.emission import (
-    cdf_bounds,
-    family_cdf_bounds,
-    family_log_density,
-    log_density,
-    sample,
-)
+from seqppl.distributions.emission import cdf_bounds, family_cdf_bounds, family_log_density, log_density, sample
 
 
 class Columns(Distribution):

@@ -160,9 +160,6 @@ class DiscreteLatent(SequenceDistribution):
         """p(the chain's state at t | y[:t])."""
         return jnp.exp(self._run(discrete.filter, y).log_predicted)
 
-    def _arguments(self, y: Any) -> tuple[Array, ...]:
-        return self._run(lambda chain, log_emission: (chain.initial, chain.transition, log_emission), y)
-
     def expectations(self, y: Any) -> tuple[Array, Array, Array]:
         """Expected counts of each first state and of each move, and the smoothed probabilities."""
 
@@ -176,7 +173,7 @@ class DiscreteLatent(SequenceDistribution):
         return self._run(single, y)
 
     def expected_log_joint(self, expectations: tuple[Array, Array, Array], y: Any) -> Array:
-        initial, transition, log_emission = self._arguments(y)
+        initial, transition, log_emission = self._run(lambda chain, log_emission: (*chain[:2], log_emission), y)
         terms = zip(expectations, (safe_log(initial), safe_log(transition), log_emission), strict=True)
         return jnp.stack([(count * jnp.where(count > 0, term, 0)).sum() for count, term in terms]).sum()
 

@@ -6,7 +6,7 @@ The modules `families`, `elliptical`, `rounded` and `columns` register particula
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce, singledispatch
 from typing import Any
@@ -152,6 +152,19 @@ def normal_scores(probs: Array) -> Array:
     """Standard normal quantiles, kept finite where a probability has rounded to 0 or 1."""
     limits = jnp.finfo(probs.dtype)
     return ndtri(probs.clip(limits.tiny, 1 - limits.epsneg))
+
+
+def symbol_scores(probs: Array, y: Array) -> tuple[Array, Array]:
+    """Normal scores of P(Y < y) and P(Y <= y), from the probabilities of the symbols 0, 1, ...; NaN where y is."""
+    symbols = jnp.arange(probs.shape[-1])
+    below, at_most = ((probs * counted).sum(-1) for counted in (symbols < y[..., None], symbols <= y[..., None]))
+    return bound_scores((below, at_most), y)
+
+
+def bound_scores(bounds: Iterable[Array], y: Array) -> tuple[Array, Array]:
+    """Normal scores of P(Y < y) and P(Y <= y); NaN where y is."""
+    low, high = (jnp.where(jnp.isnan(y), jnp.nan, normal_scores(bound)) for bound in bounds)
+    return low, high
 
 
 @singledispatch

@@ -1,5 +1,6 @@
 """The hidden Markov model."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -12,7 +13,6 @@ from seqppl.distributions import emission as emissions
 from seqppl.distributions import validation
 from seqppl.distributions.base import TimeVarying, constant
 from seqppl.distributions.discrete_latent import DiscreteLatent
-from seqppl.distributions.emission import normal_scores
 from seqppl.distributions.validation import base_support
 from seqppl.kernels import discrete
 
@@ -150,10 +150,8 @@ class HiddenMarkov(DiscreteLatent):
 
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
         """Normal scores of P(Y[t] < y[t] | y[:t]) and P(Y[t] <= y[t] | y[:t]), entry by entry."""
-        predicted, missing = self._predicted(y), jnp.isnan(self._values(y))
-        bounds = self._for_each_state(lambda y: emissions.cdf_bounds(self.emission, y), y)
-        low, high = (jnp.where(missing, jnp.nan, normal_scores(self._mix(predicted, bound))) for bound in bounds)
-        return low, high
+        predicted, bounds = self._predicted(y), self._for_each_state(partial(emissions.cdf_bounds, self.emission), y)
+        return emissions.bound_scores((self._mix(predicted, bound) for bound in bounds), self._values(y))
 
     def fitted_moments(self, y: Any) -> tuple[Array, Array]:
         """Mean and variance of a fresh observation at each time, given `y`."""
@@ -167,10 +165,8 @@ class HiddenMarkov(DiscreteLatent):
 
     def fitted_probs(self, y: Any) -> Array:
         """For categorical emissions, the probability of each symbol in a fresh observation at each time."""
-        probs = self.emission.probs
-        return (
-            self.smooth(y).probs[..., None] * (probs if "emission" in self.varying else probs[..., None, :, :])
-        ).sum(-2)
+        probs = self.emission.probs if "emission" in self.varying else self.emission.probs[..., None, :, :]
+        return (self.smooth(y).probs[..., None] * probs).sum(-2)
 
 
 class LabelledHiddenMarkov(HiddenMarkov):

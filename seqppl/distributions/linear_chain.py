@@ -65,13 +65,6 @@ class LinearChain(DiscreteLatent):
         parameters = {"unary": TimeVarying(constant(unary)), "pairwise_scores": pairwise}
         super().__init__(parameters, length=shape[-2], starts=starts, validate_args=validate_args)
 
-    def validate_args(self, strict: bool = True) -> None:
-        for name in self.arg_constraints:
-            if validation.is_concrete(value := getattr(self, name)):
-                validation.require_finite(name, np.where(np.isneginf(value), 0, value))
-            elif strict:
-                raise RuntimeError("Cannot validate arguments inside jitted code.")
-
     @property
     def states(self) -> int:
         return self.unary.shape[-1]
@@ -180,7 +173,7 @@ class LinearChain(DiscreteLatent):
         weights, _ = self._conditional(y, on_later=False)
         return jnp.exp(weights - log_sum_exp(weights)[..., None])
 
-    residual_bounds = MarkovChain.residual_bounds
+    residual_bounds = MarkovChain.residual_bounds  # type: ignore[assignment]
     expectations = SequenceDistribution.expectations  # type: ignore[assignment]
     expected_log_joint = SequenceDistribution.expected_log_joint
-    last_state = SequenceDistribution.last_state
+    last_state = SequenceDistribution.last_state  # type: ignore[assignment]

@@ -94,10 +94,6 @@ class LinearGaussian(GaussianLatent):
         system = system.restarting(None if resumed else parameters["starts"])
         return Problem(system, y - parameters["observation_offset"], parameters["observation_offset"])
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        nothing = jnp.full(self.shape(sample_shape), jnp.nan, jnp.result_type(float, self.observation))
-        return self.impute(key, nothing)
-
     def pairwise(self, y: Any) -> Array:
         """Cov(x[t+1], x[t] | y), for all but the last t."""
         return self.expectations(y).lag_one_cov

@@ -10,7 +10,7 @@ from numpyro.distributions import constraints
 
 from seqppl.distributions.base import Parameters, constant
 from seqppl.distributions.discrete_latent import DiscreteLatent
-from seqppl.distributions.emission import normal_scores
+from seqppl.distributions.emission import symbol_scores
 from seqppl.kernels import discrete, windows
 from seqppl.kernels.autodiff import log_sum_exp, safe_log
 
@@ -129,9 +129,7 @@ class MarkovChain(DiscreteLatent):
 
     def one_step(self, y: Any) -> Array:
         return self._unless_gaps(
-            y,
-            lambda: self._map(self._complete_terms, (self._values(y), 1)),
-            lambda: DiscreteLatent.one_step(self, y),
+            y, lambda: self._map(self._complete_terms, (self._values(y), 1)), lambda: DiscreteLatent.one_step(self, y)
         )
 
     def leave_one_out(self, y: Any) -> Array:
@@ -149,10 +147,4 @@ class MarkovChain(DiscreteLatent):
 
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
         """Normal scores of P(Y[t] < y[t] | y[:t]) and P(Y[t] <= y[t] | y[:t])."""
-        predicted, y = self._shown_probs(self._predicted(y)), self._values(y)
-        symbols = jnp.arange(self.states)
-        low, high = (
-            jnp.where(jnp.isnan(y), jnp.nan, normal_scores((predicted * counted).sum(-1)))
-            for counted in (symbols < y[..., None], symbols <= y[..., None])
-        )
-        return low, high
+        return symbol_scores(self._shown_probs(self._predicted(y)), self._values(y))

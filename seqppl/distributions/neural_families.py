@@ -10,7 +10,7 @@ from jax import Array
 from numpyro.distributions import constraints
 
 from seqppl.distributions.base import Parameters
-from seqppl.distributions.emission import normal_scores
+from seqppl.distributions.emission import symbol_scores
 from seqppl.distributions.neural import NeuralAutoregressive
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.neural import Body
@@ -88,8 +88,7 @@ class NeuralCategorical(NeuralAutoregressive):
         return (below < share * below[..., -1:]).sum(-1)
 
     def _normal_scores(self, law: Array, value: Array) -> tuple[Array, Array]:
-        probs, symbols, value = jnp.exp(law), jnp.arange(law.shape[-1]), value[..., None]
-        return normal_scores((probs * (symbols < value)).sum(-1)), normal_scores((probs * (symbols <= value)).sum(-1))
+        return symbol_scores(jnp.exp(law), value)
 
 
 class NeuralGaussian(NeuralAutoregressive):
@@ -125,12 +124,7 @@ class NeuralGaussian(NeuralAutoregressive):
         | dict.fromkeys(("centre", "persistence", "initial_mean"), constraints.real)
         | dict.fromkeys(("unit", "noise", "initial_sd"), constraints.positive)
     )
-    axes: ClassVar = dict.fromkeys(arg_constraints, "") | {
-        "embedding": "IW",
-        "weights": "P",
-        "readout": "OW",
-        "bias": "O",
-    }
+    axes: ClassVar = {"embedding": "IW", "weights": "P", "readout": "OW", "bias": "O"}
 
     def __init__(
         self,

@@ -14,7 +14,6 @@ from seqppl.distributions import state_space_queries as queries
 from seqppl.distributions import validation
 from seqppl.distributions.base import SequenceDistribution, TimeVarying
 from seqppl.distributions.state_space_base import ParticleLatent
-from seqppl.distributions.state_space_keyed import KeyedStateSpace, SummedStateSpace
 from seqppl.distributions.state_space_laws import Laws
 from seqppl.distributions.state_space_views import laws_of
 from seqppl.kernels.particle import RESAMPLERS, Cloud, Settings
@@ -130,10 +129,6 @@ class StateSpace(ParticleLatent):
         )
         return view
 
-    def keyed(self, key: Array, particles: int | None = None, *, summed: bool = False) -> KeyedStateSpace:
-        """This model with the keyless methods of the exact families, `log_prob` among them."""
-        return (SummedStateSpace if summed and self.regimes else KeyedStateSpace)(self, key, particles)
-
     def log_prob(self, value: Any) -> Array:
         raise validation.UnsupportedQuery(
             "A StateSpace has no exact log_prob: a particle filter gives a noisy estimate, on which NUTS, "
@@ -149,11 +144,7 @@ class StateSpace(ParticleLatent):
         mean, cov, probs = result.kept
         shape = result.ess.shape + self.state_shape
         return ParticleStates(
-            mean.reshape(shape),
-            cov.reshape(shape + self.state_shape),
-            probs,
-            result.log_increments.sum(-1),
-            result.ess,
+            mean.reshape(shape), cov.reshape(shape + self.state_shape), probs, result.log_increments.sum(-1), result.ess
         )
 
     def filter(self, key: Array, y: Any) -> ParticleStates:  # type: ignore[override]

@@ -1,4 +1,4 @@
-"""What a `StateSpace` shares with its keyed view: running the filter, and reporting its failures."""
+"""Running a particle filter and reporting its failures, for a `StateSpace` and for its keyed view."""
 
 import copy
 import warnings
@@ -11,11 +11,13 @@ from jax import Array
 from numpyro.distributions import constraints
 from numpyro.util import is_prng_key
 
+from seqppl.arguments import require_whole
 from seqppl.distributions import state_space_queries as queries
 from seqppl.distributions import validation
-from seqppl.distributions.base import Likelihood, Parameters, SequenceDistribution, StateKind
+from seqppl.distributions.base import Likelihood, Parameters, SequenceDistribution, StateKind, StateMoments
+from seqppl.distributions.emission import bound_scores
 from seqppl.distributions.validation import first_step
-from seqppl.kernels.particle import Series, Settings
+from seqppl.kernels.particle import Cloud, Series, Settings
 from seqppl.kernels.particle.filtering import Filtered
 from seqppl.reference import ParticleCollapseWarning
 
@@ -24,9 +26,11 @@ _FEWEST_EFFECTIVE = 2
 _MIN_EFFECTIVE_SHARE = 0.01
 # More integer states than this are taken for counts, which have no labels to trade.
 _MAX_REGIMES = 16
+# Few, because results are averaged over many draws of the parameters.
+_SMOOTHING_PATHS = 16
 
 
-def require_key(key: Any) -> None:
+def _require_key(key: Any) -> None:
     if not is_prng_key(key):
         raise TypeError(
             "A particle filter is random, so a JAX key comes first, as in filter(jax.random.key(0), y); "
@@ -114,10 +118,14 @@ class ParticleLatent(SequenceDistribution):
             setattr(other, name, None)
         return other
 
+    def keyed(self, key: Array, particles: int | None = None, *, summed: bool = False) -> "KeyedStateSpace":
+        """This model with the keyless methods of the exact families, `log_prob` among them."""
+        return (SummedStateSpace if summed and self.regimes else KeyedStateSpace)(self, key, particles)
+
     def _ask(self, query: Any, options: tuple[Any, ...], key: Array, y: Any, *more: tuple[Array, int]) -> Any:
         if self._laws is None:
             raise ValueError("This is the outline of a StateSpace: it has the shapes, but not the model.")
-        require_key(key)
+        _require_key(key)
         covariates = jax.tree.map(jnp.asarray, self.covariates)
 
         def single(parameters: Parameters, y: Array, *rest: Array) -> Any:
@@ -149,3 +157,68 @@ class ParticleLatent(SequenceDistribution):
 
     def replicate(self, key: Array, y: Any) -> Array:
         return self.sample(key)
+
+
+def _moments(result: Filtered) -> StateMoments:
+    mean, cov, _ = result.kept
+    return StateMoments(mean, cov, result.log_increments.sum(-1))
+
+
+class KeyedStateSpace(ParticleLatent):
+    """What `StateSpace.keyed` returns. Every answer is an estimate, fixed by the key.
+
+    States are flattened to vectors of D entries, with D = 1 for a scalar.
+    """
+
+    pytree_data_fields = ("key",)
+    key: Array
+
+    def __init__(self, law: ParticleLatent, key: Array, particles: int | None = None) -> None:
+        _require_key(key)
+        self.__dict__.update(vars(law), key=key)
+        if particles is not None:
+            self.settings = law.settings._replace(particles=require_whole("particles", particles, 2))
+
+    def log_prob(self, value: Any) -> Array:
+        """The log of an unbiased estimate of the density."""
+        return self._run(queries.likelihood, self.key, value).log_increments.sum(-1)
+
+    def one_step(self, y: Any) -> Array:
+        return jnp.where(self._observed(y), self._run(queries.likelihood, self.key, y).log_increments, jnp.nan)
+
+    def ess(self, y: Any) -> Array:
+        """The effective sample size at each time; 0 where no particle allows the observation."""
+        return self._run(queries.likelihood, self.key, y).ess
+
+    def filter(self, y: Any) -> StateMoments:
+        """The law of state[t] given y[:t+1]."""
+        return _moments(self._run(queries.filtered, self.key, y))
+
+    def smooth(self, y: Any) -> StateMoments:
+        """The moments of a few paths given `y`: noisy alone, but right as a mixture over many keys."""
+        return _moments(self._run(queries.smoothed, self.key, y, _SMOOTHING_PATHS))
+
+    def sample_states(self, key: Array, y: Any) -> Array:
+        """One draw of the whole path given `y`."""
+        result = self._run(queries.path, key, y)
+        return result.kept.reshape(*result.ess.shape, -1)
+
+    def residual_bounds(self, y: Any) -> tuple[Array, Array]:
+        """Normal scores of P(Y[t] < y[t] | y[:t]) and P(Y[t] <= y[t] | y[:t]), entry by entry."""
+        return bound_scores(self._run(queries.predictive_cdf, self.key, y).kept, self._values(y))
+
+    def last_state(self, y: Any) -> Cloud:
+        """All that `advance` needs to remember of `y`."""
+        return self._run(queries.likelihood, self.key, y).last
+
+    def advance(self, state: Cloud, y: Any) -> tuple[Cloud, StateMoments]:
+        """Filter the steps `y`, which follow `state`. Each call needs a view with a fresh key."""
+        result = self._run(queries.filtered, self.key, y, after=state)
+        return result.last, _moments(result)
+
+
+class SummedStateSpace(KeyedStateSpace):
+    """For a model with `regimes`: a view whose `log_prob` is exact, so that two labellings can be compared."""
+
+    def log_prob(self, value: Any) -> Array:
+        return self._ask(queries.summed, (), self.key, value)

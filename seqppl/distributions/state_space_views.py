@@ -106,11 +106,7 @@ class _HiddenMarkovLaws(Laws):
     def predictive_cdf(self, key: Array, series: particle.Series, settings: particle.Settings) -> Any:
         model = self._over(len(series.y))
         result = particle.run(
-            key,
-            self.model(),
-            self.evidence(series),
-            settings,
-            lambda step: step.predicted.probabilities(model.states),
+            key, self.model(), self.evidence(series), settings, lambda step: step.predicted.probabilities(model.states)
         )
         bounds = model._for_each_state(lambda y: emissions.cdf_bounds(model.emission, y), series.y)
         return result._replace(kept=jax.tree.map(lambda bound: model._mix(result.kept, bound), bounds))

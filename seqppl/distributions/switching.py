@@ -83,10 +83,7 @@ class SwitchingAutoregressive(SwitchingRegression):
         grid = (0 if value is None else value for value in (resolution, origin))
         values = (initial, transition, coefficients, intercept, noise_sd, mean, offset, start_sd, *grid)
         super().__init__(
-            dict(zip(self.axes, values, strict=True)),
-            length=length,
-            starts=starts,
-            validate_args=validate_args,
+            dict(zip(self.axes, values, strict=True)), length=length, starts=starts, validate_args=validate_args
         )
 
     @property

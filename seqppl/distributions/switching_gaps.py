@@ -188,10 +188,8 @@ class SwitchingAcrossGaps(SwitchingRegression):
                 windows.positions(parameters["starts"], len(y)),
                 mean=mean[:, None],
             )
-            drawn = gaussian.sample_path(key, problem.system, problem.y) + problem.offset
-            return jnp.where(
-                jnp.isnan(y), self._recorded(drawn[:, 0], parameters["resolution"], parameters["origin"]), y
-            )
+            drawn = (gaussian.sample_path(key, problem.system, problem.y) + problem.offset)[:, 0]
+            return jnp.where(jnp.isnan(y), self._recorded(drawn, parameters["resolution"], parameters["origin"]), y)
 
         path_key, noise_key = jax.random.split(key)
         return self._map(single, (self.sample_states(path_key, y), 1), (self._values(y), 1), key=noise_key)
@@ -200,12 +198,8 @@ class SwitchingAcrossGaps(SwitchingRegression):
         def single(parameters: Parameters, y: Array) -> Any:
             sweep = self._sweep(parameters, y, open_ended=True)
             first, age, seen, _ = (part[-1] for part in self._opening(parameters, y))
-            return (
-                gaussian_sum.last_mixture(error_density, sweep, self._components),
-                first,
-                age,
-                seen + ~jnp.isnan(y[-1]),
-            )
+            mixture = gaussian_sum.last_mixture(error_density, sweep, self._components)
+            return mixture, first, age, seen + ~jnp.isnan(y[-1])
 
         return self._each(single, y)
 

@@ -115,10 +115,8 @@ class SwitchingRegression(DiscreteLatent):
 
     def _innovations(self, parameters: Parameters, y: Array) -> tuple[Array, Array]:
         """The one-step error and its spread, in each of the chain's states."""
-        errors, sd = (
-            self._errors(parameters, *self._deviations(parameters, y))[0],
-            self._by_state(parameters["noise_sd"]),
-        )
+        errors = self._errors(parameters, *self._deviations(parameters, y))[0]
+        sd = self._by_state(parameters["noise_sd"])
         return errors * sd, jnp.broadcast_to(sd, errors.shape)
 
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:

@@ -68,14 +68,17 @@ def require_covariance(name: str, value: np.ndarray) -> None:
 
 
 # By type, since a constraint is not hashable.
-_REQUIREMENTS = {
+_REQUIREMENTS: dict[type, Callable[[str, np.ndarray], None]] = {
     type(constraints.simplex): require_probabilities,
     type(constraints.positive): require_positive,
     type(constraints.positive_semidefinite): require_covariance,
 }
 
 
-def require(constraint: constraints.Constraint, name: str, value: np.ndarray) -> None:
+def require(constraint: Any, name: str, value: np.ndarray) -> None:
+    if isinstance(constraint, constraints.less_than):
+        # Minus infinity is a score that forbids.
+        value = np.where(np.isneginf(value), np.finfo(np.float32).min, value)
     _REQUIREMENTS.get(type(constraint), require_finite)(name, value)
     if type(constraint) not in _REQUIREMENTS and base_support(constraint) is not constraints.real:
         with jax.ensure_compile_time_eval():

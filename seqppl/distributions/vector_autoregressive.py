@@ -62,14 +62,7 @@ class VectorAutoregressive(GaussianLatent):
         "start_sd": constraints.positive,
         "late_sd": constraints.positive,
     }
-    axes: ClassVar = {
-        "coefficients": "pEE",
-        "intercept": "E",
-        "noise_cov": "EE",
-        "offset": "E",
-        "start_sd": "E",
-        "late_sd": "E",
-    }
+    axes: ClassVar = dict(zip(arg_constraints, ("pEE", "E", "EE", "E", "E", "E"), strict=True))
     coefficients: Array
 
     def __init__(

@@ -22,10 +22,10 @@ _SIMULATED_STEPS = 2e7
 _PATHS = (1000, 8000)
 _ROWS_IN_BLOCK = 1000
 # A network reads the data once for each draw of its weights, and its steps are dear.
-_NETWORK_PASSES, _NETWORK_PATHS = 100, 2000
+_PASSES, _NETWORK_PATHS = 100, 2000
 
 
-def imputed(law: SequenceDistribution, y: Any, key: Any) -> Any:
+def _imputed(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.impute(key, y)
 
 
@@ -37,34 +37,27 @@ def _symbol_probs(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.fitted_probs(y)
 
 
-def simulate_rows(replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
-    """[draw, row, column]: joint draws of the missing values at these rows."""
-    paths = replay.collect(imputed, obs, draws=draws, seed=seed, rows=rows)
-    return paths.reshape(draws, len(rows), -1).astype(float, copy=False)
-
-
 def continued(
-    replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, answer: str, draws: int = _NETWORK_PATHS
+    replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, answer: str, draws: int, passes: int = _PASSES
 ) -> np.ndarray:
-    """[pass, ...]: an answer of a network's `Continuation`, from at least `draws` paths in all."""
-    passes = min(_NETWORK_PASSES, draws, replay.count)
+    """[pass, ...]: an answer of the law's `continuation`, from at least `draws` paths in all."""
+    passes = min(passes, draws, replay.count)
     return replay.collect(Continuations(-(-draws // passes), answer), obs, draws=passes, seed=seed, rows=rows)
 
 
 def simulate_future(
     replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, draws: int | None = None
 ) -> np.ndarray:
-    """`simulate_rows`, for rows that follow all the data of their sequence."""
-    if replay.law.provides("network"):
-        paths = continued(replay, obs, rows, seed, "sample", draws or _NETWORK_PATHS)
-        return paths.swapaxes(0, 1).reshape(-1, len(rows), 1)[:draws]
+    """[draw, row, column]: joint draws at these rows, which follow all the data of their sequence."""
     passes = int(np.clip(_SIMULATED_STEPS / len(obs.data.values) * replay.info.exact, *_PATHS))
-    if not replay.law.provides("continuation") or obs.batch:
-        return simulate_rows(replay, obs, rows, seed, draws or passes)
-    draws = draws or int(np.clip(_SIMULATED_STEPS / len(rows), *_PATHS))
-    passes = min(passes, draws, replay.count)
-    paths = replay.collect(Continuations(-(-draws // passes)), obs, draws=passes, seed=seed, rows=rows)
-    return paths.swapaxes(0, 1).reshape(-1, len(rows), obs.data.values[0].size)[:draws].astype(float, copy=False)
+    if replay.law.provides("network"):
+        paths = continued(replay, obs, rows, seed, "sample", draws or _NETWORK_PATHS).swapaxes(0, 1)
+    elif replay.law.provides("continuation") and not obs.batch:
+        draws = draws or int(np.clip(_SIMULATED_STEPS / len(rows), *_PATHS))
+        paths = continued(replay, obs, rows, seed, "sample", draws, passes).swapaxes(0, 1)
+    else:
+        paths = replay.collect(_imputed, obs, draws=draws or passes, seed=seed, rows=rows)
+    return paths.reshape(-1, len(rows), obs.data.values[0].size)[:draws].astype(float, copy=False)
 
 
 def simulate_marginals(replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
@@ -108,10 +101,10 @@ def predictive_statistics(
 def _symbol_probabilities(replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int) -> dict[str, np.ndarray]:
     """[row, symbol] for each column of symbols: exact where that is known, else simulated."""
     data = obs.data
-    if states.is_discrete(replay) and not replay.law.hidden:
+    if states.is_discrete(replay) and replay.law.provides("filter") and not replay.law.hidden:
         probs = replay.average(states.filtered, obs, rows=rows)
     elif replay.law.provides("network"):
-        probs = continued(replay, obs, rows, seed, "probs").mean(0)
+        probs = continued(replay, obs, rows, seed, "probs", _NETWORK_PATHS).mean(0)
     elif len(data.columns) == 1 and replay.law.provides("fitted_probs"):
         probs = replay.average(_symbol_probs, obs, rows=rows)
     else:

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 from seqppl.distributions import SequenceDistribution
 from seqppl.results import arviz_adapter, deferred
-from seqppl.results.asking import stacked
+from seqppl.results.asking import Question, stacked
 from seqppl.results.parameters import plain_labels
 from seqppl.results.replay import Replay
 
@@ -23,11 +23,9 @@ def left_out(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.leave_one_out(y)
 
 
-def terms(replay: Replay, question: Any = left_out) -> np.ndarray:
+def terms(replay: Replay) -> np.ndarray:
     """[draw, time]; NaN at the times that are not scored."""
-    replay.require_exact()
-    obs = replay.observe()
-    return replay.collect(question, obs)
+    return replay.collect(left_out, replay.observe())
 
 
 def _part(replay: Replay, scored: np.ndarray, draws: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -36,10 +34,9 @@ def _part(replay: Replay, scored: np.ndarray, draws: np.ndarray, times: np.ndarr
 
 
 def held_out(
-    replay: Replay, question: Any, kept: np.ndarray, chains: int, efficiency: float, *, by_sequence: bool
+    replay: Replay, question: Question, kept: np.ndarray, chains: int, efficiency: float, *, by_sequence: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each point that is kept, or each sequence of them: its PSIS score, its Pareto k, and its score in sample."""
-    replay.require_exact()
     obs = replay.observe()
     chunks = (chunk[:, kept] for chunk in replay.ask(question, obs))
     units = int(kept.sum())

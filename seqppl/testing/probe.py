@@ -82,7 +82,7 @@ class Probe:
         return _Lenient(self.model, self.target.program, self.info, self.data, draws)
 
     @cached_property
-    def observe(self) -> ObservedData:
+    def obs(self) -> ObservedData:
         return self.replay.observe()
 
     def answer(self, question: Question, obs: ObservedData | None = None) -> Any:

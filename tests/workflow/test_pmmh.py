@@ -12,7 +12,7 @@ import simulators
 
 import seqppl
 from seqppl.distributions import HiddenMarkov, LinearGaussian, StateSpace, TimeVarying, stationary
-from seqppl.distributions.state_space_keyed import SummedStateSpace
+from seqppl.distributions.state_space_base import SummedStateSpace
 
 
 def noisy_autoregression(view, y):
