@@ -39,6 +39,11 @@ class Body:
         width: the number of units in each layer.
         layers: how many are stacked.
         context: how many steps each layer of a Transformer attends to.
+
+    Example:
+        >>> from seqppl.distributions import Body
+        >>> Body("gru", width=8, layers=2).size == 2 * Body("gru", width=8).size  # the number of weights
+        True
     """
 
     kind: str
