@@ -45,6 +45,7 @@ validation:
 
 hooks: [docs/hooks.py]
 exclude_docs: |
+  docstrings.py
   hooks.py
   __pycache__/
 
@@ -61,6 +62,7 @@ plugins:
         python:
           paths: [.]
           options:
+            extensions: [docs/docstrings.py]
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false
