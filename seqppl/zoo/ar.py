@@ -8,10 +8,9 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from seqppl.data import Sequences
 from seqppl.distributions import Autoregressive
 from seqppl.kernels.autoregression import from_partial_autocorrelations
-from seqppl.zoo.base import Dims, Labels
+from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.autoregression import AREstimation
 from seqppl.zoo.formulas.effects import Link, lift, with_effects
 from seqppl.zoo.priors.supports import signed_beta
@@ -78,6 +77,3 @@ class AR(AREstimation):
     def parameter_dims(self) -> Dims:
         level = {"mean": ()} if self.start == "stationary" else {"intercept": ()}
         return {"coefficients": ("lag",), **level, "noise_sd": ()}
-
-    def labels(self, data: Sequences) -> Labels:
-        return {"lag": range(1, self.order + 1), "state": data.columns}

@@ -9,9 +9,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from seqppl.data import Sequences
 from seqppl.distributions import LinearGaussian
-from seqppl.zoo.base import Dims, Labels
+from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.lds import LDSEstimation
 from seqppl.zoo.formulas.effects import Link, lift, rescaling, with_effects
 from seqppl.zoo.identification.basis import CovariancePrior
@@ -25,7 +24,9 @@ class LDS(LDSEstimation):
         x[t] = transition x[t-1] + transition_offset + N(0, transition_cov)
         y[t] = observation x[t] + observation_offset + N(0, observation_cov)
 
-    The Kalman filter integrates the states out, and the Kalman smoother estimates them.
+    The Kalman filter integrates the states out, and the Kalman smoother estimates them. In units of the data's standard
+    deviations, the free entries of `transition` and its offset are N(0, 1), and those of `observation` and its offset
+    N(0, 2). The noises' standard deviations have Gamma priors, and the state noise has an LKJ(2) correlation.
 
     Rotating or rescaling x changes no prediction, so the model must be identified. One column, its anchor, is chosen
     for each state, and the state is that column without its noise and its mean. If there are more states than columns,
@@ -73,9 +74,8 @@ class LDS(LDSEstimation):
         r = self._covariance("observation_cov", step, basis.observation_cov)
 
         offsets = {"transition_offset": lift(jnp.add, b, controls), "observation_offset": e}
-        return numpyro.sample(
-            "y", LinearGaussian(initial_mean, initial_cov, a, q, c, r, **offsets, length=len(y)), obs=y
-        )
+        law = LinearGaussian(initial_mean, initial_cov, a, q, c, r, **offsets, length=len(y))
+        return numpyro.sample("y", law, obs=y)
 
     def _covariance(self, name: str, sd: Any, build: Callable[[], Any], varying: Any = True) -> Any:
         """Standard deviations are Gamma(2, 2.5 / sd), and correlations LKJ(2). A formula scales the `varying` ones."""
@@ -93,7 +93,3 @@ class LDS(LDSEstimation):
             "initial_mean": ("latent",),
             "initial_cov": ("latent", "other_latent"),
         }
-
-    def labels(self, data: Sequences) -> Labels:
-        states = dict.fromkeys(("latent", "other_latent", "state"), self.basis.names(data))
-        return states | dict.fromkeys(("column", "other_column"), data.columns)

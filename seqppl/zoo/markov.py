@@ -1,15 +1,13 @@
 """The Markov chain over symbols."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpyro
 
-from seqppl.data import Sequences
 from seqppl.distributions import MarkovChain
-from seqppl.zoo.base import Dims, Labels
+from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.markov import MarkovEstimation
 from seqppl.zoo.formulas.effects import lift
 from seqppl.zoo.priors.supports import flat_probabilities
@@ -54,8 +52,3 @@ class Markov(MarkovEstimation):
 
     def parameter_dims(self) -> Dims:
         return {"transition": ("history", "symbol"), "initial": ("history",)}
-
-    def labels(self, data: Sequences) -> Labels:
-        symbols = list(data.symbols or ())
-        windows = [" ".join(map(str, window)) or "any" for window in itertools.product(symbols, repeat=self.order)]
-        return {"history": symbols if self.order == 1 else windows, "symbol": symbols, "state": symbols}

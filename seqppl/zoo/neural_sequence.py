@@ -10,9 +10,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from seqppl.data import Sequences
 from seqppl.distributions import NeuralCategorical, NeuralGaussian
-from seqppl.zoo.base import Dims, Labels
+from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.neural import NeuralEstimation
 
 
@@ -72,6 +71,3 @@ class NeuralSequence(NeuralEstimation):
             "readout": ("output", "unit"),
             "bias": ("output",),
         }
-
-    def labels(self, data: Sequences) -> Labels:
-        return {"input": data.symbols or ("constant", "level", "change"), "output": data.symbols or ("mean", "log_sd")}

@@ -9,9 +9,10 @@ import numpyro
 from numpyro.distributions import Distribution
 from scipy.sparse.csgraph import connected_components
 
-from seqppl.arguments import require_choice, require_whole
+from seqppl.arguments import require_choice
 from seqppl.distributions import TimeVarying, stationary
 from seqppl.zoo.base import Dims, Model
+from seqppl.zoo.estimation.inputs import require_size
 
 MAX_STATES = 100
 
@@ -46,9 +47,7 @@ class RegimeModel(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__(transition=self.transition)
-        require_whole("states", self.states, minimum=1)
-        if self.states > MAX_STATES:
-            raise ValueError(f"states is {self.states:,}, and the limit is {MAX_STATES}.")
+        require_size("states", self.states, 1, MAX_STATES)
         require_choice("initial", self.initial, (None, "stationary", "free", "first"))
         if not self.stickiness >= 0:
             raise ValueError(f"stickiness is a number of prior counts, at least 0; got {self.stickiness!r}.")

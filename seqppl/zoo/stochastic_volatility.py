@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from seqppl.data import Sequences
-from seqppl.zoo.base import Dims, Labels
+from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.volatility import VolatilityEstimation
 from seqppl.zoo.formulas.effects import state_space
 from seqppl.zoo.priors.supports import signed_beta
@@ -63,6 +62,3 @@ class StochasticVolatility(VolatilityEstimation):
 
     def parameter_dims(self) -> Dims:
         return dict.fromkeys(("mean", "log_variance", "persistence", "log_variance_sd"), ())
-
-    def labels(self, data: Sequences) -> Labels:
-        return {"state": ["log variance"]}

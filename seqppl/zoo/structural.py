@@ -9,10 +9,9 @@ import numpyro
 import numpyro.distributions as dist
 from scipy.linalg import block_diag
 
-from seqppl.data import Sequences
 from seqppl.distributions import DiffuseLinearGaussian
 from seqppl.distributions.linear_gaussian import diffuse_ratio
-from seqppl.zoo.base import Dims, Labels
+from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.structural import StructuralEstimation
 from seqppl.zoo.formulas.effects import Link, lift, with_effects
 
@@ -79,6 +78,3 @@ class Structural(StructuralEstimation):
 
     def parameter_dims(self) -> Dims:
         return dict.fromkeys((*(f"{name}_sd" for name in (*self.components, "observation")), "regression"), ())
-
-    def labels(self, data: Sequences) -> Labels:
-        return {"state": self.components}

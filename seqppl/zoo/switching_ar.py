@@ -9,9 +9,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from seqppl.data import Sequences
 from seqppl.distributions import SwitchingAutoregressive
-from seqppl.zoo.base import Dims, Labels
+from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.switching import SwitchingEstimation
 from seqppl.zoo.formulas.effects import lift
 from seqppl.zoo.priors.spreads import location_prior, spread_prior
@@ -109,6 +108,3 @@ class SwitchingAR(SwitchingEstimation):
         dims = {name: ("state",) * (name in self.switching) + ("lag",) * (name == "coefficients") for name in own}
         centred = {"_centred_intercept": dims["intercept"]} if "intercept" in dims else {}
         return dims | centred | super().parameter_dims()
-
-    def labels(self, data: Sequences) -> Labels:
-        return {"lag": range(1, self.order + 1)}

@@ -7,9 +7,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from seqppl.data import Sequences
 from seqppl.distributions import VectorAutoregressive
-from seqppl.zoo.base import Dims, Labels
+from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.autoregression import VAREstimation
 from seqppl.zoo.formulas.effects import lift
 from seqppl.zoo.priors.correlation import correlation_root
@@ -68,6 +67,3 @@ class VAR(VAREstimation):
             "noise_sd": ("column",),
             "correlation": square,
         }
-
-    def labels(self, data: Sequences) -> Labels:
-        return {"lag": range(1, self.order + 1)} | dict.fromkeys(("column", "other_column", "state"), data.columns)

@@ -49,8 +49,7 @@ class Categorical(Family):
         return np.moveaxis(counts, -1, 0)
 
     def estimate(self, data: Weighted) -> tuple[np.ndarray, ...]:
-        counts = self._counts(data)
-        return (normalised(counts, np.full(counts.shape, np.nan)),)
+        return (normalised(self._counts(data), np.nan),)
 
     def guess(self, data: Weighted) -> Values:
         return {"probs": normalised(self._counts(data) + 1 / len(self.scales["frequency"]))}

@@ -48,10 +48,8 @@ class VonMises(Continuous):
             point = model.parameter(f"_{prefix}resultant", prior, effects=False)
             mean = numpyro.deterministic(prefix + "mean", jnp.arctan2(point[..., 1], point[..., 0]))
             concentration = numpyro.deterministic(prefix + "concentration", jnp.hypot(point[..., 0], point[..., 1]))
-        return (
-            with_effects(model, prefix + "mean", mean, link_for(constraints.real)),
-            with_effects(model, prefix + "concentration", concentration, link_for(constraints.positive)),
-        )
+        mean = with_effects(model, prefix + "mean", mean, link_for(constraints.real))
+        return mean, with_effects(model, prefix + "concentration", concentration, link_for(constraints.positive))
 
     def law(self, mean: Any, concentration: Any) -> Distribution:
         return dist.VonMises(mean, concentration)

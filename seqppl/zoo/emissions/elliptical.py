@@ -72,13 +72,6 @@ class Elliptical(Continuous):
             scales = {name: scales[name].max() for name in ("sd", "core_sd") if name in scales}
         return location_prior(self.scales), self.spread_prior(scales, self.heavy_tails)
 
-    def parameters(self) -> tuple[Any, ...]:
-        dims = self.dims()
-        return tuple(
-            self.parameter(name, prior.expand(self.shape[: len(dims[name])]))
-            for name, prior in zip(self.names, self.priors(), strict=True)
-        )
-
     def emission(self, join: Callable[..., Any]) -> Any:
         if self.covariance == "diagonal":
             return super().emission(join)
@@ -97,7 +90,7 @@ class Elliptical(Continuous):
     def moments(self, data: Weighted, mean: np.ndarray, spread: np.ndarray, limit: float = np.inf) -> Values:
         """The parameters under this covariance. Errors count in a correlation up to `limit` spreads."""
         if self.covariance == "spherical":
-            spread = np.sqrt((normalised(data.counts, data.counts * np.nan) * spread**2).sum(1))
+            spread = np.sqrt((normalised(data.counts, np.nan) * spread**2).sum(1))
         if self.covariance != "full":
             return {"mean": mean, self.spread: spread}
         correlations = []

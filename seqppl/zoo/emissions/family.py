@@ -68,10 +68,8 @@ class Family:
         return self.model.parameter(self.prefix + name, prior, self.scales["sd"])
 
     def parameters(self) -> tuple[Any, ...]:
-        return tuple(
-            self.parameter(name, prior.expand(self.shape))
-            for name, prior in zip(self.names, self.priors(), strict=True)
-        )
+        dims, priors = self.dims(), zip(self.names, self.priors(), strict=True)
+        return tuple(self.parameter(name, prior.expand(self.shape[: len(dims[name])])) for name, prior in priors)
 
     def recorded(self, law: Distribution) -> Distribution:
         """The law of a value as the data holds it."""

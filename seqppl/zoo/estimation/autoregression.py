@@ -7,9 +7,9 @@ import numpy as np
 from seqppl import reference
 from seqppl.arguments import require_choice
 from seqppl.data import Sequences, require_observations
-from seqppl.zoo.base import Model, Values
+from seqppl.zoo.base import Labels, Model, Values
 from seqppl.zoo.estimation import least_squares
-from seqppl.zoo.estimation.inputs import Multivariate, Univariate, require_order, require_small
+from seqppl.zoo.estimation.inputs import MAX_ORDER, Multivariate, Univariate, require_size, require_small
 from seqppl.zoo.estimation.tables import filled, lag_table, regress
 from seqppl.zoo.priors.correlation import correlation_site, require_independent_columns
 from seqppl.zoo.priors.scaling import summarise
@@ -41,6 +41,9 @@ class _OnLags(Model):
         mean = self.scales["mean"]
         return mean - coefficients.sum(0) @ mean if np.ndim(mean) else mean * (1 - coefficients.sum())
 
+    def labels(self, data: Sequences) -> Labels:
+        return {"lag": range(1, self.order + 1)} | dict.fromkeys(("column", "other_column", "state"), data.columns)
+
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         regression = least_squares.LagRegression(self, self.scales, data, self.order, _ROWS_FOR_A_GUESS)
         return regression.named(*regression.fit(rng))
@@ -65,7 +68,7 @@ class AREstimation(_OnLags, Univariate):
     start: str
 
     def __post_init__(self) -> None:
-        require_order(self.order, minimum=1)
+        require_size("order", self.order, 1, MAX_ORDER)
         require_choice("start", self.start, ("stationary", "conditional"))
         super().__post_init__(**{"mean" if self.start == "stationary" else "intercept": self.regressors})
 
@@ -130,7 +133,7 @@ class VAREstimation(_OnLags, Multivariate):
     search_width: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
-        require_order(self.order, minimum=1)
+        require_size("order", self.order, 1, MAX_ORDER)
         super().__post_init__(intercept=self.regressors)
 
     def measure(self, data: Sequences) -> dict[str, Any]:

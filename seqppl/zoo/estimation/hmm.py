@@ -118,13 +118,9 @@ class HMMEstimation(RegimeModel):
     def trials_in(self, data: Sequences) -> np.ndarray:
         if not isinstance(self.trials, str):
             return np.array(self.trials)
-        trials = replace(
-            data,
-            values=covariate_table(data, [self.trials])[self.trials].to_numpy(float),
-            columns=(self.trials,),
-        )
-        require_counts(trials)
-        return trials.values.astype(int)
+        trials = covariate_table(data, [self.trials])[self.trials].to_numpy(float)
+        require_counts(replace(data, values=trials, columns=(self.trials,)))
+        return trials.astype(int)
 
     def _known_states(self, data: Sequences) -> np.ndarray:
         """The known state of each row, or -1."""
@@ -199,11 +195,7 @@ class HMMEstimation(RegimeModel):
 
     def as_sites(self, values: Values) -> Values:
         for family in self.emission_families:
-            own = {
-                name.removeprefix(family.prefix): value
-                for name, value in values.items()
-                if name.startswith(family.prefix)
-            }
+            own = {name.removeprefix(family.prefix): values[name] for name in values if name.startswith(family.prefix)}
             values = values | _prefixed(family, family.as_sites(own))
         return values
 

@@ -36,10 +36,9 @@ class Multivariate(Model):
         require_table(data, type(self).__name__)
 
 
-def require_order(order: int, minimum: int) -> None:
-    require_whole("order", order, minimum=minimum)
-    if order > MAX_ORDER:
-        raise ValueError(f"order is {order:,}, and the limit is {MAX_ORDER}.")
+def require_size(name: str, value: int, minimum: int, limit: int) -> None:
+    if require_whole(name, value, minimum=minimum) > limit:
+        raise ValueError(f"{name} is {value:,}, and the limit is {limit}.")
 
 
 def require_small(model: Model, parameters: int, fix: str) -> None:

@@ -7,7 +7,7 @@ from scipy.linalg import qr
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences, require_observations
-from seqppl.zoo.base import Values
+from seqppl.zoo.base import Labels, Values
 from seqppl.zoo.estimation.inputs import Multivariate
 from seqppl.zoo.estimation.tables import filled, lag_table
 from seqppl.zoo.identification.anchored import AnchoredBasis
@@ -55,6 +55,10 @@ class LDSEstimation(Multivariate):
         scales |= {"order": order, "step": step}
         return scales | (measure_basis(self, self.latent_dim, scales, data) if self._keeps_users_basis else {})
 
+    def labels(self, data: Sequences) -> Labels:
+        states = dict.fromkeys(("latent", "other_latent", "state"), self.basis.names(data))
+        return states | dict.fromkeys(("column", "other_column"), data.columns)
+
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         basis = self.basis
         sites = basis.guess(data, rng)
@@ -66,11 +70,8 @@ class LDSEstimation(Multivariate):
             "transition_cov": np.diag(noise**2),
             "observation_cov": np.diag(sites["_observation_sd"] ** 2),
         }
-        return sites | {
-            name: np.where(np.isnan(held), whole[name], held)
-            for name, held in self.partly_fixed.items()
-            if name in whole
-        }
+        partly = {name: held for name, held in self.partly_fixed.items() if name in whole}
+        return sites | {name: np.where(np.isnan(held), whole[name], held) for name, held in partly.items()}
 
     def as_sites(self, values: Values) -> Values:
         readings = self.basis.readings(values | self.fixed)

@@ -1,5 +1,6 @@
 """Input checks, counts and the M-step of the Markov chain."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
@@ -7,14 +8,14 @@ import numpy as np
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences, as_sequences, require_variation
-from seqppl.zoo.base import Values
+from seqppl.zoo.base import Labels, Values
 from seqppl.zoo.estimation.inputs import Univariate, require_small
 from seqppl.zoo.estimation.tables import complete_windows, lag_table, normalised
 
 
-def _uniform(rows: np.ndarray) -> np.ndarray:
-    """What stands in for the moves from a state that is never left, as in PageRank."""
-    return np.full(rows.shape, 1 / rows.shape[1])
+def _estimates(first: np.ndarray, moves: np.ndarray) -> Values:
+    """Relative frequencies. A history that is never left gets a uniform row, as in PageRank."""
+    return {"initial": normalised(first), "transition": normalised(moves, 1 / moves.shape[1])}
 
 
 class MarkovEstimation(Univariate):
@@ -59,11 +60,13 @@ class MarkovEstimation(Univariate):
             np.bincount(moves, minlength=symbols ** (self.order + 1)).reshape(-1, symbols),
         )
 
+    def labels(self, data: Sequences) -> Labels:
+        symbols = list(data.symbols or ())
+        windows = [" ".join(map(str, window)) or "any" for window in itertools.product(symbols, repeat=self.order)]
+        return {"history": symbols if self.order == 1 else windows, "symbol": symbols, "state": symbols}
+
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
-        initial, transition = (
-            normalised((counts + 1) * rng.lognormal(0, 0.3, counts.shape)) for counts in self.counts(data)
-        )
-        return {"initial": initial, "transition": transition}
+        return _estimates(*((counts + 1) * rng.lognormal(0, 0.3, counts.shape) for counts in self.counts(data)))
 
     def maximise(self, expectations: Any, values: Values, data: Sequences) -> Values:
         if self.formulas:
@@ -71,13 +74,12 @@ class MarkovEstimation(Univariate):
         first, moves, _ = expectations
         if not self.order:
             return {"transition": normalised(first + moves.sum(0))[None]}
-        return {"initial": normalised(first), "transition": normalised(moves, _uniform(moves))}
+        return _estimates(first, moves)
 
     def solve(self, method: str, data: Sequences) -> Values | None:
         if method != "mle" or self.formulas or not data.complete or min(data.lengths) < self.order:
             return None
-        initial, transition = self.counts(data)
-        return {"initial": normalised(initial), "transition": normalised(transition, _uniform(transition))}
+        return _estimates(*self.counts(data))
 
     def remarks(self, data: Sequences) -> list[str]:
         unused = np.flatnonzero(self.counts(data)[1].sum(1) == 0)

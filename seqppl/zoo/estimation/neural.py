@@ -9,7 +9,7 @@ import numpy as np
 from seqppl.arguments import require_choice
 from seqppl.data import Sequences, as_sequences, require_variation
 from seqppl.kernels.neural import BODIES, Body
-from seqppl.zoo.base import Values
+from seqppl.zoo.base import Labels, Values
 from seqppl.zoo.estimation.inputs import Univariate
 from seqppl.zoo.estimation.tables import complete_windows
 
@@ -123,6 +123,9 @@ class NeuralEstimation(Univariate):
             fix = f" for method={method!r}. Leave the method out, or lower the width."
             self._require_at_most(MAX_WEIGHTS_IN_FULL, self.alphabet_size, fix)
         return method or "adam"
+
+    def labels(self, data: Sequences) -> Labels:
+        return {"input": data.symbols or ("constant", "level", "change"), "output": data.symbols or ("mean", "log_sd")}
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         # With no readout, training starts from the symbols' frequencies, or from an autoregression of order 1.

@@ -6,7 +6,7 @@ import numpy as np
 
 from seqppl.arguments import require_choice, require_whole
 from seqppl.data import Sequences, require_observations
-from seqppl.zoo.base import Values
+from seqppl.zoo.base import Labels, Values
 from seqppl.zoo.estimation.inputs import Univariate
 from seqppl.zoo.estimation.tables import changes
 
@@ -48,6 +48,9 @@ class StructuralEstimation(Univariate):
         if step <= 1e-12 * scales["sd"]:
             raise ValueError("The data lies exactly on its trend, so there is no noise to model. Check the column.")
         return scales | {"step": step}
+
+    def labels(self, data: Sequences) -> Labels:
+        return {"state": self.components}
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         sizes = {"level": 0.4, "slope": 0.03, "seasonal": 0.1, "observation": 0.4}

@@ -7,10 +7,10 @@ import numpy as np
 
 from seqppl.arguments import require_choice
 from seqppl.data import Sequences, require_variation
-from seqppl.zoo.base import Values
+from seqppl.zoo.base import Labels, Values
 from seqppl.zoo.estimation import least_squares
 from seqppl.zoo.estimation.chain import guess_chain, guess_path, maximise_chain
-from seqppl.zoo.estimation.inputs import Univariate, require_order
+from seqppl.zoo.estimation.inputs import MAX_ORDER, Univariate, require_size
 from seqppl.zoo.estimation.tables import filled, lag_table, regress
 from seqppl.zoo.priors import spreads
 from seqppl.zoo.priors.resolution import checked_step, rounding
@@ -29,7 +29,7 @@ class SwitchingEstimation(RegimeModel, Univariate):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_order(self.order, minimum=0)
+        require_size("order", self.order, 0, MAX_ORDER)
         self.resolution = None if self.resolution is None else checked_step(self.resolution)
         self.switching = (self.switching,) if isinstance(self.switching, str) else tuple(self.switching)
         for part in self.switching or [None]:
@@ -66,6 +66,9 @@ class SwitchingEstimation(RegimeModel, Univariate):
         """The values, and the table of their lags."""
         y = (filled(data)[:, 0] - self.scales["mean"]) / self.scales["sd"]
         return y, np.nan_to_num(lag_table(y, data, self.order))
+
+    def labels(self, data: Sequences) -> Labels:
+        return {"lag": range(1, self.order + 1)}
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         y, past = self._standardised(data)

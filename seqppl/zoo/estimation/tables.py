@@ -1,5 +1,7 @@
 """Tables of the data, from which starting values and closed forms are computed."""
 
+from typing import Any
+
 import numpy as np
 
 from seqppl.data import Sequences
@@ -43,7 +45,7 @@ def regress(response: np.ndarray, predictors: np.ndarray) -> tuple[np.ndarray, n
     return coefficients, y - x @ coefficients if rows.sum() > x.shape[1] + 1 else response
 
 
-def normalised(counts: np.ndarray, otherwise: np.ndarray | None = None) -> np.ndarray:
+def normalised(counts: np.ndarray, otherwise: Any = None) -> np.ndarray:
     """Rows that sum to one. A row without counts keeps its value in `otherwise`."""
     totals = counts.sum(-1, keepdims=True)
     rows = counts / np.where(totals > 0, totals, 1)

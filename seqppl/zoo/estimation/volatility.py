@@ -6,7 +6,7 @@ import numpy as np
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences, require_observations
-from seqppl.zoo.base import Values
+from seqppl.zoo.base import Labels, Values
 from seqppl.zoo.estimation.inputs import Univariate
 
 
@@ -20,6 +20,9 @@ class VolatilityEstimation(Univariate):
     def measure(self, data: Sequences) -> dict[str, Any]:
         require_observations(data, 10, "a volatility that moves")
         return super().measure(data)
+
+    def labels(self, data: Sequences) -> Labels:
+        return {"state": ["log variance"]}
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         unit = self.scales["sd"]
