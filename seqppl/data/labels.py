@@ -39,7 +39,7 @@ def _describe_level(name: Any, label: Any) -> str:
 def first_few(at_fault: np.ndarray, describe_row: Callable[[int], str]) -> str:
     """The first three rows at fault, and a count of the others; empty if there is none."""
     rows = np.flatnonzero(at_fault)
-    return "; ".join(map(describe_row, rows[:3])) + (f"; and {len(rows) - 3:,} more" if len(rows) > 3 else "")
+    return "; ".join(map(describe_row, rows[:3].tolist())) + (f"; and {len(rows) - 3:,} more" if len(rows) > 3 else "")
 
 
 def time_subject(times: pd.Index) -> str:

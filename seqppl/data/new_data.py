@@ -79,6 +79,6 @@ def read_like(data: Any, training: Sequences, covariates: Sequence[str], groups:
     if isinstance(data, list | tuple) or new.index.nlevels == 1:
         own = pd.DataFrame(index=np.arange(len(new.values))) if new.covariates is None else new.covariates
         if by_id := [name for name in groups if name not in own and name not in trained]:
-            names = np.repeat([f"(new subject {k})" for k in range(len(new.lengths))], new.lengths)
-            new = replace(new, covariates=own.assign(**dict.fromkeys(by_id, names)))
+            subjects = np.repeat([f"(new subject {k})" for k in range(len(new.lengths))], new.lengths)
+            new = replace(new, covariates=own.assign(**dict.fromkeys(by_id, subjects)))
     return new

@@ -14,7 +14,7 @@ from seqppl.data import Sequences, covariate_table, with_future
 from seqppl.data.covariates import changing_covariates
 from seqppl.data.new_data import read_like
 from seqppl.density.change_detector import ChangeDetector
-from seqppl.density.preparation import ModelInfo
+from seqppl.density.preparation import ModelInfo, require_indices_inside
 from seqppl.density.program import Program, sequence_sites
 from seqppl.distributions import SequenceDistribution, UnsupportedQuery
 from seqppl.runtime.compiling import compiled
@@ -96,13 +96,13 @@ class ObservedSite:
     def require_same_past(self, terms: Terms, short: ObservedData, long: ObservedData, past: np.ndarray) -> None:
         """Refuse a model that, run over more steps, describes the earlier ones differently."""
 
-    def _program_on(self, data: Sequences) -> Program:
-        return self.program if data is self.data else self.program.on(data)
+    def program_on(self, data: Sequences) -> Program:
+        return self.program if data is self.data else require_indices_inside(self.program.on(data))
 
     def trace(self, data: Sequences, point: Values | None = None) -> SiteInfo:
         """The site when the model is run on this data, by default at the first draw."""
         with on_host():
-            return jax.device_get(_site_info(self._program_on(data), point or self.point))
+            return jax.device_get(_site_info(self.program_on(data), point or self.point))
 
     @cached_property
     def law(self) -> SequenceDistribution:
@@ -133,7 +133,7 @@ class ObservedSite:
         return data
 
     def _observe(self, data: Sequences) -> ObservedData:
-        program = self._program_on(data)
+        program = self.program_on(data)
         # Where it can, the training program gives the distribution, so that new data moves none of its constants.
         return ObservedData(program if self.law.varying else self.program, replace(data, values=program.y))
 
@@ -159,7 +159,7 @@ class ObservedSite:
         if self.law.varying:
             try:
                 continued = with_future(source, steps, future, self.model.needed_ahead, self.changing)[0]
-                ahead = replace(ahead, program=self.program.on(continued))
+                ahead = replace(ahead, program=self.program_on(continued))
             except ValueError as error:
                 if future is not None:
                     raise

@@ -12,6 +12,7 @@ from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistr
 
 from seqppl.arguments import require_known
 from seqppl.data import Sequences, require_variation
+from seqppl.data.labels import listing
 from seqppl.density.program import (
     Program,
     Site,
@@ -27,7 +28,9 @@ from seqppl.density.target import LatentSite, Target, latent_site_of
 from seqppl.distributions import Columns, SequenceDistribution
 from seqppl.distributions.validation import OrMissing
 from seqppl.runtime.compiling import compiled
+from seqppl.runtime.placement import on_host
 from seqppl.zoo.base import Model
+from seqppl.zoo.formulas.effects import effect_dims
 
 _NEEDS_CONSTANT_DATA = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
@@ -139,6 +142,31 @@ def identified(program: Program) -> tuple[Program, ModelInfo]:
     return program.identified().placed(), info
 
 
+@compiled
+def _indices_inside(program: Program) -> Any:
+    from jax.experimental import checkify  # Slow to import, and few fits need it.
+
+    def run(program: Program) -> Any:
+        return [site["fn"].arrays() for site in sequence_sites(program.trace(_anywhere))]
+
+    return checkify.checkify(run, checkify.index_checks)(program)[0]
+
+
+def require_indices_inside(program: Program) -> Program:
+    """JAX clips an index that is out of range, so an unknown group would silently get the last one's effect."""
+    codes = [
+        name for name, column in program.inputs.items() if is_user_function(program.model) and column.dtype.kind == "i"
+    ]
+    with on_host():
+        message = _indices_inside(program).get() if codes else None
+    if message:
+        raise ValueError(
+            f"{program.model} indexes past the end of an array ({message.strip(' .')}). Check the covariates "
+            f"{listing(codes)}: code groups from 0, and give the array an entry for each, new ones included."
+        )
+    return program
+
+
 def build_target(model: Model, data: Sequences) -> tuple[Target, ModelInfo]:
     program, info = identified(Program.of(model, data))
     if model.priors or model.held:
@@ -147,6 +175,10 @@ def build_target(model: Model, data: Sequences) -> tuple[Target, ModelInfo]:
         jax.eval_shape(lambda bare: named_values(replace(bare, model=model).trace(_anywhere)), bare)
     require_known("fixed", model.held, info.order)
     require_known("priors", model.priors, [latent.name for latent in info.latent_sites] + list(model.fixed))
+    for name in model.formulas:
+        if set(effect_dims(name, (), model.designs[name])) - set(info.shapes):
+            raise ValueError(f"{name} of {model} cannot take covariates or random intercepts. Leave its formula out.")
+    require_indices_inside(program)
     if program.starts is not None and not info.observed and is_user_function(model):
         raise ValueError("The data is several sequences, but the model has no seqppl distribution to keep them apart.")
     return Target(program, info.latent_sites, info.exact), info

@@ -87,7 +87,7 @@ class UserSite(ObservedSite):
             )
         seen, batch = self._labelled(data)
         own = self.law.varying or batch or self.values_move
-        return ObservedData(self._program_on(data) if own else self.program, seen, batch)
+        return ObservedData(self.program_on(data) if own else self.program, seen, batch)
 
     def _labelled(self, data: Sequences) -> tuple[Sequences, tuple[int, ...]]:
         """The site's values as sequences, with those of the data's labels that still apply; and its batch shape."""

@@ -1,7 +1,7 @@
 """The multivariate normal and t as emissions, of which any entries may be missing."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from seqppl.distributions.emission import (
 from seqppl.distributions.special import MAX_DF, log_student
 from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer
 
-Elliptical = dist.MultivariateNormal | dist.MultivariateStudentT
+Elliptical: TypeAlias = dist.MultivariateNormal | dist.MultivariateStudentT
 
 
 def scatter(emission: Any) -> Array:

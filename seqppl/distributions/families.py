@@ -5,7 +5,7 @@ that large counts have. These stand in for them wherever such a family is an emi
 """
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -26,9 +26,9 @@ from seqppl.distributions.emission import (
 )
 from seqppl.kernels.autodiff import safe_log
 
-Binomial = dist.BinomialProbs | dist.BinomialLogits
-Hurdle = dist.HurdleProbs | dist.HurdleLogits
-ZeroInflated = ZeroInflatedProbs | ZeroInflatedLogits
+Binomial: TypeAlias = dist.BinomialProbs | dist.BinomialLogits
+Hurdle: TypeAlias = dist.HurdleProbs | dist.HurdleLogits
+ZeroInflated: TypeAlias = ZeroInflatedProbs | ZeroInflatedLogits
 Bounds = tuple[Array, Array]
 
 # JAX draws Poisson counts in single precision. From this rate on, a normal draw with its skew corrected is closer.
@@ -78,7 +78,7 @@ def _draw_counts(key: Array, rate: Array) -> Array:
 
 @family_sample.register
 def _(emission: dist.Poisson, key: Array, batch: tuple[int, ...]) -> Array:
-    return _draw_counts(key, jnp.broadcast_to(*_floats(emission.rate), batch))
+    return _draw_counts(key, jnp.broadcast_to(_floats(emission.rate)[0], batch))
 
 
 @family_log_prob.register

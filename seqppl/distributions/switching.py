@@ -108,7 +108,7 @@ class SwitchingAutoregressive(SwitchingRegression):
         return max(self.states**2, self.states**self.window // 16 if gaps and self.order else 1)
 
     def _as(self, form: type[SwitchingRegression], **changes: Any) -> SwitchingRegression:
-        law = object.__new__(form)
+        law: Any = object.__new__(form)
         vars(law).update(vars(self), **changes)
         return law
 

@@ -21,7 +21,7 @@ from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, mat
 def _noise_sd(noise_cov: Any, times: float = 1.0) -> Any:
     if isinstance(noise_cov, TimeVarying):
         return TimeVarying(_noise_sd(noise_cov.value, times))
-    cov = np.asarray(noise_cov) if is_concrete(noise_cov) else jnp.asarray(noise_cov)
+    cov: Any = np.asarray(noise_cov) if is_concrete(noise_cov) else jnp.asarray(noise_cov)
     variance = cov.diagonal(0, -2, -1) if cov.ndim > 1 else cov
     # Without noise the root would have no derivative.
     return times * (abs(variance) + (variance == 0)) ** 0.5

@@ -32,7 +32,9 @@ def residuals(replay: Replay, obs: ObservedData, seed: int) -> np.ndarray:
     """[time, column]. A discrete value gets a randomised quantile residual, drawn within its jump of the CDF."""
     replay.require_possible(obs)
     if groups := replay.new_groups(obs):
-        bounds = sum(np.array(part.normal_scores()).sum(1) for part in groups.in_turn(_bounds)) / len(groups.chosen)
+        bounds: Any = sum(np.array(part.normal_scores()).sum(1) for part in groups.in_turn(_bounds)) / len(
+            groups.chosen
+        )
     else:
         bounds = replay.average(_bounds, obs)
     low, high = (bound.reshape(len(bound), -1) for bound in bounds)

@@ -38,7 +38,7 @@ MAX_HISTORIES = 1024
 
 @over_draws
 def _transition(program: Program, draw: Any) -> Any:
-    law = site_at(program, *draw, {})["fn"]
+    law = site_at(program, draw[0], draw[1], {})["fn"]
     return jnp.asarray(law.transition).reshape(-1, *law.transition.shape[-2:])
 
 
@@ -97,7 +97,7 @@ def _population(replay: Replay, at: Mapping[str, Any] | None) -> tuple[Iterator[
         if unseen := [name for name, levels in group_levels(obs.program).items() if levels[0] < 0]:
             group = unseen[0]
             raise ValueError(f"The training data has no {group} {at[group]!r}. Leave it out of at= for all of them.")
-    rows = law.transition.size // np.prod(law.transition.shape[-2:])
+    rows = int(np.prod(law.transition.shape[:-2]))
     lengths = obs.data.lengths if rows == len(obs.data.values) else [law.length] * (rows // law.length)
     return _matrices(replay, obs.program, rows), np.array(lengths if "transition" in law.varying else [1] * rows)
 
@@ -143,7 +143,7 @@ def _moves(matrices: np.ndarray, lengths: np.ndarray, steps: int) -> np.ndarray:
             total, reached = total @ power[:, reached], following[reached]
         if steps := steps // 2:
             power, following = power @ power[:, following], following[following]
-    weights = np.nan_to_num(_long_run(square, lengths)) if rows > 1 else np.ones(square.shape[:-1])
+    weights: Any = np.nan_to_num(_long_run(square, lengths)) if rows > 1 else np.ones(square.shape[:-1])
     # A state that is left for good has no long run, so there every row counts alike.
     weights = np.where(weights.sum(1, keepdims=True) > 0, weights, 1)
     return _by_last_symbol((weights[..., None] * total).sum(1) / weights.sum(1)[..., None], symbols)

@@ -165,7 +165,7 @@ class OnlineFilter:
 
     def _take(self, step: Sequences) -> tuple[np.ndarray, Any]:
         """Move the state on. The result is the step's score under each draw, and equally likely marginals."""
-        program = self._replay.program.on(step) if self._replay.law.varying else self._replay.program
+        program = self._replay.site.program_on(step) if self._replay.law.varying else self._replay.program
         unseen = self._unseen_at(step, group_levels(program))
         shared = (program, step.values.reshape(1, *self._shape))
         state, marginals, increments, terms = self._run(_advance, shared, unseen or {}, self._state)
@@ -184,7 +184,7 @@ class OnlineFilter:
             if shares.mean() > _MEAN_SHARE and shares.min() > _MIN_SHARE:
                 self._state, self._points = state, self._points._replace(log_weights=log_weights)
                 by_draw = jax.tree.map(lambda part: part.reshape(draws, 1, each, *part.shape[2:]), (terms, marginals))
-                weighted = Weighted(log_weights[:, None], *by_draw, np.arange(draws))
+                weighted = Weighted(log_weights[:, None], by_draw[0], by_draw[1], np.arange(draws))
                 return weighted.log_scores(), weighted.equally_weighted(each)
         return self._start(_joined([*self._past, step]))
 

@@ -85,7 +85,9 @@ class Naming:
     def flatten(self, values: Values, leading: int) -> np.ndarray:
         """The reported parameters side by side, in the order of `entries`."""
         parts = [np.asarray(values[name], float) for name in self.names]
-        return np.concatenate([part.reshape(*part.shape[:leading], -1) for part in parts], -1)
+        return np.concatenate(
+            [part.reshape(*part.shape[:leading], -1) for part in parts or [np.ones((1,) * leading + (0,))]], -1
+        )
 
 
 def unwrap(angles: np.ndarray, axis: Any) -> np.ndarray:

@@ -45,9 +45,11 @@ def _model(saved: container.Saved, given: Any) -> Tagger:
         raise ValueError(
             f"{saved.path} holds a fit of {name}, and the model passed is {given!r}. Pass the one that was fitted."
         )
-    if model is None and given is None:
+    if model is not None:
+        return model
+    if given is None:
         raise container.model_needed(name)
-    return model or type(given)(**given.settings())
+    return type(given)(**given.settings())
 
 
 def rebuild(saved: container.Saved, given: Any) -> TaggerFit:

@@ -1,5 +1,7 @@
 """How well vectors tell a word's contexts from noise."""
 
+from typing import Any
+
 import numpy as np
 from scipy import stats
 
@@ -22,6 +24,7 @@ def real_and_noise(text: Text, window: int, noise: np.ndarray, rng: np.random.Ge
 def area_under_curve(vectors: np.ndarray, contexts: np.ndarray, examples: np.ndarray) -> float:
     """The chance that a real pair scores above a noise pair, with ties as halves."""
     parts = np.array_split(examples, -(-examples.shape[1] // _AT_ONCE), axis=1)
-    scores = np.concatenate([np.einsum("td,ktd->kt", vectors[part[0]], contexts[part[1:]]) for part in parts], 1)
+    gathered: Any = ((vectors[part[0]], contexts[part[1:]]) for part in parts)
+    scores = np.hstack([np.einsum("td,ktd->kt", *pair) for pair in gathered])
     count = scores.shape[1]
     return float((stats.rankdata(scores.ravel().astype(float))[:count].mean() - (count + 1) / 2) / count)

@@ -15,7 +15,7 @@ from scipy import optimize, stats
 
 import seqppl
 from seqppl import reference, zoo
-from seqppl.distributions import Autoregressive, HiddenMarkov
+from seqppl.distributions import Autoregressive, HiddenMarkov, TimeVarying, stationary
 from seqppl.zoo.priors.fixing import partly_fixed
 
 fit = functools.partial(seqppl.fit, progress=False)
@@ -125,6 +125,37 @@ def test_a_slip_that_would_score_copies_of_the_series_is_refused(slip, fix):
 
     with pytest.raises(ValueError, match=f"many copies.*{fix}"):
         fit(model, pd.DataFrame({"y": Y, "x": Y[::-1]}), column="y", covariates=["x"], method="map")
+
+
+def test_a_formula_that_a_parameter_cannot_take_is_refused():
+    table = pd.DataFrame({"a": Y, "b": Y[::-1], "x": np.arange(len(Y)) % 3})
+    with pytest.raises(ValueError, match=r"correlation .* cannot take covariates"):
+        fit(zoo.HMM(2, formulas={"correlation": "~ x"}), table, method="map")
+
+
+@pytest.mark.slow
+def test_a_group_past_the_end_of_its_array_is_refused():
+    def model(y, clinic):
+        level = numpyro.sample("level", dist.Normal(jnp.zeros(3), 5).to_event(1))
+        transition = numpyro.sample("transition", dist.Dirichlet(jnp.ones((2, 2))).to_event(1))
+        emission = TimeVarying(dist.Normal(level[clinic][:, None] + jnp.array([0, 4]), 1))
+        numpyro.sample("y", HiddenMarkov(stationary(transition), transition, emission, length=len(y)), obs=y)
+
+    table, options = pd.DataFrame({"y": Y, "clinic": np.arange(len(Y)) % 3}), {"method": "map", "starts": 1}
+    result = fit(model, table, covariates=["clinic"], **options)
+    from_one = table.assign(clinic=table["clinic"] + 1)
+    for call in (lambda: result.log_score(from_one), lambda: fit(model, from_one, covariates=["clinic"], **options)):
+        with pytest.raises(ValueError, match=r"past the end.*'clinic'"):
+            call()
+
+
+def test_a_model_without_parameters_has_an_empty_summary():
+    def model(y):
+        numpyro.sample("y", Autoregressive(np.zeros(1), 0.0, 1.0, length=len(y)), obs=y)
+
+    result = fit(model, Y)
+    assert result.summary().empty and not result.notes
+    assert result.log_likelihood == pytest.approx(stats.norm.logpdf(Y).sum())
 
 
 def test_a_fit_starts_from_the_parameters_of_another():

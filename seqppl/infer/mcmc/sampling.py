@@ -49,7 +49,7 @@ def estimate_from(task: Task, landscape: Landscape, weighed: Weighed) -> Estimat
     if landscape.hidden_symmetry and task.info.states and _labels_switch(target, task.info.states, flat):
         estimate.problems.append(
             "The states trade labels between draws, and cannot be relabelled because their parameters lie in separate "
-            "sites. Put each parameter's values for all states in one array."
+            "sites or have unlike priors. Put each parameter's values for all states in one array, under one prior."
         )
     order = [k for k in np.argsort([-mode.mass for mode in weighed.modes]) if np.isfinite(weighed.modes[k].log_density)]
     if modes := [weighed.modes[k] for k in order]:
@@ -71,7 +71,7 @@ def estimate_from(task: Task, landscape: Landscape, weighed: Weighed) -> Estimat
 
 def _labels_switch(target: Target, states: int, points: np.ndarray) -> bool:
     orders = labels.common_orders(Symmetry(states, (), True), labels.profiles_of(target, states, points))
-    return np.unique(orders, axis=0, return_counts=True)[1].max() < 0.99 * len(points)
+    return bool(np.unique(orders, axis=0, return_counts=True)[1].max() < 0.99 * len(points))
 
 
 def as_chains(values: Values, chains: int) -> Values:

@@ -157,7 +157,7 @@ def _interleaved(
     for chain, row in enumerate(chosen):
         turns = rng.permutation(np.searchsorted(bounds, (np.arange(shape[1]) + rng.random()) / shape[1]))
         for turn, mode in enumerate(masses):
-            own, count = np.flatnonzero(owner == mode), (turns == turn).sum()
+            own, count = np.flatnonzero(owner == mode), int((turns == turn).sum())
             row[turns == turn] = own[((chain + np.arange(count) / max(count, 1)) * len(own) / shape[0]).astype(int)]
     return chosen
 

@@ -131,8 +131,10 @@ def maximise(
 
     Scaling is by the whole Hessian if `newton`, or once that costs no more than the iterations so far.
     """
-    resumed = isinstance(start, OptimisationResult)
-    z, widths, origin = (start.z, start.widths, start.start) if resumed else (start, unit, start)  # type: ignore[union-attr]
+    if isinstance(start, OptimisationResult):
+        z, widths, origin = start.z, start.widths, start.start
+    else:
+        z, widths, origin = start, unit, start
     function = _function(target, objective)
     value, used, settled = function(z)[0], 0, False
     if not np.isfinite(value):

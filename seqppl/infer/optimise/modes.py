@@ -92,12 +92,12 @@ def _same(mode: Mode, z: np.ndarray, value: float) -> bool:
 
 
 def _mirrored(target: Target, states: int, mode: Mode, result: OptimisationResult) -> bool:
-    """Whether this optimum is that mode with its states under other labels."""
-    if abs(result.value - mode.log_density) > 1e-3:
+    """Whether this optimum is that mode with its states under other labels, which only the priors may prefer."""
+    if abs(evaluate(target, result.z).log_likelihood - evaluate(target, mode.metric.centre).log_likelihood) > 0.1:
         return False
     first, second = labels.profiles_of(target, states, np.stack([mode.metric.centre, result.z]))
     order = labels.matching(Symmetry(states, (), True), second[None], first)[0]
-    return np.allclose(first, second[:, order], atol=0.01) and not np.allclose(first, second, atol=0.1)
+    return np.allclose(first, second[:, order], atol=0.05) and not np.allclose(first, second, atol=0.1)
 
 
 def find_modes(task: Task, target: Target, starts: Starts, report: Callable[[], object]) -> Landscape:

@@ -48,7 +48,9 @@ class Search:
         self.sound, self.iterations = sound, iterations
 
     def maximise(self, start: Any, iterations: int | None = None) -> OptimisationResult:
-        return maximise(self.target, self.objective, start, self.unit, 1e-3, min(iterations or np.inf, self.iterations))
+        return maximise(
+            self.target, self.objective, start, self.unit, 1e-3, min(iterations or self.iterations, self.iterations)
+        )
 
     def _first_round(self, z: np.ndarray, shielded: bool) -> OptimisationResult:
         if shielded and self.objective != POSTERIOR:
@@ -139,7 +141,7 @@ class Search:
             return self._moved(layout, values, np.where(np.arange(states) == spare, split, np.arange(states)))
 
         others = (np.arange(states) + rng.integers(1, states, states)) % states
-        spares = np.argsort(-self._points([copied(*pair) for pair in enumerate(others)])[1])[:_SPARE_STATES]
+        spares = np.argsort(-self._points([copied(*pair) for pair in enumerate(others.tolist())])[1])[:_SPARE_STATES]
         pairs = [(spare, split) for spare in spares for split in range(states) if split != spare]
         # About what one observation says, which is how far apart the halves of a state may lie.
         reach = np.minimum(result.widths * np.sqrt(len(self.task.data.values) / states), self.unit)

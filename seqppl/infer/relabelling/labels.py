@@ -64,8 +64,8 @@ def telling_rows(target: Target, states: int, points: np.ndarray) -> np.ndarray:
 
 def profiles(target: Target, states: int, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """[point, row, state]: the square roots of the state probabilities."""
-    roots = [np.sqrt(np.nan_to_num(chunk[:, rows]), dtype=np.float32) for chunk in _chunks(target, states, points)]
-    return np.concatenate(roots)
+    kept = [chunk[:, rows].astype(np.float32) for chunk in _chunks(target, states, points)]
+    return np.nan_to_num(np.concatenate(kept), copy=False) ** 0.5
 
 
 def profiles_of(target: Target, states: int, points: np.ndarray) -> np.ndarray:
@@ -82,7 +82,7 @@ def matching(symmetry: Symmetry, found: np.ndarray, pivot: np.ndarray) -> np.nda
 def _pivot(found: np.ndarray, orders: np.ndarray) -> np.ndarray:
     """The mean profile under these orders."""
     distinct, kind = np.unique(orders, axis=0, return_inverse=True)
-    return sum(found[kind == k].sum(0)[:, order] for k, order in enumerate(distinct)) / len(found)
+    return np.sum([found[kind == k].sum(0)[:, order] for k, order in enumerate(distinct)], 0) / len(found)
 
 
 def common_orders(symmetry: Symmetry, found: np.ndarray) -> np.ndarray:

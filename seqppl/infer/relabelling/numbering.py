@@ -41,9 +41,9 @@ def _logged(features: np.ndarray, scales: np.ndarray) -> np.ndarray:
 def _separation(centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """[pair of states, feature], from each state's centre and spread; 0 where the spread is unknown."""
     first, second = np.triu_indices(len(centre), 1)
+    difference, variance = centre[first] - centre[second], spread[first] ** 2 + spread[second] ** 2
     with np.errstate(all="ignore"):
-        ratio = np.abs(centre[first] - centre[second]) / np.hypot(spread[first], spread[second])
-    return np.nan_to_num(ratio).clip(max=1e9)
+        return np.nan_to_num(abs(difference) / variance**0.5).clip(max=1e9)
 
 
 def _telling(separation: np.ndarray) -> int:

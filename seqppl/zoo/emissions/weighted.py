@@ -61,7 +61,7 @@ class Weighted:
             order = np.argsort(column)[: np.count_nonzero(~np.isnan(column))]
             below = self.weights[order].cumsum(0)
             columns.append([column[order[(below >= share * below[-1]).argmax(0)]] for share in shares])
-        return np.moveaxis(columns, 0, -1).reshape(len(shares), -1, *self.y.shape[1:])
+        return np.moveaxis(np.array(columns), 0, -1).reshape(len(shares), -1, *self.y.shape[1:])
 
     def with_none_empty(self) -> "Weighted":
         """A state that has no weight on some column's observed values gets a little on every row."""

@@ -71,7 +71,7 @@ class Expression:
             case ast.Name():
                 return [node.id.strip("`")]
             case ast.Constant(value=bool() | int() | float() | str()):
-                operands = []
+                operands: list[ast.expr] = []
             case ast.Attribute(value=ast.Name(id="np"), attr="pi"):
                 operands = []
             case ast.UnaryOp() if type(node.op) in _OPERATORS | _LOGICAL:

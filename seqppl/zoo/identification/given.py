@@ -135,7 +135,8 @@ class GivenBasis(Basis):
         def shifts(offset: np.ndarray) -> np.ndarray:
             return (offset - self._matching_offset(values.get("observation", scales["observation"])))[scales["others"]]
 
-        return {name: {site: partial(entries, name)} for name, site in _FREE_ENTRIES.items()} | {
+        free: dict[str, Any] = {name: {site: partial(entries, name)} for name, site in _FREE_ENTRIES.items()}
+        return free | {
             "transition_offset": {
                 "_drift": lambda b: (b - self._resting_offset(values)) / self.spread @ scales["drifts"]
             },

@@ -58,7 +58,7 @@ def _observability(transition: np.ndarray, observation: np.ndarray, steps: int) 
 
 def _state_units(transition: np.ndarray, observation: np.ndarray, units: np.ndarray) -> np.ndarray:
     """The change in each state that moves some column by its unit. A state never seen to do so borrows a unit."""
-    reach = np.abs(_observability(transition, observation, len(transition)) / units[:, None]).max((0, 1))
+    reach = abs(_observability(transition, observation, len(transition)) / units[:, None]).max((0, 1))
     return 1 / np.where(reach > 0, reach, 1 / np.resize(units, len(reach)))
 
 
@@ -86,6 +86,7 @@ def _default_observation(transition: np.ndarray, fixed: np.ndarray, scales: Any)
     moved = np.tensordot(observation * unit / scales["step"][:, None], changes.reshape(states, states, -1), 1)
     pinned, taken = np.zeros(observation.shape, bool), np.zeros((0, moved.shape[-1]))
     first = zip(rows[: len(roots)], roots, strict=True)
+    entry: Any
     for entry in [*first, *((row, state) for row in range(min(states, columns)) for state in range(states))]:
         novel = moved[entry] - taken.T @ (taken @ moved[entry])
         if np.linalg.norm(novel) > np.sqrt(_NEGLIGIBLE) * np.abs(moved[entry[0]]).max(initial=0):

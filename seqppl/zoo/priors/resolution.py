@@ -107,7 +107,8 @@ def _has_narrow_peak(column: np.ndarray, grid: Grid) -> bool:
 def _atom_width(column: np.ndarray) -> float:
     """If an unrounded column rests on some value, as when a machine is off: a width within which few others lie."""
     values, counts = _distinct(column)
-    runs = np.unique(column[1:][column[1:] == column[:-1]], return_counts=True)[1]
+    repeated = column[1:][column[1:] == column[:-1]]
+    runs = np.unique_counts(repeated).counts
     common = counts.max(initial=0) >= max(_MIN_REPEATS, _ATOM_SHARE * counts.sum())
     if len(values) < 2 or not (common or runs.max(initial=0) >= _MIN_REPEATS):
         return 0.0
