@@ -262,6 +262,7 @@ def test_samples_have_the_density_of_log_prob(name):
 
 
 @every_exact_row
+@pytest.mark.slow
 def test_gradient_and_hessian_match_differences(name):
     y = example(name)
 
@@ -309,6 +310,7 @@ def test_a_stochastic_likelihood_is_unbiased(name):
 
 
 @every_row
+@pytest.mark.slow
 def test_imputations_residuals_and_fitted_moments_are_calibrated(name):
     def run(a, y):
         model = build(name, a)
@@ -382,6 +384,7 @@ def test_a_missing_query_is_refused_and_a_declared_state_is_served(name):
 
 
 @every_class
+@pytest.mark.slow
 def test_single_precision_stays_single_and_agrees(name):
     def run(a, y):
         return jax.value_and_grad(lambda a: build(name, a).log_prob(y))(a)
@@ -415,6 +418,7 @@ def test_batches_vmap_plates_and_pytrees_agree(name):
 
 
 @pytest.mark.parametrize("name", [*CLASSES, "chain", "conditional AR"])
+@pytest.mark.slow
 def test_sequences_end_to_end_may_each_have_their_own_parameters(name):
     first, time = np.arange(STEPS) < 5, np.arange(5 + STEPS)
     joined = quick_jit(lambda a, y: build(name, a, TimeVarying, length=len(time), starts=time == 5).log_prob(y))

@@ -122,6 +122,7 @@ def test_held_out_sentences_and_unseen_words_are_tagged(tagger):
         tagger.accuracy([[("dog", "NUON")]])
 
 
+@pytest.mark.slow
 def test_a_saved_tagger_answers_as_before_and_is_drawn(tagger, tmp_path):
     tagger.save(tmp_path / "tagger.nc")
     loaded = seqppl.load(tmp_path / "tagger.nc")

@@ -161,6 +161,7 @@ def test_a_good_proposal_keeps_the_answer_and_cuts_the_error():
     ],
     ids=["varying panel", "singular noise"],
 )
+@pytest.mark.slow
 def test_moments_match_the_kalman_smoother(changes):
     model = plane(**changes)
     law = StateSpace.of(model, 2000)

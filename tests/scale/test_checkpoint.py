@@ -53,6 +53,7 @@ def transitions(monkeypatch):
     return left
 
 
+@pytest.mark.optimised
 def test_a_killed_process_is_resumed(tmp_path, transitions):
     path = tmp_path / "run.npz"
     assert subprocess.run([sys.executable, "-c", KILLED, path], capture_output=True).returncode == -signal.SIGKILL

@@ -133,6 +133,7 @@ def test_a_setting_of_any_numeric_type_reaches_the_compiled_model_whole(number):
     assert structure.unflatten(leaves).stickiness == 2.5
 
 
+@pytest.mark.slow
 def test_a_zoo_model_runs_under_plain_numpyro():
     y = simulators.autoregression(np.random.default_rng(0), 200, (0.5,))
     sampler = MCMC(NUTS(zoo.AR(1)), num_warmup=100, num_samples=200, progress_bar=False)

@@ -107,6 +107,7 @@ def test_a_collapse_in_a_users_model_is_named():
 @pytest.mark.parametrize(
     ("covariance", "peer_name"), [("full", "full"), ("diagonal", "diag"), ("spherical", "spherical")]
 )
+@pytest.mark.slow
 def test_baum_welch_follows_hmmlearn_on_a_panel(covariance, peer_name):
     y = simulators.two_regimes()[0][:, None] + rng(1).normal(size=(150, 2))
     peer = GaussianHMM(2, peer_name, min_covar=0, covars_prior=0, covars_weight=1, n_iter=4, tol=0, init_params="")
