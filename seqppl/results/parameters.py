@@ -63,11 +63,31 @@ class Naming:
         """Angles cut opposite their circular mean, so that ordinary means and intervals make sense."""
         return draws | {name: unwrap(draws[name], (0, 1)) for name in self.angles}
 
+    def _axes_first(self) -> list[str]:
+        """The names, in an order in which axes first appear as they do within every parameter.
+
+        Otherwise ArviZ 1's summary puts a matrix's entries under the labels of its transpose.
+        """
+
+        def consistent(names: list[str]) -> bool:
+            order = list(dict.fromkeys(dim for name in names for dim in self.dims[name]))
+            shared = (
+                (tuple(dim for dim in order if dim in own), own) for own in map(self.dims.__getitem__, self.names)
+            )
+            return all(seen == own[: len(seen)] for seen, own in shared)
+
+        if consistent(self.names):
+            return self.names
+        chosen: list[str] = []
+        while left := [name for name in self.names if name not in chosen]:
+            chosen.append(next((name for name in left if consistent([*chosen, name])), left[0]))
+        return chosen
+
     def dataset(self, draws: Values) -> xr.Dataset:
         leading = ("chain", "draw")
         # ArviZ needs the names of the leading axes, so a site called "draw" is shown as "draw_".
         dataset = xr.Dataset(
-            {name + "_" * (name in leading): ((*leading, *self.dims[name]), draws[name]) for name in self.names}
+            {name + "_" * (name in leading): ((*leading, *self.dims[name]), draws[name]) for name in self._axes_first()}
         )
         coords = {dim: self.labels.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
         return dataset.assign_coords(

@@ -49,7 +49,7 @@ def test_parameters_are_labelled_numpy(fit):
     assert set(summary.index) <= set(theirs.index)
     np.testing.assert_allclose(summary[["mean", "sd"]], theirs.loc[summary.index, ["mean", "sd"]], rtol=1e-9)
     np.testing.assert_allclose(
-        np.concatenate([value.ravel() for value in fit.params.values()]), theirs["mean"], atol=1e-12
+        np.concatenate([fit.params[name].ravel() for name in fit.posterior]), theirs["mean"], atol=1e-12
     )
 
 

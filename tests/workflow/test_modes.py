@@ -91,6 +91,14 @@ def test_states_that_the_data_cannot_tell_apart_are_named():
 
 
 @pytest.mark.slow
+def test_an_idle_state_does_not_mix_up_two_clear_ones():
+    counts = np.random.default_rng(0).poisson(np.tile(np.repeat([20.0, 60.0], 25), 3))
+    with warnings.catch_warnings(action="ignore", category=seqppl.FitWarning):
+        result = fit(zoo.HMM(3, "poisson"), counts, target_accept=0.9)
+    assert result.smooth().max(axis=1).mean() > 0.8
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mle", "em"])
 def test_the_search_finds_states_whose_scales_differ_by_digits(method):
     rng, mean, sd = np.random.default_rng(1), np.array([1, 10, 2000]), np.array([0.3, 1, 50])

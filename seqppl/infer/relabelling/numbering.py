@@ -83,9 +83,10 @@ def of_draws(
     telling = features[..., _telling(separation_of(features))]
     standard = _sorting(symmetry, np.median(telling, 0)[None])[0]
     if features.shape[-1] == 1:
-        # States that differ in one number only are sorted in every draw, unless an idle one would displace the rest.
+        # States that differ in one number only are sorted in every draw, unless an idle one would mix up clear ones.
         by_draw = _sorting(symmetry, telling)
-        if (np.take_along_axis(telling, by_draw, 1).std(0) <= _MAX_WIDENING * telling.std(0)[standard]).all():
+        widens = (np.take_along_axis(telling, by_draw, 1).std(0) > _MAX_WIDENING * telling.std(0)[standard]).any()
+        if not (widens and separation_of(features).max() > _CLEAR):
             orders, standard = np.take_along_axis(orders, by_draw, 1), np.arange(symmetry.states)
     if not symmetry.prior_too:
         standard = _favoured_by_prior(target, symmetry, reordered(symmetry, values, orders))
