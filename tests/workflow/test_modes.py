@@ -130,6 +130,16 @@ def test_heavy_tails_find_both_levels_beside_an_outlier():
     np.testing.assert_allclose(fit(zoo.HMM(2, "student_t"), y, method="map").params["mean"], [10, 14], atol=0.4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("start", ["stationary", "conditional"])
+def test_the_levels_of_subjects_are_not_taken_for_a_unit_root(start):
+    rng = np.random.default_rng(0)
+    panel = dict(enumerate(rng.normal(rng.normal(50, 8, (12, 1)), 1, (12, 25))))
+    with warnings.catch_warnings(action="ignore", category=seqppl.FitWarning):
+        result = fit(zoo.AR(1, start, regressors="~ (1 | id)"), panel, chains=1, warmup=0, draws=4, target_accept=0.9)
+    assert abs(result.modes.loc["coefficients[1]", 0]) < 0.25
+
+
 @pytest.mark.study
 def test_the_search_finds_twenty_states():
     rng = np.random.default_rng(0)

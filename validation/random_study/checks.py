@@ -69,7 +69,10 @@ def _matched(case: Case, fit: seqppl.Fit) -> tuple[Values, list[str]]:
             f"states: the true ones have probability {accuracy:.2f}, and under the truth {case.best_accuracy:.2f}"
         )
     name = case.separating or ""
-    true, drawn = (value.reshape(len(value), len(order), -1).sum(-1) for value in (case.truth[name][None], draws[name]))
+    true, drawn = (
+        value.reshape(len(value), len(order), -1)[..., int(name == "correlation")]
+        for value in (case.truth[name][None], draws[name])
+    )
     for first, second in itertools.combinations(range(len(order)), 2):
         apart, truly = drawn[:, first] - drawn[:, second], true[0, first] - true[0, second]
         if name in angle_parameters(fit.model):
@@ -117,7 +120,8 @@ def examine(case: Case) -> dict[str, Any]:
     faults += _search(_highest(fit), _highest(from_truth), "nuts")
     parameters, wide_of_the_mark = _intervals(case, draws, angle_parameters(fit.model))
     forecasts, too_narrow = _new_subjects(case, fit)
-    fits = [{"method": "nuts", "faults": faults + wide_of_the_mark + too_narrow, "problems": fit.problems}]
+    indistinct = [note for note in fit.notes if "cannot be told apart" in note]
+    fits = [{"method": "nuts", "faults": faults + wide_of_the_mark + too_narrow, "problems": fit.problems + indistinct}]
     if not fit.model.hierarchical:
         faults, problems = _point_estimate(case)
         fits.append({"method": "mle", "faults": faults, "problems": problems})

@@ -1,8 +1,10 @@
 """Input checks, starting values and closed forms of the autoregression and the vector autoregression."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from seqppl import reference
 from seqppl.arguments import require_choice
@@ -44,8 +46,15 @@ class _OnLags(Model):
     def labels(self, data: Sequences) -> Labels:
         return {"lag": range(1, self.order + 1)} | dict.fromkeys(("column", "other_column", "state"), data.columns)
 
+    def _within(self, data: Sequences) -> Sequences:
+        """With random intercepts, each sequence about the common mean. Their own levels would pass for a unit root."""
+        if not self.hierarchical or len(data.lengths) == 1:
+            return data
+        own = pd.DataFrame(data.table).groupby(data.starts.cumsum()).transform("mean").to_numpy()
+        return replace(data, values=data.values - own.reshape(data.values.shape) + self.scales["mean"])
+
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
-        regression = least_squares.LagRegression(self, self.scales, data, self.order, _ROWS_FOR_A_GUESS)
+        regression = least_squares.LagRegression(self, self.scales, self._within(data), self.order, _ROWS_FOR_A_GUESS)
         return regression.named(*regression.fit(rng))
 
     def solve(self, method: str, data: Sequences) -> Values | None:
@@ -91,7 +100,7 @@ class AREstimation(_OnLags, Univariate):
         if self.start == "conditional":
             return super().guess(data, rng)
         centre, unit = self.scales["mean"], self.scales["sd"]
-        y = (filled(data)[:, 0] - centre) / unit
+        y = (filled(self._within(data))[:, 0] - centre) / unit
         coefficients, residuals = regress(y, lag_table(y, data, self.order))
         coefficients = coefficients + rng.normal(0, 0.1 / self.order, self.order)
         while not is_stationary(coefficients, 0.999):
