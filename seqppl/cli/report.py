@@ -2,6 +2,7 @@
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -22,10 +23,12 @@ def say(text: str) -> None:
 
 
 def state_table(fit: Fit) -> pd.DataFrame:
-    table = fit.smooth()
     if not fit.has_discrete_states:
-        return table
-    return pd.concat([fit.viterbi(), table.rename(columns=lambda state: f"P({state})")], axis=1)
+        return fit.smooth()
+    # Each compiles a program of its own, and the two can do so side by side.
+    with ThreadPoolExecutor(1) as pool:
+        probabilities = pool.submit(fit.smooth)
+        return pd.concat([fit.viterbi(), probabilities.result().rename(columns=lambda state: f"P({state})")], axis=1)
 
 
 def spells(states: pd.DataFrame, fit: Fit) -> pd.DataFrame:
