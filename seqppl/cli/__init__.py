@@ -1,7 +1,9 @@
 """The `seqppl` command: parse, call the library, print."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import os
 import sys
 import warnings
@@ -118,6 +120,8 @@ def _report(fit: Fit, arguments: argparse.Namespace, future: pd.DataFrame | None
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    # Spares the interpreter a last sweep over all that JAX has built, which is a twentieth of a small fit's time.
+    atexit.register(gc.freeze)
     try:
         _run(arguments)
     except (ValueError, OSError, ImportError) as error:

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import h5py
 import numpy as np
 import xarray as xr
 
@@ -134,6 +133,8 @@ def _require_intact(file: BinaryIO) -> None:
 
 def _require_self_contained(file: BinaryIO) -> None:
     """HDF5 can point into other files, which a saved fit never does."""
+    import h5py  # Only loading needs it.
+
     with h5py.File(file, "r") as root:
 
         def points_outside(name: str, link: Any) -> bool | None:
