@@ -49,7 +49,8 @@ def simulate_future(
     replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, draws: int | None = None
 ) -> np.ndarray:
     """[draw, row, column]: joint draws at these rows, which follow all the data of their sequence."""
-    passes = int(np.clip(_SIMULATED_STEPS / len(obs.data.values) * replay.info.exact, *_PATHS))
+    # A likelihood is approximate where each pass is dear, so such a model gets the fewest.
+    passes = int(np.clip(_SIMULATED_STEPS / len(obs.data.values) * (replay.law.likelihood == "exact"), *_PATHS))
     if replay.law.provides("network"):
         paths = continued(replay, obs, rows, seed, "sample", draws or _NETWORK_PATHS).swapaxes(0, 1)
     elif replay.law.provides("continuation") and not obs.batch:
