@@ -16,6 +16,7 @@ from numpyro.distributions import biject_to
 from numpyro.primitives import Messenger
 
 from seqppl.data import Sequences
+from seqppl.density.padding import only_ends_missing
 from seqppl.distributions import SequenceDistribution
 from seqppl.runtime.compiling import as_key
 from seqppl.runtime.fingerprint import code_within, digest, is_library_code
@@ -61,7 +62,10 @@ class _Layout(Messenger):
                 f"{msg['name']!r} has length {law.length}. Write the model for one sequence, with length=len(y)."
             )
         starts = self.starts if law.starts is None else law.starts
-        law = law.laid_out(law.length, starts, complete=self.program.complete and msg["value"] is self.y)
+        is_data = msg["value"] is self.y
+        # The data's sequences are not those of a site that brings its own starts.
+        unbroken = self.program.unbroken and is_data and law.starts is None
+        law = law.laid_out(law.length, starts, complete=self.program.complete and is_data, unbroken=unbroken)
         if law.stochastic:
             self.noisy_sites += 1
             key = jax.random.fold_in(as_key(self.program.noise), self.noisy_sites)
@@ -77,6 +81,8 @@ class Program:
     inputs: dict[str, Any]
     starts: Any
     complete: bool = field(metadata={"static": True})
+    # Whether values are missing only at the ends of sequences, as padding is.
+    unbroken: bool = field(default=False, metadata={"static": True})
     constants: _Constants | None = field(default=None, metadata={"static": True})
     # For a particle filter: its raw key, and a number of particles in place of the model's own.
     noise: Any = field(default_factory=lambda: np.zeros(2, np.uint32))
@@ -90,7 +96,8 @@ class Program:
     @classmethod
     def of(cls, model: Model, data: Sequences) -> "Program":
         starts = data.starts if len(data.lengths) > 1 else None
-        return cls(model, np.array(model.values(data)), model.inputs(data), starts, data.complete)
+        y = np.array(model.values(data))
+        return cls(model, y, model.inputs(data), starts, data.complete, only_ends_missing(data))
 
     def with_constant_data(self) -> "Program":
         return replace(self, constants=_Constants(self.y, self.inputs))

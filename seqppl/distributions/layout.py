@@ -133,7 +133,7 @@ class SequenceLayout(Distribution):
     def laid_out(self, length: int, starts: Any = None, *, complete: bool = False, unbroken: bool = False) -> Self:
         """The same model over other time steps.
 
-        `complete` promises that no value is missing, and `unbroken` that no sequence resumes after a gap.
+        `complete` promises that no value is missing, and `unbroken` that only whole steps at sequences' ends are.
         """
         if self.varying and length != self.length:
             raise ValueError(
@@ -173,6 +173,21 @@ class SequenceLayout(Distribution):
         if self._known_complete(y):
             return shortcut()
         return general() if validation.is_concrete(y) else fast_if(~jnp.isnan(y).any(), shortcut, general)
+
+    def _unless_broken(self, y: Any, shortcut: Callable[[], Any], general: Callable[[], Any]) -> Any:
+        """Like `_unless_gaps`, for a shortcut that skips whole steps which are missing at the end of a sequence."""
+        if self.unbroken or self._known_complete(y):
+            return shortcut()
+        with jax.ensure_compile_time_eval():
+            seen = self._observed(y)
+            partly = (seen & jnp.isnan(self._values(y)).any(tuple(range(1 - self.event_dim, 0)))).any()
+            resumes = ~seen[..., :-1] & seen[..., 1:]
+            if self.starts is not None:
+                resumes &= ~jnp.asarray(self.starts, bool)[..., 1:]
+            unbroken = ~(partly | resumes.any())
+        if validation.is_concrete(unbroken):
+            return shortcut() if unbroken else general()
+        return fast_if(unbroken, shortcut, general)
 
     def _observed(self, y: Any) -> Array:
         """Whether each time step holds any value."""
