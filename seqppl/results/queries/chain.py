@@ -1,0 +1,92 @@
+"""What the transitions between discrete states imply."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from seqppl.results import dynamics
+from seqppl.results.queries.base import Queries
+
+
+class ChainQueries(Queries):
+    @property
+    def transition_covariates(self) -> list[str]:
+        """The covariates along which `transition_curves` and `stationary_curves` can run.
+
+        Example:
+            >>> import seqppl
+            >>> gnp = seqppl.datasets.load("gnp").assign(x=range(135))
+            >>> model = seqppl.zoo.HMM(2, transition="~ x")
+            >>> fit = seqppl.fit(model, gnp, method="map", starts=2, progress=False)
+            >>> fit.transition_covariates
+            ['x']
+        """
+        return dynamics.transition_covariates(self.replay)
+
+    def stationary(self, damping: float = 1.0, *, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """The stationary distribution: the long-run share of each state. With `damping=0.85`, it is PageRank.
+
+        With covariates or random intercepts on the moves, it is that of the subjects and covariates in the data.
+        `at` sets some of them for every row, as in {"treated": True} or {"id": "ada"}.
+
+        Example:
+            >>> import seqppl
+            >>> gnp = seqppl.datasets.load("gnp")
+            >>> fit = seqppl.fit(seqppl.zoo.HMM(2), gnp, method="map", starts=2, progress=False)
+            >>> fit.stationary()["mean"].round(1).tolist()
+            [0.3, 0.7]
+        """
+        return dynamics.stationary(self.replay, damping, at)
+
+    def n_step(self, steps: int, *, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """The probability of each state `steps` moves after each state. `at` is as in `stationary`.
+
+        Example:
+            >>> import seqppl
+            >>> gnp = seqppl.datasets.load("gnp")
+            >>> fit = seqppl.fit(seqppl.zoo.HMM(2), gnp, method="map", starts=2, progress=False)
+            >>> fit.n_step(4).shape
+            (2, 2)
+        """
+        return dynamics.n_step(self.replay, steps, at)
+
+    def dwell_times(self, draws: int = 200, *, seed: int = 0, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """Visits to each state and their mean length, beside the length that the model implies.
+
+        The observed length allows for visits that are censored by the end of a sequence. `at` is as in `stationary`.
+
+        Example:
+            >>> import seqppl
+            >>> gnp = seqppl.datasets.load("gnp")
+            >>> fit = seqppl.fit(seqppl.zoo.HMM(2), gnp, method="map", starts=2, progress=False)
+            >>> list(fit.dwell_times())
+            ['visits', 'censored', 'observed', 'expected', '2.5%', '97.5%']
+        """
+        return dynamics.dwell_times(self.replay, draws, seed, at)
+
+    def transition_curves(self, covariate: str, values: Any = None) -> pd.DataFrame:
+        """Transition probabilities along one covariate, with the others at typical values.
+
+        Example:
+            >>> import seqppl
+            >>> gnp = seqppl.datasets.load("gnp").assign(x=range(135))
+            >>> model = seqppl.zoo.HMM(2, transition="~ x")
+            >>> fit = seqppl.fit(model, gnp, method="map", starts=2, progress=False)
+            >>> list(fit.transition_curves("x", [0, 100]).index.names)
+            ['x', 'from', 'to']
+        """
+        return dynamics.curves(self.replay, covariate, values, long_run=False)
+
+    def stationary_curves(self, covariate: str, values: Any = None) -> pd.DataFrame:
+        """Long-run shares, if one covariate stayed at each value and the others at typical ones.
+
+        Example:
+            >>> import seqppl
+            >>> gnp = seqppl.datasets.load("gnp").assign(x=range(135))
+            >>> model = seqppl.zoo.HMM(2, transition="~ x")
+            >>> fit = seqppl.fit(model, gnp, method="map", starts=2, progress=False)
+            >>> fit.stationary_curves("x", [0, 100]).index.tolist()
+            [(0, 0), (0, 1), (100, 0), (100, 1)]
+        """
+        return dynamics.curves(self.replay, covariate, values, long_run=True)
