@@ -42,8 +42,8 @@ def reference_table(name, **options):
 
 
 def published(case_id):
-    cases = json.loads(_reference_file("expected.json").read_text())["cases"]
-    return next(case for case in cases if case["id"] == case_id)
+    files = (json.loads(_reference_file(name).read_text()) for name in ("expected.json", "expected_more.json"))
+    return next(case for file in files for case in file["cases"] if case["id"] == case_id)
 
 
 def check(name, **found):
