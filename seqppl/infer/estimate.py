@@ -1,7 +1,7 @@
 """What every method of fitting takes, and what it returns."""
 
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,16 @@ class Task:
     def searches_widely(self) -> bool:
         """Whether the user has left the search whole, and not cut it down to given values or a few starts."""
         return not self.init and (self.starts is None or self.starts >= self.model.search_width)
+
+    @property
+    def unpadded(self) -> Target:
+        """The target with just the data's rows, for answers that are set beside them."""
+        program = self.target.program
+        return (
+            self.target
+            if len(program.y) == len(self.data.values)
+            else replace(self.target, program=program.on(self.data))
+        )
 
     def bar(self, description: str, total: int | None, *, leave: bool = False) -> tqdm:
         return tqdm(total=total, desc=description, disable=not self.progress, leave=leave, file=sys.stderr)

@@ -6,24 +6,9 @@ import jax
 import numpy as np
 
 from seqppl.arguments import require_whole
-from seqppl.data import Sequences
+from seqppl.density.padding import with_padding
 from seqppl.density.program import Program
 from seqppl.infer.estimate import Task
-
-
-def _padded(data: Sequences, rows: np.ndarray, lengths: tuple[int, ...], carried: tuple[str, ...]) -> Sequences:
-    """These rows of the data, followed by as many missing values as the lengths ask for."""
-    places = np.arange(sum(lengths))
-    source, padding = rows[places.clip(max=len(rows) - 1)], places >= len(rows)
-    values = data.values[source]
-    values[padding] = np.nan
-    covariates = None
-    if data.covariates is not None:
-        covariates = data.covariates.iloc[rows].reset_index(drop=True).reindex(places)
-        if padding.any():
-            kept = [name for name in carried if name in covariates]
-            covariates[kept] = covariates[kept].ffill()
-    return replace(data, values=values, index=data.index[source], lengths=lengths, covariates=covariates)
 
 
 def _grouped(group_of: np.ndarray) -> list[np.ndarray]:
@@ -45,7 +30,7 @@ def stacked_parts(task: Task, part_of: np.ndarray) -> Program:
         lengths = [(*own, total - sum(own)) for own in lengths]
     programs = []
     for own_rows, own_lengths in zip(rows, lengths, strict=True):
-        part = _padded(data, own_rows, own_lengths, task.model.needed_ahead)
+        part = with_padding(task.model, data, own_rows, own_lengths)
         # Each padding row starts afresh, so that an explosive system cannot overflow along them.
         starts = part.starts | (np.arange(len(part.values)) >= len(own_rows))
         programs.append(replace(Program.of(task.model, part), starts=starts if len(own_lengths) > 1 else None))

@@ -117,7 +117,7 @@ def collapsing(task: Task, objective: Objective, z: np.ndarray) -> str | None:
 def inspect(task: Task, objective: Objective, result: OptimisationResult) -> Optimum:
     values = pick(constrain(task.target, result.z[None]), 0)
     collapse = task.model.degeneracy(
-        values, functools.cache(lambda: e_step(task.target, values)(values).of_sites[0]), task.data
+        values, functools.cache(lambda: e_step(task.unpadded, values)(values).of_sites[0]), task.data
     )
     return Optimum(values, result.value, result.converged, collapse or collapsing(task, objective, result.z))
 
