@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from seqppl.arguments import require_choice
 from seqppl.infer.estimate import Estimate
-from seqppl.infer.mcmc import nuts
+from seqppl.infer.mcmc.nuts import Chains
 from seqppl.infer.optimise.laplace import INTERVAL
 from seqppl.tagging import queries, variational
 from seqppl.tagging.corpus import Corpus
@@ -95,7 +95,7 @@ def approximate(job: Job, *, draws: int, guide: str | None = None, max_iteration
     return estimate
 
 
-def sample(job: Job, *, chains: int, warmup: int, draws: int, target_accept: float = 0.8) -> Estimate:
+def sample(job: Job, *, chains: int, warmup: int | None, draws: int, target_accept: float = 0.8) -> Estimate:
     corpus, posterior = job.corpus, Posterior(job.model, job.corpus)
     if posterior.size > MAX_FOR_NUTS:
         raise ValueError(
@@ -107,9 +107,10 @@ def sample(job: Job, *, chains: int, warmup: int, draws: int, target_accept: flo
     metric = posterior.metric(_find_mode(job, posterior, _TOLERANCE, _MAX_ITERATIONS).point)
     arrays = posterior.priors, coordinate_form(corpus.matrix), corpus.tags, corpus.starts
     target = jax.device_put(SamplerTarget(arrays, job.model.chain, corpus.complete, posterior.tags, posterior.size))
-    with job.bar("NUTS", chains * (warmup + draws)) as bar:
-        settings = nuts.SamplerSettings(target_accept, thinning=1)
-        points, stats = nuts.run_chains(target, [metric] * chains, job.rng, warmup, draws, settings, bar)
+    sampler = Chains(target, metric, chains, job.rng)
+    with job.bar("NUTS", None if warmup is None else chains * (warmup + draws)) as bar:
+        sampler.warm_up("", warmup, target_accept, bar, only_trees=True)
+        points, stats = sampler.sample(draws, 1, bar)
     return Estimate(unflatten(points, posterior.tags), stats, numbers={"target_accept": target_accept})
 
 

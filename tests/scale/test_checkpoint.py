@@ -13,7 +13,7 @@ import xarray as xr
 
 import seqppl
 from seqppl import zoo
-from seqppl.infer.mcmc import checkpoint, nuts
+from seqppl.infer.mcmc import chain, checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqppl.FitWarning")
 Y = np.random.default_rng(0).normal(size=40)
@@ -27,7 +27,7 @@ checkpoint.MIN_INTERVAL = checkpoint._PATIENCE = 0
 put = checkpoint.Checkpoint.put
 def put_and_die(self, name, record):
     put(self, name, record)
-    if name.endswith("chain1") and record["done"] > 100:
+    if name == "thinning1-chain1":
         os.kill(os.getpid(), signal.SIGKILL)
 checkpoint.Checkpoint.put = put_and_die
 y = np.random.default_rng(0).normal(size=40)
@@ -42,14 +42,14 @@ def assert_same_draws(first, second):
 
 @pytest.fixture
 def transitions(monkeypatch):
-    """How many transitions each run of a chain had left to make."""
-    left, run = [], nuts._Chain.run
+    """How many transitions each leg of a chain had left to make."""
+    left, run = [], chain.Leg.run
 
-    def counted(chain, advance, warmup, total, *rest):
-        left.append(total - chain.done)
-        run(chain, advance, warmup, total, *rest)
+    def counted(leg, advance, total, *rest):
+        left.append(max(total - leg.done, 0))
+        run(leg, advance, total, *rest)
 
-    monkeypatch.setattr(nuts._Chain, "run", counted)
+    monkeypatch.setattr(chain.Leg, "run", counted)
     return left
 
 
@@ -58,7 +58,7 @@ def test_a_killed_process_is_resumed(tmp_path, transitions):
     path = tmp_path / "run.npz"
     assert subprocess.run([sys.executable, "-c", KILLED, path], capture_output=True).returncode == -signal.SIGKILL
     resumed = seqppl.fit(MODEL, Y, checkpoint=path, **OPTIONS)
-    assert 0 < sum(transitions) <= 3 * 220 - 100
+    assert 0 < sum(transitions) < 3 * 60
     assert_same_draws(resumed, seqppl.fit(MODEL, Y, **OPTIONS))
 
 
@@ -68,7 +68,7 @@ def test_a_checkpoint_of_each_format_is_resumed_with_its_draws(tmp_path, transit
     with np.load(path) as stored:
         finished = stored["thinning1-chain0/rows"]
     fit = seqppl.fit(MODEL, Y, checkpoint=path, **OPTIONS)
-    assert min(transitions[:3]) == 0 < sorted(transitions[:3])[1] < 220
+    assert min(transitions[-3:]) == 0 < sorted(transitions[-3:])[1] <= 60
     assert fit.diagnostics["thinning"] == 1
     np.testing.assert_array_equal(fit.groups(log_likelihood=False)["sample_stats"]["lp"][0], finished[:, 6])
 
@@ -77,7 +77,7 @@ def test_a_checkpoint_of_each_format_is_resumed_with_its_draws(tmp_path, transit
 def test_a_run_interrupted_again_and_again(tmp_path, monkeypatch, transitions, careful):
     monkeypatch.setattr(seqppl.results.diagnostics, "more_care_would_help", lambda *_: careful)
     whole, put, calls = seqppl.fit(MODEL, Y, **OPTIONS), checkpoint.Checkpoint.put, []
-    assert whole.diagnostics["thinning"] == (3 if careful else 1)
+    assert whole.diagnostics["thinning"] == (8 if careful else 1)
 
     def interrupt_some(self, *arguments):
         put(self, *arguments)

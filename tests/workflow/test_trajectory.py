@@ -1,99 +1,172 @@
-"""One NUTS transition, against NumPyro's tree and against the law that it must leave unchanged."""
+"""One transition of each kind, against Stan's recursive tree and against the law that it must leave unchanged."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
-from numpyro.infer import hmc_util
-from scipy import stats
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
 
-from seqppl.infer.mcmc.trajectory import Point, build_tree, noise_of
+from seqppl.infer.mcmc import integrator
+from seqppl.infer.mcmc.integrator import JUMP, TREE, TURN, Point
+from seqppl.infer.mcmc.trajectory import noise_of, transition
 
 pytestmark = pytest.mark.usefixtures("float64")
 
+COUNT = 4000
 SCALES = np.array([0.4, 1.0, 2.5])
 
 
-def potential(x):
-    """Logistic in each coordinate, and undefined far out."""
-    return jnp.where(x[2] < 30, 2 * jnp.logaddexp(x / SCALES / 2, -x / SCALES / 2).sum(), jnp.nan)
-
-
-slope = jax.value_and_grad(potential)
+def potential(x, scales, funnel):
+    """Logistic in each coordinate, and undefined far out. In a funnel the first is the log scale of the others."""
+    log_scales = jnp.array([0, 1, 1]) * funnel * x[0]
+    standard = x / scales * jnp.exp(-log_scales)
+    return jnp.where(
+        x[2] < 30 + 1e9 * funnel, (2 * jnp.logaddexp(standard / 2, -standard / 2) + log_scales).sum(), jnp.nan
+    )
 
 
 @jax.jit
-def ours(positions, step_size, noise):
+def _ours(positions, step_size, kind, noise, scales, funnel):
+    slope = jax.value_and_grad(functools.partial(potential, scales=scales, funnel=funnel))
+
     def one(row):
         position, noise = row
-        path, depth = build_tree(slope, Point(position, noise.momentum, *slope(position)), step_size, noise)
-        return path.draw.position, path.draw.energy, path.acceptance_sum, path.steps, depth, path.diverging
+        path, depth = transition(slope, Point(position, noise.momentum, *slope(position)), step_size, kind, noise)
+        return path.draw.position, path.steps, depth, path.diverging, path.gradients, path.acceptance_sum
 
     return jax.lax.map(one, (positions, noise))
 
 
-@jax.jit
-def numpyros(position, momentum, step_size, keys):
-    def kinetic(_, momentum):
-        return momentum @ momentum / 2
-
-    def one(key):
-        start = hmc_util.IntegratorState(position, momentum, *slope(position))
-        leapfrog = hmc_util.velocity_verlet(potential, kinetic)[1]
-        tree = hmc_util.build_tree(leapfrog, kinetic, start, jnp.ones(3), step_size, key)
-        drawn = tree.z_proposal, tree.z_proposal_energy
-        return *drawn, tree.sum_accept_probs, tree.num_proposals, tree.depth, tree.diverging
-
-    return jax.lax.map(one, keys)
+def ours(positions, step_size, kind, noise, scales=SCALES, funnel=0.0):
+    return jax.device_get(_ours(positions, step_size, kind, noise, scales, funnel))
 
 
-COUNT = 4000
-TREE = ["acceptance_sum", "steps", "depth", "diverging"]
+def noise_for(seed, kind):
+    return noise_of(seed, 0, np.full(COUNT, kind), 3, COUNT)
+
+
+def energy(q, p):
+    return 2 * np.logaddexp(q / SCALES / 2, -q / SCALES / 2).sum() + p @ p / 2 if q[2] < 30 else np.inf
+
+
+def leapfrog(q, p, time, parts):
+    for _ in range(parts):
+        p = p - time / parts / 2 * np.tanh(q / SCALES / 2) / SCALES
+        q = q + time / parts * p
+        p = p - time / parts / 2 * np.tanh(q / SCALES / 2) / SCALES
+    return q, p
+
+
+def least_parts(q, p, time):
+    for parts in 2 ** np.arange(integrator.MAX_HALVINGS + 1):
+        if abs(energy(*leapfrog(q, p, time, parts)) - energy(q, p)) <= integrator.TOLERANCE:
+            break
+    return parts
+
+
+def doubles_back(momenta):
+    """Stan's three checks on two subtrees that have been joined."""
+    half = len(momenta) // 2
+    for part in momenta, momenta[: half + 1], momenta[half - 1 :]:
+        inner = part.sum(0) - (part[0] + part[-1]) / 2
+        if min(inner @ part[0], inner @ part[-1]) <= 0:
+            return True
+    return False
+
+
+def recursive_tree(start, step_size, directions):
+    """The steps taken, the depth, whether it diverged, and the chance of drawing each point."""
+    steps, diverged = 0, False
+
+    def subtree(point, time, depth):
+        nonlocal steps, diverged
+        if not depth:
+            parts = least_parts(*point, time)
+            end = leapfrog(*point, time, parts)
+            steps, diverged = steps + 1, energy(*end) - energy(*start) > 1000
+            return None if diverged or least_parts(*end, -time) < parts else [end]
+        first = subtree(point, time, depth - 1)
+        second = first and subtree(first[-1], time, depth - 1)
+        return None if not second or doubles_back(np.array(first + second)[:, 1]) else first + second
+
+    path, chances = [start], [1.0]
+    for depth, forward in enumerate(directions):
+        new = subtree(path[-1] if forward else path[0], step_size if forward else -step_size, depth)
+        if new is None:
+            break
+        old_weights, weights = ([-energy(*point) for point in part] for part in (path, new))
+        switch = min(1, np.exp(special.logsumexp(weights) - special.logsumexp(old_weights)))
+        old, own = list((1 - switch) * np.array(chances)), list(switch * special.softmax(weights))
+        path, chances = (path + new, old + own) if forward else (new[::-1] + path, own[::-1] + old)
+        if doubles_back(np.array(path)[:, 1]):
+            break
+    return (steps, depth + 1, diverged), np.array(path)[:, 0], np.array(chances)
+
+
 STARTS = {
     "short": ([0.3, -1.0, 2.0], [1.0, 0.4, -0.7], 0.9),
     "long": ([0.1, 0.5, -3.0], [-0.3, 1.1, 1.2], 0.12),
     "turning within a half": ([1.5, 0.1, 0.0], [1.8, 0.2, 0.1], 0.5),
+    "with steps that are cut": ([0.5, 0.1, 0.0], [1.8, 0.2, 1.1], 2.2),
     "diverging": ([0.0, 0.0, 27.0], [0.2, 0.1, 2.5], 0.4),
     "at the greatest depth": ([0.0, 0.0, 0.0], [1.0, 1.0, 1.0], 1e-4),
 }
 
 
-@pytest.mark.parametrize("case", STARTS)
-def test_from_one_start_the_outcomes_are_as_likely_as_numpyros(case):
-    position, momentum, step_size = map(np.array, STARTS[case])
-    noise = noise_of(0, range(COUNT), 3, COUNT)._replace(momentum=np.tile(momentum, (COUNT, 1)))
-    results = (
-        ours(np.tile(position, (COUNT, 1)), step_size, noise),
-        numpyros(position, momentum, step_size, jax.random.split(jax.random.key(0), COUNT)),
-    )
-    table = pd.DataFrame(
-        np.vstack([np.column_stack(result) for result in results]).round(7), columns=[*"xyz", "energy", *TREE]
-    )
-    assert table["diverging"].any() == (case == "diverging")
-    assert (table["depth"] == 10).all() == (case == "at the greatest depth")
-    for _, column in table.items():
-        assert stats.ks_2samp(column[:COUNT], column[COUNT:], method="asymp").pvalue > 1e-3
-    if case != "at the greatest depth":
-        # The same trees arise, to the digit.
-        common = table[:COUNT].value_counts(TREE).loc[lambda counts: counts > 20].index
-        assert len(common) > 0
-        assert set(common) <= set(table[COUNT:].value_counts(TREE).index)
+@pytest.mark.parametrize("case", [pytest.param(case, marks=[pytest.mark.slow] * ("depth" in case)) for case in STARTS])
+def test_from_one_start_each_point_is_as_likely_as_in_the_recursive_tree(case):
+    position, momentum, step_size = STARTS[case]
+    start, noise = (np.array(position), np.array(momentum)), noise_for(0, TREE)
+    noise = noise._replace(momentum=np.tile(momentum, (COUNT, 1)), direction=np.tile(noise.direction[2], (COUNT, 1)))
+    drawn, *tree, gradients, _ = ours(np.tile(position, (COUNT, 1)), step_size, TREE, noise)
+    expected, points, chances = recursive_tree(start, step_size, noise.direction[0] < 0.5)
+    assert (np.transpose(tree) == expected).all()
+    assert (expected[2], expected[1] == 10) == (case == "diverging", case == "at the greatest depth")
+    assert (gradients > tree[0]).all() == (case in ("diverging", "with steps that are cut"))
+    distances = np.linalg.norm(drawn[:, None] - points, axis=-1)
+    assert distances.min(1).max() < 1e-9
+    shares = np.bincount(distances.argmin(1), minlength=len(points)) / COUNT
+    assert_allclose(shares.cumsum(), chances.cumsum(), atol=1.95 / COUNT**0.5)
 
 
-@pytest.mark.parametrize("step_size", [0.3, 1.3])
-def test_transitions_keep_exact_draws_exact(step_size):
-    start = np.random.default_rng(0).logistic(0, SCALES, (COUNT, 3))
-    positions = start
-    for seed in range(5):
-        positions = np.asarray(ours(positions, np.array(step_size), noise_of(seed, range(COUNT), 3, COUNT))[0])
+@pytest.mark.parametrize("step_size", [0.35, 1.7])
+def test_from_many_starts_the_trees_are_the_recursive_ones(step_size):
+    positions, noise = np.random.default_rng(0).logistic(0, SCALES, (COUNT, 3)), noise_for(1, TREE)
+    found = np.transpose(ours(positions, step_size, TREE, noise)[1:4])
+    for row in range(150):
+        start = positions[row], noise.momentum[row]
+        assert tuple(found[row]) == recursive_tree(start, step_size, noise.direction[row] < 0.5)[0]
+
+
+@pytest.mark.parametrize(("kind", "step_size"), [(TREE, 0.3), (TREE, 1.3), (TREE, 3.0), (TURN, 0.7), (JUMP, 1.0)])
+def test_transitions_keep_exact_draws_exact(kind, step_size):
+    scales = SCALES if kind == TREE else np.array([0.3, 0.55, 0.7])
+    positions = start = np.random.default_rng(0).logistic(0, scales, (COUNT, 3))
+    for seed in range(10):
+        positions = ours(positions, step_size, kind, noise_for(seed, kind), scales)[0]
     assert abs(np.corrcoef(start[:, 2], positions[:, 2])[0, 1]) < 0.3
-    for column in (positions / SCALES).T:
+    for column in (positions / scales).T:
+        assert stats.kstest(column, "logistic").pvalue > 1e-3
+        assert stats.binomtest((abs(column) > np.log(99)).sum(), COUNT, 0.02).pvalue > 1e-3
+
+
+@pytest.mark.slow
+def test_steps_that_are_cut_reach_the_neck_of_a_funnel_as_often_as_they_should():
+    scales, positions = np.array([0.5, 1, 1]), np.zeros((COUNT, 3))
+    for seed in range(60):
+        positions, steps, _, _, gradients, _ = ours(positions, 0.5, TREE, noise_for(seed, TREE), scales, 1.0)
+    assert (gradients > steps).mean() > 0.05
+    # There the posterior is a fifth as wide as a step, and whole steps would hardly enter.
+    assert stats.binomtest((positions[:, 0] < -2.3).sum(), COUNT, special.expit(-4.6)).pvalue > 1e-3
+    for column in positions[:, 0] / 0.5, positions[:, 1] / np.exp(positions[:, 0]):
         assert stats.kstest(column, "logistic").pvalue > 1e-3
 
 
 def test_a_transition_gets_the_same_numbers_in_any_block():
-    for whole, part in zip(noise_of(5, range(9), 4, 16), noise_of(5, range(6, 9), 4, 16), strict=True):
+    kinds = np.arange(9) % 3
+    for whole, part in zip(noise_of(5, 0, kinds, 4, 16), noise_of(5, 6, kinds[6:], 4, 16), strict=True):
         assert_array_equal(whole[6:9], part[:3])
         assert len(np.unique(whole[:9])) == whole[:9].size

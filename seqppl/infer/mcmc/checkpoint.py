@@ -4,6 +4,7 @@ import json
 import threading
 import time
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ import numpy as np
 from seqppl.arguments import as_plain
 from seqppl.runtime.replacing import replacing
 
-# Format 1 differs only in that the coefficients of autoregressions were not whitened.
-FORMAT = 2
+# `old_checkpoints` reads the earlier ones.
+FORMAT = 3
+_OLD_DEFAULT_WARMUP = 1000
 MIN_INTERVAL = 10.0
 # Writing takes at most one part in so many of the time.
 _PATIENCE = 50
@@ -22,7 +24,7 @@ Arrays = dict[str, Any]
 
 
 class Checkpoint:
-    """Each chain's latest record, by name. A value in a record is an array, or a tuple of blocks of rows."""
+    """The latest record of each leg of a chain, by name. A value in it is an array, or a tuple of blocks of rows."""
 
     def __init__(self, path: str | Path, settings: dict[str, Any]) -> None:
         self.path, self._header = Path(path).absolute(), {"seqppl_checkpoint": FORMAT} | settings
@@ -41,8 +43,9 @@ class Checkpoint:
             header["seqppl_checkpoint"]
         except (zipfile.BadZipFile, IsADirectoryError, ValueError, KeyError, TypeError, EOFError):
             raise ValueError(f"{self.path} is not a checkpoint, or is damaged. Give checkpoint= a new name.") from None
-        if header["seqppl_checkpoint"] == 1:
-            self._header["seqppl_checkpoint"] = 1
+        if header["seqppl_checkpoint"] in range(1, FORMAT):
+            self._header["seqppl_checkpoint"] = header["seqppl_checkpoint"]
+            self._header["warmup"] = _OLD_DEFAULT_WARMUP if self.warmup is None else self.warmup
         if changed := [name for name, value in self._header.items() if header.get(name) != value]:
             raise self.mismatch(f"it differs in {', '.join(changed)}")
         for key, value in arrays.items():
@@ -52,6 +55,14 @@ class Checkpoint:
     @property
     def format(self) -> int:
         return self._header["seqppl_checkpoint"]
+
+    @property
+    def warmup(self) -> Any:
+        return self._header["warmup"]
+
+    def convert(self, change: Callable[[Arrays], Arrays | None]) -> None:
+        """Replace each record, or drop it."""
+        self._records = {name: new for name, record in self._records.items() if (new := change(record))}
 
     def mismatch(self, reason: str) -> ValueError:
         if self.format == 1:

@@ -1,219 +1,195 @@
-"""NUTS: one compiled chain, run from a thread for each chain and steered from the host."""
+"""The chains of one mode: a warm-up that they share, and then their draws.
 
-import time
-from collections.abc import Callable
+Warm-up goes in rounds. After each, one map is fitted to the draws of all chains, and the cheapest kind of transition
+that suits it is chosen. Every kind leaves the posterior exactly unchanged, and nothing adapts once draws are kept.
+"""
+
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from numpyro.infer import hmc_util
 
-from seqppl.density.target import Target, evaluate
-from seqppl.infer.mcmc.checkpoint import Arrays, Checkpoint
-from seqppl.infer.mcmc.trajectory import Noise, Point, build_tree, either, noise_of
-from seqppl.infer.optimise.modes import Metric, rough_mode
-from seqppl.runtime.compiling import compiled
-from seqppl.runtime.threads import Tick, is_in_step, side_by_side
+from seqppl.density.target import POSTERIOR, Target, evaluator
+from seqppl.infer.mcmc.chain import STATS, TREE_INTERVAL, Leg, State, advancer
+from seqppl.infer.mcmc.checkpoint import Checkpoint
+from seqppl.infer.mcmc.integrator import JUMP, TREE, TURN
+from seqppl.infer.mcmc.trajectory import QUARTER
+from seqppl.infer.mcmc.transport import Sample, Transport, Warp, refitted
+from seqppl.infer.optimise.modes import Metric
+from seqppl.runtime.threads import side_by_side
 
-# A block of transitions runs without the host. It is kept short, so that Ctrl-C is heard.
-_BLOCK = 128
-_BLOCK_SECONDS = 0.15
-_STATS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "tree_depth", "diverging")
-# How many draws the current metric is worth when it is updated from a window.
-_METRIC_WEIGHT = 5
-
-
-class SamplerSettings(NamedTuple):
-    target_accept: float
-    thinning: int  # transitions for each draw
-
-
-class _State(NamedTuple):
-    u: Any
-    potential: Any
-    gradient: Any
-    averaging: Any  # of the log step size
+MAX_WARMUP = 1000
+# The shortest round: transitions of each chain, and of all together.
+_ROUND, _POOLED_ROUND = 25, 100
+# Warm-up has converged when a new map rescales no direction by more than this, and the chains' halves agree on the
+# log density: the variance of their means is below this share of that within them.
+_SETTLED_SCALE = 1.4
+_SETTLED_VARIANCE = 0.5
+# Turns need each coordinate to be so well correlated with its own gradient. For a Gaussian that is 1.
+_NEAR_GAUSSIAN = 0.95
+# Jumps are tried if the log importance weights have a smaller sd than this, and kept if so many are accepted.
+_EVEN_WEIGHTS = 0.5
+_JUMP_ACCEPTANCE = 0.78
 
 
-@compiled
-def _advance(
-    target: Target, metric: Metric, state: _State, noise: Noise, count: Array, adapt: Array, acceptance: Array
-) -> Any:
-    """`count` transitions. Returns the new state, and for each a row of u, its gradient and the statistics."""
-    potential_and_grad = jax.value_and_grad(lambda u: -target.log_posterior(metric.position(u)))
-    _, average = hmc_util.dual_averaging()
+class _Round(NamedTuple):
+    sample: Sample  # [chain, draw]
+    stats: dict[str, np.ndarray]
+    own: np.ndarray  # which transitions were of the round's kind
 
-    def transition(row: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
-        state, rows = carry
-        step_size = jnp.exp(jnp.where(adapt, state.averaging[0], state.averaging[1]))
-        now = jax.tree.map(lambda stack: stack[row], noise)
-        path, depth = build_tree(
-            potential_and_grad, Point(state.u, now.momentum, state.potential, state.gradient), step_size, now
-        )
-        draw, accepted = path.draw, path.acceptance_sum / path.steps
-        averaging = either(adapt, average(acceptance - accepted, state.averaging), state.averaging)
-        stats = jnp.array((-draw.potential, draw.energy, accepted, step_size, path.steps, depth, path.diverging))
-        state = _State(draw.position, draw.potential, draw.gradient, averaging)
-        return state, rows.at[row].set(jnp.concatenate([state.u, state.gradient, stats]))
-
-    return lax.fori_loop(0, count, transition, (state, jnp.zeros((_BLOCK, 2 * len(state.u) + len(_STATS)))))
+    def mean(self, name: str) -> float:
+        return float(self.stats[name][:, self.own].mean())
 
 
-def _fresh_averaging(log_step: float) -> tuple[np.ndarray, ...]:
-    return tuple(map(np.array, (log_step, log_step, 0.0, 0, log_step + np.log(2.0))))
+def _joined(rounds: list[_Round]) -> Sample:
+    return Sample(*(np.concatenate(parts, 1) for parts in zip(*(one.sample for one in rounds), strict=True)))
 
 
-def _first_state(target: Target, metric: Metric, rng: np.random.Generator) -> _State:
-    """A draw from the approximation, pulled towards its centre if the posterior disagrees."""
-    u = rng.normal(size=target.size)
-    floor = evaluate(target, metric.centre).value - 3 * target.size - 10
-    while not ((found := evaluate(target, metric.position(u))).finite and found.value > floor):
-        u /= 2
-    gradient = -(found.gradient @ metric.factor if metric.factor.ndim == 2 else found.gradient * metric.factor)
-    return _State(u, np.array(-found.value), gradient, _fresh_averaging(np.log(0.3)))
+def _stationary(log_density: np.ndarray) -> bool:
+    halves = log_density[:, log_density.shape[1] % 2 :].reshape(2 * len(log_density), -1)
+    return bool(halves.mean(1).var(ddof=1) < _SETTLED_VARIANCE * halves.var(1).mean())
 
 
-def _matrix_power(matrix: np.ndarray, power: float) -> np.ndarray:
-    strengths, directions = np.linalg.eigh(matrix)
-    return directions * strengths**power @ directions.T
+def _closeness(transport: Transport, sample: Sample) -> tuple[float, float]:
+    """To a standard normal: the least correlation of a coordinate with its gradient, and the log weights' sd."""
+    u, potential, gradient = transport.to_sampler(Sample(*(part.reshape(-1, *part.shape[2:]) for part in sample)))
+    with np.errstate(all="ignore"):
+        correlation = ((u - u.mean(0)) * gradient).mean(0) / (u.std(0) * gradient.std(0))
+    return float(np.nan_to_num(correlation).min()), float((potential - (u**2).sum(1) / 2).std())
 
 
-def _refit(metric: Metric, state: _State, u: np.ndarray, gradients: np.ndarray) -> tuple[Metric, _State]:
-    """A metric halfway between the covariance of the draws and the inverse covariance of the gradients.
-
-    For a Gaussian the two agree, and their errors cancel, so few draws go a long way.
-    """
-    if metric.factor.ndim == 1:
-        spread, slope = (len(u) * x.var(0) + _METRIC_WEIGHT for x in (u, gradients))
-        change = (spread / slope) ** 0.25
-        return Metric(metric.centre, metric.factor * change), state._replace(
-            u=state.u / change, gradient=state.gradient * change
-        )
-    spread, slope = ((x - x.mean(0)).T @ (x - x.mean(0)) + _METRIC_WEIGHT * np.eye(x.shape[1]) for x in (u, gradients))
-    root, inverse_root = _matrix_power(slope, 0.5), _matrix_power(slope, -0.5)
-    change = _matrix_power(inverse_root @ _matrix_power(root @ spread @ root, 0.5) @ inverse_root, 0.5)
-    if not np.isfinite(change).all():
-        return metric, state
-    state = state._replace(u=np.linalg.solve(change, state.u), gradient=state.gradient @ change)
-    return Metric(metric.centre, metric.factor @ change), state
+def _first_points(target: Target, metric: Metric, count: int, rng: np.random.Generator) -> Sample:
+    """Draws from the approximation, each pulled towards its centre if the posterior disagrees."""
+    at, rows = evaluator(target, POSTERIOR), []
+    floor = at(metric.centre).value - 3 * target.size - 10
+    for u in rng.normal(size=(count, target.size)):
+        while not ((found := at(metric.position(u))).finite and found.value > floor):
+            u /= 2
+        rows.append((metric.position(u), found.value, found.gradient))
+    return Sample(*map(np.array, zip(*rows, strict=True)))
 
 
-class _Chain:
-    """A chain as it stands: its metric, state and seed, the transitions made, and the rows of its present window."""
+class Chains:
+    """Chains that start around one metric. `prefix` sets their names apart from others in the checkpoint."""
 
     def __init__(
-        self, metric: Metric, state: _State, seed: int, done: int = 0, rows: tuple[np.ndarray, ...] = ()
+        self,
+        target: Target,
+        metric: Metric,
+        count: int,
+        rng: np.random.Generator,
+        checkpoint: Checkpoint | None = None,
+        prefix: str = "",
     ) -> None:
-        self.metric, self.state, self.seed, self.done, self.rows = metric, state, seed, done, rows
+        self._target, self._checkpoint, self._prefix = target, checkpoint, prefix
+        self._advance = advancer(target, metric)
+        self._transport = Transport(metric, Warp.none(target.size))
+        self._ends, self._seeds = _first_points(target, metric, count, rng), rng.integers(2**62, size=count)
+        self._log_steps = np.log([0.8 * target.size**-0.25, QUARTER / 4, QUARTER])
+        self._shortest = max(_ROUND, -(-_POOLED_ROUND // count))
+        self._kind, self._name, self._rounds = TREE, "", 0
+        self._sampling: dict[str, Leg] = {}
+        self._latest: _Round | None = None
+        self._block = Leg.block
+        self.warmup = 0  # transitions of each chain
 
-    def record(self) -> Arrays:
-        state = self.state._asdict()
-        averaging = {f"averaging{k}": part for k, part in enumerate(state.pop("averaging"))}
-        return self.metric._asdict() | state | averaging | {"seed": self.seed, "done": self.done, "rows": self.rows}
+    @property
+    def share_by_nuts(self) -> float:
+        """Of the transitions after warm-up. The rest are turns or jumps."""
+        return 1.0 if self._kind == TREE else 1 / TREE_INTERVAL
 
-    @classmethod
-    def resumed(cls, record: Arrays, target: Target, checkpoint: Checkpoint) -> "_Chain":
-        averaging = tuple(value for name, value in sorted(record.items()) if name.startswith("averaging"))
-        state = _State(**{name: record.get(name, averaging) for name in _State._fields})
-        metric = Metric(record["centre"], record["factor"])
-        if not np.isclose(evaluate(target, metric.position(state.u)).value, -state.potential, rtol=1e-10, atol=1e-7):
-            raise checkpoint.mismatch("its model, priors or data give another density")
-        return cls(metric, state, int(record["seed"]), int(record["done"]), (record["rows"],))
+    def _legs(self, name: str, kind: int) -> dict[str, Leg]:
+        """A leg for each chain, from where it stands, or else as the checkpoint has it."""
+        legs, self._rounds = {}, self._rounds + 1
+        for number, point in enumerate(zip(*self._transport.to_sampler(self._ends), strict=True)):
+            key, seed = f"{self._prefix}{name}-chain{number}", int(self._seeds[number]) + self._rounds
+            if self._checkpoint and (record := self._checkpoint.get(key)):
+                legs[key] = Leg.resumed(record, self._target, self._checkpoint)
+            else:
+                state = State(point[0], np.asarray(point[1]), point[2], self._log_steps)
+                legs[key] = Leg(self._transport, state, seed, kind, block=self._block)
+        return legs
 
-    def _adapt(self) -> None:
-        u, gradients, _ = self._columns()
-        self.metric, state = _refit(self.metric, self.state, u, gradients)
-        self.state = state._replace(averaging=_fresh_averaging(state.averaging[1]))
+    def _run(self, legs: dict[str, Leg], draws: int, thinning: int, target_accept: float | None, bar: Any) -> _Round:
+        def keep(name: str, leg: Leg) -> None:
+            if self._checkpoint:
+                self._checkpoint.put(name, leg.record())
 
-    def _columns(self) -> list[np.ndarray]:
-        size = len(self.metric.centre)
-        return np.split(np.concatenate(self.rows), [size, 2 * size], axis=1)
+        total = draws * thinning
+        jobs = [partial(leg.run, self._advance, total, target_accept, partial(keep, key)) for key, leg in legs.items()]
+        try:
+            side_by_side(jobs, bar)
+        except BaseException:
+            if self._checkpoint:
+                self._checkpoint.flush()
+            raise
+        samples, tables = zip(*(leg.history(total, thinning) for leg in legs.values()), strict=True)
+        sample = Sample(*map(np.stack, zip(*samples, strict=True)))
+        self._ends = Sample(*(part[:, -1] for part in sample))
+        stats = dict(zip(STATS, np.moveaxis(np.stack(tables), -1, 0), strict=True))
+        leg = next(iter(legs.values()))
+        # A jump is far quicker than a tree, so its pace says nothing of the next round's.
+        self._block = self._block if leg.kind == JUMP else leg.block
+        return _Round(sample, stats, leg.kinds(np.arange(thinning - 1, total, thinning)) == leg.kind)
 
-    def run(
-        self, advance: Callable[..., Any], warmup: int, total: int, keep: Callable[["_Chain"], None], tick: Tick
-    ) -> None:
-        """Make the rest of `total` transitions. How they fall into blocks changes none of them."""
-        window_ends = [window.end + 1 for window in hmc_util.build_adaptation_schedule(warmup)] if warmup else []
-        block = 1
-        tick(self.done)
-        while self.done < total:
-            if self.done in window_ends:
-                if self.done < warmup:
-                    with np.errstate(invalid="ignore"):
-                        self._adapt()
-                self.rows = ()
-            end = min(end for end in (*window_ends, total) if end > self.done)
-            steps, began = min(block, end - self.done), time.perf_counter()
-            noise = noise_of(self.seed, range(self.done, self.done + steps), len(self.state.u), _BLOCK)
-            self.state, rows = jax.device_get(advance(self.metric, self.state, noise, steps, self.done < warmup))
-            self.done, self.rows = self.done + steps, (*self.rows, rows[:steps].copy())
-            affordable = 1 if is_in_step() else steps * _BLOCK_SECONDS / (time.perf_counter() - began)
-            block = int(np.clip(affordable, 1, min(4 * block, _BLOCK)))
-            keep(self)
-            tick(steps)
+    def _adapt(self, kind: int, length: int, target_accept: float, bar: Any) -> _Round:
+        legs = self._legs(f"{self._name}-round{self._rounds}", kind)
+        found = self._run(legs, length, 1, target_accept, bar)
+        self._log_steps = np.median([leg.state.log_steps for leg in legs.values()], 0)
+        self.warmup += length
+        return found
 
-    def draws(self, thinning: int) -> tuple[np.ndarray, np.ndarray]:
-        u, _, stats = self._columns()
-        stats = stats.reshape(-1, thinning, len(_STATS))
-        # A divergence counts even if its own draw is not kept.
-        stats[:, -1, _STATS.index("diverging")] = stats[..., _STATS.index("diverging")].max(1)
-        return self.metric.position(u[thinning - 1 :: thinning]), stats[:, -1]
+    def _lengths(self, warmup: int) -> Iterator[int]:
+        """Of the rounds after which the map is fitted. Each is as long as all before it, and some is left over."""
+        done, end = 0, warmup - min(2 * self._shortest, max(self._shortest, warmup // 10))
+        while end - done >= _ROUND:
+            length = max(done, self._shortest)
+            length = length if done + 2 * length <= end else end - done
+            done += length
+            yield length
 
+    def warm_up(self, name: str, warmup: int | None, target_accept: float, bar: Any, *, only_trees: bool) -> None:
+        """Adapt for so many transitions, or else until the map has settled. It goes on from any draws made before."""
+        self._name, self._sampling, self._kind = name, {}, TREE
+        end, rounds = self.warmup + (MAX_WARMUP if warmup is None else warmup), []
 
-def _like_arguments(target: Target) -> tuple[Any, ...]:
-    zeros = np.zeros(target.size)
-    state = _State(zeros, np.array(0.0), zeros, _fresh_averaging(0.0))
-    return target, rough_mode(zeros, zeros).metric, state, noise_of(0, range(0), target.size, _BLOCK), 0, False, 0.0
+        def jumps_suit() -> bool:
+            trial = self._adapt(JUMP, self._shortest, target_accept, bar)
+            return trial.mean("acceptance_rate") > _JUMP_ACCEPTANCE and not trial.stats["diverging"].any()
 
+        if self._latest is not None and warmup != 0:
+            rounds.append(self._latest)
+            self._transport = refitted(self._transport, self._latest.sample)[0]
+        elif warmup is None and not only_trees and jumps_suit():
+            self._kind = JUMP
+            return
+        tree_cost, even = np.inf, False
+        for length in self._lengths(end - self.warmup):
+            rounds.append(latest := self._adapt(self._kind, length, target_accept, bar))
+            sample = _joined(rounds[-2:])
+            self._transport, change = refitted(self._transport, sample)
+            correlation, unevenness = _closeness(self._transport, sample)
+            tree_cost = latest.mean("n_steps") if self._kind == TREE else tree_cost
+            regular = correlation > _NEAR_GAUSSIAN and not (only_trees or latest.stats["diverging"].any())
+            self._kind = TURN if regular and latest.mean("n_steps") <= tree_cost else TREE
+            even = regular and unevenness < _EVEN_WEIGHTS
+            if warmup is None and len(rounds) > 1 and change < _SETTLED_SCALE and _stationary(sample.log_density):
+                end = self.warmup + self._shortest * (1 + even)
+                break
+        if even and end - self.warmup >= self._shortest and jumps_suit():
+            self._kind = JUMP
+        if end > self.warmup and not (warmup is None and self._kind == JUMP):
+            self._adapt(self._kind, end - self.warmup, target_accept, bar)
 
-def start_compiling(target: Target) -> None:
-    """The sampler takes longest to compile, so it does so while the modes are sought."""
-    _advance.start(*_like_arguments(target))
+    def sample(self, draws: int, thinning: int, bar: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The points [chain, draw, coordinate], and ArviZ's sample statistics.
 
-
-def run_chains(
-    target: Target,
-    metrics: list[Metric],
-    rng: np.random.Generator,
-    warmup: int,
-    draws: int,
-    settings: SamplerSettings,
-    bar: Any,
-    checkpoint: Checkpoint | None = None,
-    prefix: str = "",
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """One chain from each metric: the points [chain, draw, coordinate], and ArviZ's sample statistics.
-
-    `prefix` sets the names of these chains apart from others in the checkpoint.
-    """
-    executable = _advance.given(*_like_arguments(target))
-
-    def advance(*arguments: Any) -> Any:
-        return executable(*arguments, float(settings.target_accept))
-
-    def keep(name: str, chain: _Chain) -> None:
-        if checkpoint:
-            checkpoint.put(name, chain.record())
-
-    chains = {}
-    for number, metric in enumerate(metrics):
-        # A resumed chain takes its random start too, so that later ones get theirs.
-        fresh = _Chain(metric, _first_state(target, metric, rng), int(rng.integers(2**63)))
-        name = f"{prefix}thinning{settings.thinning}-chain{number}"
-        record = checkpoint.get(name) if checkpoint else None
-        chains[name] = _Chain.resumed(record, target, checkpoint) if checkpoint and record else fresh
-    total = warmup + draws * settings.thinning
-    try:
-        side_by_side(
-            [partial(one.run, advance, warmup, total, partial(keep, name)) for name, one in chains.items()], bar
-        )
-    finally:
-        if checkpoint:
-            checkpoint.flush()
-    points, table = map(np.stack, zip(*(chain.draws(settings.thinning) for chain in chains.values()), strict=True))
-    stats = dict(zip(_STATS, np.moveaxis(table, -1, 0), strict=True))
-    counts = {name: stats[name].astype(int) for name in ("n_steps", "tree_depth")}
-    return points, stats | counts | {"diverging": stats["diverging"] > 0}
+        Asked again, it keeps the transitions made since warm-up, and adds those that are lacking.
+        """
+        self._sampling = self._sampling or self._legs(self._name, self._kind)
+        self._latest = sample, stats, _ = self._run(self._sampling, draws, thinning, None, bar)
+        if self._checkpoint:
+            self._checkpoint.flush()
+        counts = {name: stats[name].astype(int) for name in ("n_steps", "tree_depth")}
+        return sample.points, stats | counts | {"diverging": stats["diverging"] > 0}

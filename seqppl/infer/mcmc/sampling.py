@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from seqppl.density.target import Symmetry, Target, constrain, from_prior
 from seqppl.infer.estimate import Estimate, Task
-from seqppl.infer.mcmc import nuts
+from seqppl.infer.mcmc import old_checkpoints
+from seqppl.infer.mcmc.chain import start_compiling
 from seqppl.infer.mcmc.checkpoint import Checkpoint
-from seqppl.infer.mcmc.old_checkpoints import in_coordinates_of
+from seqppl.infer.mcmc.nuts import Chains
 from seqppl.infer.mcmc.weighing import Run, Weighed, weigh
 from seqppl.infer.optimise.modes import Landscape, find_modes, rough_mode
 from seqppl.infer.relabelling import labels
@@ -20,14 +21,32 @@ from seqppl.runtime.compiling import random_keys
 from seqppl.zoo.base import Values
 
 APPRECIABLE_MASS = 0.05
-_ATTEMPTS = (nuts.SamplerSettings(0.9, 1), nuts.SamplerSettings(0.97, 2), nuts.SamplerSettings(0.995, 3))
+_CAREFUL_ACCEPTS = (0.97, 0.995)
+_MAX_THINNING = 8
 # Past so many leapfrog steps a draw, or steps times data points in all, another run is the user's decision.
 _MAX_STEPS = 200
 _MAX_WORK = 1e9
-_MUCH_DATA = 5000
-# Warm-up steps and draws of each chain that first looks at a rival mode.
+_MUCH_DATA, _FEW_COORDINATES = 5000, 40
+# Draws of each chain that first looks at a rival mode.
 _PILOT = 200
 _LABELLING_DRAWS = 50
+
+
+class _Attempt(NamedTuple):
+    target_accept: float
+    thinning: int  # transitions for each draw
+    tuning: int  # the thinning of the attempt whose warm-up it uses, and whose transitions it keeps
+
+    def followed(self, *, diverged: bool, old: bool) -> "_Attempt":
+        """Twice as long a run. After a divergence, or if length alone did not help, it first adapts again.
+
+        A run from an `old` checkpoint goes through the attempts that the file may hold.
+        """
+        thinning = self.thinning + 1 if old and self.thinning < 4 else 2 * self.thinning
+        if not (old or diverged or self.tuning < self.thinning):
+            return self._replace(thinning=thinning)
+        higher = next((value for value in _CAREFUL_ACCEPTS if value > self.target_accept), self.target_accept)
+        return _Attempt(higher if diverged else self.target_accept, thinning, thinning)
 
 
 def locate_modes(task: Task, target: Target) -> Landscape:
@@ -91,41 +110,51 @@ def sample(
     unsettled: Callable[[Estimate], bool],
     *,
     chains: int,
-    warmup: int,
+    warmup: int | None,
     draws: int,
     target_accept: float | None = None,
     checkpoint: str | Path | None = None,
 ) -> Estimate:
-    """Unless `target_accept` is given, sample again with more care while `unsettled` says that it would help."""
+    """Unless `target_accept` is given, sample on with more care while `unsettled` says that it would help."""
     if target_accept is not None and not 0 < target_accept < 1:
         raise ValueError(f"target_accept must lie between 0 and 1, such as 0.95; got {target_accept!r}.")
     sizes = {"chains": chains, "warmup": warmup, "draws": draws, "target_accept": target_accept}
     saved = None if checkpoint is None else _open_checkpoint(checkpoint, task, sizes)
-    task = in_coordinates_of(saved, task)
-    nuts.start_compiling(task.target)
+    task = old_checkpoints.in_coordinates_of(saved, task)
+    start_compiling(task.target)
     landscape = locate_modes(task, task.target)
+    old = old_checkpoints.upgrade(saved, landscape.target)
+    samplers: dict[int, Chains] = {}
+    tuned: dict[int, int] = {}
 
-    def run(settings: nuts.SamplerSettings, mode: int, in_full: bool) -> Run:
-        settling, kept = (warmup, draws) if in_full else (min(warmup, _PILOT), min(draws, _PILOT))
-        description = "sampling" if settings.thinning == 1 else "again, with smaller steps"
-        name = f"mode{mode}{'' if in_full else '-pilot'}-" if mode else ""
-        metrics, steps = [landscape.modes[mode].metric] * chains, chains * (settling + kept * settings.thinning)
-        with task.bar("a rival mode" if mode else description, steps, leave=not mode) as bar:
-            return Run(
-                *nuts.run_chains(landscape.target, metrics, task.rng, settling, kept, settings, bar, saved, name)
-            )
+    def run(attempt: _Attempt, mode: int, in_full: bool) -> Run:
+        if mode not in samplers:
+            metric, prefix = landscape.modes[mode].metric, f"mode{mode}-" if mode else ""
+            samplers[mode] = Chains(landscape.target, metric, chains, task.rng, saved, prefix)
+        if tuned.get(mode) != attempt.tuning:
+            tuned[mode], only_trees = attempt.tuning, target_accept is not None or attempt.tuning > 1
+            with task.bar("warming up", None if warmup is None else chains * warmup) as bar:
+                name = f"thinning{attempt.tuning}"
+                samplers[mode].warm_up(name, warmup, attempt.target_accept, bar, only_trees=only_trees)
+        kept = draws if in_full else min(draws, _PILOT)
+        description = "a rival mode" if mode else "sampling" if attempt.thinning == 1 else "sampling for longer"
+        with task.bar(description, chains * kept * attempt.thinning, leave=not mode) as bar:
+            return Run(*samplers[mode].sample(kept, attempt.thinning, bar))
 
-    # With much data the posterior is close to Gaussian, and longer steps are safe.
-    attempts = (nuts.SamplerSettings(0.8, 1), *_ATTEMPTS[1:]) if task.data.values.size >= _MUCH_DATA else _ATTEMPTS
-    for settings in attempts if target_accept is None else [nuts.SamplerSettings(target_accept, 1)]:
-        estimate = estimate_from(task, landscape, weigh(landscape, partial(run, settings), task.rng))
-        estimate.numbers, stats = settings._asdict(), estimate.sample_stats
+    # Shorter steps follow a small posterior further into its odd corners, and cost little there.
+    small = task.data.values.size < _MUCH_DATA and task.target.size <= _FEW_COORDINATES
+    attempt = _Attempt(target_accept or (0.9 if small else 0.8), 1, 1)
+    while True:
+        estimate = estimate_from(task, landscape, weigh(landscape, partial(run, attempt), task.rng))
+        estimate.numbers = {"target_accept": attempt.target_accept, "thinning": attempt.thinning}
+        estimate.numbers |= {"warmup": samplers[0].warmup, "share_by_nuts": samplers[0].share_by_nuts}
         # Work is counted, not timed, so that a seed gives the same draws on any machine.
-        steps = stats["n_steps"].mean() * settings.thinning
+        steps = estimate.sample_stats["n_steps"].mean() * attempt.thinning
         affordable = steps < _MAX_STEPS and steps * chains * draws * task.data.values.size < _MAX_WORK
-        if estimate.problems or not affordable or not unsettled(estimate):
-            break
-    return estimate
+        last = target_accept is not None or attempt.thinning == _MAX_THINNING
+        if last or estimate.problems or not affordable or not unsettled(estimate):
+            return estimate
+        attempt = attempt.followed(diverged=estimate.sample_stats["diverging"].any(), old=old)
 
 
 def sample_prior(task: Task, *, draws: int) -> Estimate:

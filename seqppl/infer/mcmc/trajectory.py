@@ -1,27 +1,31 @@
-"""One transition of the No-U-Turn sampler, with multinomial draws (Betancourt, 2017) and a unit mass matrix.
+"""One transition of the No-U-Turn sampler, with multinomial draws (Betancourt, 2017) and Stan's checks for a U-turn.
 
-This is the algorithm of NumPyro's `build_tree`, and is tested against it. It is written out because that one takes as
-long to compile as a small model does: here the random numbers are arguments, and no loop has a branch.
+It is written out because NumPyro's takes as long to compile as a small model does: here the random numbers are
+arguments, and no loop has a branch. The same loops make the two shorter kinds of transition, for a posterior that is
+close to a standard normal. Those have one extension, of a set length, whose end is accepted by Metropolis's rule.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy.special import ndtri
+from scipy.special import chdtri, ndtri
 
+from seqppl.infer.mcmc.integrator import JUMP, TREE, Point, PotentialAndGrad, either, step
 from seqppl.kernels.particle.noise import split_mix
 
 MAX_TREE_DEPTH = 10
+# After a quarter of its period, a standard normal's position is independent of where it began.
+QUARTER = np.pi / 2
+_MAX_TURN_STEPS = 64
 _DIVERGENT_ERROR = 1000
-_SPANS = 2 ** np.arange(1, MAX_TREE_DEPTH)
+_SPANS = 2 ** np.arange(MAX_TREE_DEPTH)
 
 
 class Noise(NamedTuple):
-    """All that is random in a transition. The momentum is standard normal, and the rest is uniform."""
+    """All that is random in a transition. The momentum is standard normal, or for a jump t; the rest is uniform."""
 
     momentum: Any
     direction: Any  # for each doubling
@@ -29,14 +33,22 @@ class Noise(NamedTuple):
     pick: Any  # seeds a number for each step: whether it becomes its half's candidate
 
 
-def noise_of(seed: int, transitions: range, size: int, rows: int) -> Noise:
-    """A row for each of these transitions of a chain, padded to `rows`. Each has its own place in the seed's stream."""
+def _jump_degrees(size: int) -> int:
+    """Of the multivariate t from which jumps are proposed. Fewer would waste proposals at radii that hold no mass."""
+    return 4 * size + 8
+
+
+def noise_of(seed: int, first: int, kinds: np.ndarray, size: int, rows: int) -> Noise:
+    """A row for each of these transitions, from `first` on, padded to `rows`. Each has its own place in the stream."""
     ends = np.cumsum([size, MAX_TREE_DEPTH, MAX_TREE_DEPTH, 1]).tolist()
-    stream = np.random.Generator(np.random.PCG64(seed).advance(transitions.start * ends[-1]))
+    stream = np.random.Generator(np.random.PCG64(seed).advance(first * ends[-1]))
     table = np.zeros((rows, ends[-1]))
-    used = stream.random(out=table[: len(transitions)])
+    used = stream.random(out=table[: len(kinds)])
     used[:, :size] = ndtri(used[:, :size].clip(2.0**-54))
-    return Noise(*np.split(table, ends[:-1], axis=1))
+    # A jump has no use for its `pick`.
+    jumps, degrees = kinds == JUMP, _jump_degrees(size)
+    used[jumps, :size] *= np.sqrt(degrees / chdtri(degrees, used[jumps, -1:]))
+    return Noise(*(table[:, start:end] for start, end in zip([0, *ends], ends, strict=False)))
 
 
 def _uniform(seed: Array, index: Array) -> Array:
@@ -45,19 +57,8 @@ def _uniform(seed: Array, index: Array) -> Array:
     return (bits >> 11) / 2**53
 
 
-class Point(NamedTuple):
-    position: Array
-    momentum: Array
-    potential: Array
-    gradient: Array
-
-    @property
-    def energy(self) -> Array:
-        return self.potential + (self.momentum**2).sum() / 2
-
-
 class Trajectory(NamedTuple):
-    """Consecutive leapfrog steps, with a draw from among them."""
+    """Consecutive steps, with a draw from among them."""
 
     end: Point
     draw: Point
@@ -65,79 +66,120 @@ class Trajectory(NamedTuple):
     momentum_sum: Array
     acceptance_sum: Array
     steps: Array
+    gradients: Array
     diverging: Array
-    turning: Array
+    stopped: Array  # by a U-turn, or by a step that cannot be retraced
 
 
-def either(condition: Array, first: Any, second: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
+class _Span(NamedTuple):
+    """The momenta of a stretch of the path, in the order in which it was made."""
+
+    before: Array  # at the point that precedes it
+    first: Array
+    total: Array
 
 
-def _turns(first: Array, last: Array, total: Array) -> Array:
-    """Whether a stretch with these momenta at its ends, and this sum of momenta, has begun to double back."""
-    inner = total - (first + last) / 2
-    return ((jnp.stack(jnp.broadcast_arrays(first, last)) * inner).sum(-1) <= 0).any(0)
+def _turns(first: Array, total: Array, second_half: _Span, last: Array) -> Array:
+    """Whether a stretch has begun to double back: as a whole, or in either half with one point of the other.
+
+    Without the last two, a stretch that has gone round a whole orbit would pass.
+    """
+
+    def doubles_back(one: Array, other: Array, total: Array) -> Array:
+        inner = total - (one + other) / 2
+        return jnp.stack([one * inner, other * inner])
+
+    products = (
+        doubles_back(first, last, total),
+        doubles_back(first, second_half.first, total - second_half.total + second_half.first),
+        doubles_back(second_half.before, last, second_half.total + second_half.before),
+    )
+    return (jnp.concatenate(products).sum(-1) <= 0).any(0)
+
+
+def _rise(change: Array) -> Array:
+    return jnp.where(jnp.isnan(change), jnp.inf, change)
+
+
+def _open(trajectory: Trajectory, most_steps: Any) -> Array:
+    return (trajectory.steps < most_steps) & ~trajectory.diverging & ~trajectory.stopped
 
 
 def _extend(
-    potential_and_grad: Callable[[Array], tuple[Array, Array]],
+    potential_and_grad: PotentialAndGrad,
     old: Trajectory,
     step_size: Array,
+    steps: Array,
+    kind: Array,
     energy: Array,
     pick: Array,
-) -> Trajectory:
-    """As many points again as `old` has, from its end, unless they diverge or some span of them turns."""
+) -> tuple[Trajectory, Array]:
+    """So many steps from the end of `old`, unless they diverge or some span of them turns; and their first momentum."""
 
-    def leapfrog(carry: tuple[Trajectory, Array, Array]) -> tuple[Trajectory, Array, Array]:
-        new, firsts, sums = carry
-        momentum = new.end.momentum - step_size / 2 * new.end.gradient
-        position = new.end.position + step_size * momentum
-        potential, gradient = potential_and_grad(position)
-        end = Point(position, momentum - step_size / 2 * gradient, potential, gradient)
-
-        error = jnp.where(jnp.isnan(end.energy - energy), jnp.inf, end.energy - energy)
+    def advance(carry: tuple[Trajectory, _Span]) -> tuple[Trajectory, _Span]:
+        new, spans = carry
+        end, gradients, reversible = step(potential_and_grad, new.end, step_size, kind)
+        error = _rise(end.energy - energy)
         log_weight = jnp.logaddexp(new.log_weight, -error)
-        # Row k follows the span of 2^(k+1) steps that this step is in.
+        # Row k follows the span of 2^k steps that this step is in. As a span ends, the row above is its second half.
         place = new.steps & (_SPANS - 1)
-        firsts = jnp.where(place[:, None] == 0, end.momentum, firsts)
-        sums = jnp.where(place[:, None] == 0, 0, sums) + end.momentum
-        new = Trajectory(
+        spans = either(place[:, None] == 0, _Span(new.end.momentum, end.momentum, 0.0), spans)
+        spans = spans._replace(total=spans.total + end.momentum)
+        turned = _turns(spans.first[1:], spans.total[1:], _Span(*(rows[:-1] for rows in spans)), end.momentum)
+        return Trajectory(
             end,
             either(_uniform(pick, old.steps + new.steps) < jnp.exp(-error - log_weight), end, new.draw),
             log_weight,
             new.momentum_sum + end.momentum,
-            new.acceptance_sum + jnp.exp(jnp.minimum(-error, 0)),
+            # A step that had to be cut counts as refused, so that adaptation keeps such steps rare.
+            new.acceptance_sum + jnp.exp(jnp.minimum(-error, 0)) * (gradients == 1),
             new.steps + 1,
+            new.gradients + gradients,
             error > _DIVERGENT_ERROR,
-            (_turns(firsts, end.momentum, sums) & (place == _SPANS - 1)).any(),
-        )
-        return new, firsts, sums
+            ~reversible | ((turned & (place == _SPANS - 1)[1:]).any() & (kind == TREE)),
+        ), spans
 
-    spans = jnp.zeros((len(_SPANS), len(old.momentum_sum)))
+    rows = jnp.zeros((len(_SPANS), len(old.momentum_sum)))
     empty = jax.tree.map(jnp.zeros_like, old)._replace(end=old.end, log_weight=jnp.array(-jnp.inf))
-    return lax.while_loop(lambda carry: _open(carry[0], old.steps + 1), leapfrog, (empty, spans, spans))[0]
+    new, spans = lax.while_loop(lambda carry: _open(carry[0], steps), advance, (empty, _Span(rows, rows, rows)))
+    return new, spans.first[-1]
 
 
-def _open(trajectory: Trajectory, most_steps: Any) -> Array:
-    return (trajectory.steps < most_steps) & ~trajectory.diverging & ~trajectory.turning
+def _by_its_end(path: Trajectory, start: Point, kind: Array) -> Trajectory:
+    """The path as a Metropolis proposal. A jump trades position for momentum, whose law is then the proposal's."""
+    size = len(start.position)
+    squares, degrees = (jnp.stack([path.end.momentum, start.momentum]) ** 2).sum(1), _jump_degrees(size)
+    kinetic = jnp.where(kind == JUMP, (degrees + size) * jnp.log1p(squares / degrees), squares) / 2
+    error = _rise(path.end.potential + kinetic[0] - start.potential - kinetic[1])
+    return path._replace(
+        draw=path.end,
+        log_weight=-error,
+        acceptance_sum=path.steps * jnp.exp(jnp.minimum(-error, 0)) * (path.gradients == path.steps),
+        diverging=path.diverging & (kind != JUMP),
+    )
 
 
-def build_tree(
-    potential_and_grad: Callable[[Array], tuple[Array, Array]], start: Point, step_size: Array, noise: Noise
+def transition(
+    potential_and_grad: PotentialAndGrad, start: Point, step_size: Array, kind: Array, noise: Noise
 ) -> tuple[Trajectory, Array]:
-    """The trajectory through `start`, doubled until it turns, and its depth."""
-    energy = start.energy
+    """The trajectory through `start`, and how often it was extended. A tree is doubled until it turns."""
+    energy, tree = start.energy, kind == TREE
+    # A turn's length varies a little, so that no direction can come back to its start every time.
+    time = QUARTER * jnp.where(kind == JUMP, 1, 0.9 + 0.2 * noise.switch[1])
+    steps = jnp.where(kind == JUMP, 1, (QUARTER / step_size + noise.switch[2]).clip(1, _MAX_TURN_STEPS).astype(int))
+    step_size = jnp.where(tree, step_size, time / steps)
 
     def double(carry: tuple[Trajectory, Point, Array]) -> tuple[Trajectory, Point, Array]:
         whole, earliest, depth = carry
         forward = noise.direction[depth] < 0.5
         near, far = either(forward, (whole.end, earliest), (earliest, whole.end))
-        new = _extend(
-            potential_and_grad, whole._replace(end=near), jnp.where(forward, step_size, -step_size), energy, noise.pick
-        )
+        signed, count = jnp.where(forward, step_size, -step_size), jnp.where(tree, whole.steps + 1, steps)
+        new, first = _extend(potential_and_grad, whole._replace(end=near), signed, count, kind, energy, noise.pick)
+        new = either(tree, new, _by_its_end(new, start, kind))
         latest, earliest = either(forward, (new.end, far), (far, new.end))
-        switch = ~new.diverging & ~new.turning & (noise.switch[depth] < jnp.exp(new.log_weight - whole.log_weight))
+        switch = ~new.diverging & ~new.stopped & (noise.switch[depth] < jnp.exp(new.log_weight - whole.log_weight))
         momentum_sum = whole.momentum_sum + new.momentum_sum
+        turned = _turns(far.momentum, momentum_sum, _Span(near.momentum, first, new.momentum_sum), new.end.momentum)
         whole = Trajectory(
             latest,
             either(switch, new.draw, whole.draw),
@@ -145,12 +187,13 @@ def build_tree(
             momentum_sum,
             whole.acceptance_sum + new.acceptance_sum,
             whole.steps + new.steps,
+            whole.gradients + new.gradients,
             new.diverging,
-            new.turning | _turns(far.momentum, new.end.momentum, momentum_sum),
+            new.stopped | turned | ~tree,
         )
         return whole, earliest, depth + 1
 
     zero, none, no = jnp.zeros(()), jnp.array(0), jnp.array(False)
-    alone = Trajectory(start, start, zero, start.momentum, zero, none, no, no)
+    alone = Trajectory(start, start, zero, start.momentum, zero, none, none, no, no)
     whole, _, depth = lax.while_loop(lambda carry: _open(carry[0], 2**MAX_TREE_DEPTH - 1), double, (alone, start, none))
     return whole, depth
