@@ -4,6 +4,7 @@ from seqppl.plots.bands import states
 from seqppl.plots.curves import stationary_curves, transition_curves
 from seqppl.plots.densities import emissions
 from seqppl.plots.fans import forecast
+from seqppl.plots.graphical import graph
 from seqppl.plots.matrix import transition
 from seqppl.plots.page import overview
 from seqppl.plots.progress import trace
@@ -17,6 +18,7 @@ __all__ = [
     "confusion",
     "emissions",
     "forecast",
+    "graph",
     "overview",
     "predictive_check",
     "regimes",

@@ -1,5 +1,6 @@
 """What every fit has, whether of a sequence model, a network, a tagger or word vectors."""
 
+from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +15,9 @@ from seqppl.results import arviz_adapter, diagnostics
 from seqppl.results.parameters import Naming, summarise
 from seqppl.results.saving import container
 from seqppl.zoo.base import Values
+from seqppl.zoo.description import Description
+
+_WITHOUT_PRIORS = ("mle", "em", "least_squares", "yule_walker")
 
 
 class BaseFit:
@@ -166,6 +170,26 @@ class BaseFit:
         return arviz_adapter.pareto_k(self.estimate.log_weights)
 
     # Output.
+
+    def describe(self) -> Description:
+        """The model's equations, and its priors as they were scaled. Print it, or show it in a notebook.
+
+        Its `plot()` draws the graphical model.
+
+        Example:
+            >>> import seqppl
+            >>> gnp = seqppl.datasets.load("gnp")
+            >>> fit = seqppl.fit(seqppl.zoo.AR(1), gnp, method="map", starts=2, progress=False)
+            >>> list(fit.describe().sections)
+            ['Equations', 'Priors', 'Derived']
+        """
+        description = self._description()
+        unused = self.method in _WITHOUT_PRIORS and "Priors" in description.sections
+        notes = [*description.notes, *[f"method={self.method!r} does not use the priors."] * unused, *self.notes]
+        return replace(description, title=self.title, notes=notes)
+
+    def _description(self) -> Description:
+        return self.model.describe()
 
     def groups(self, *, log_likelihood: bool | None = None) -> dict[str, xr.Dataset]:
         """What `to_arviz` gives, as plain xarray datasets.

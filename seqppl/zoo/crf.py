@@ -10,7 +10,7 @@ from seqppl.zoo.tagger import LogLinear
 class CRF(LogLinear):
     """The linear-chain conditional random field.
 
-    p(y | x) is proportional to exp(sum of x[t] @ weights[:, y[t]] + sum of pairwise[y[t-1], y[t]]).
+        p(y | x) ∝ exp(sum of x[t] @ weights[:, y[t]] + sum of pairwise[y[t-1], y[t]])
 
     It is normalised once, over whole paths, by the forward algorithm. Each weight and pairwise score is
     Normal(0, prior_sd). The arguments are `tags`, `prior_sd` and `priors`: see `LogLinear`.

@@ -29,7 +29,9 @@ def _classes(word: str) -> tuple[str, ...]:
 class HMMTagger(Tagger):
     """A supervised hidden Markov model of words, fitted by smoothed counts, and by Baum-Welch where tags are missing.
 
-    y[0] ~ initial;  y[t] ~ transition[y[t-1]];  word[t] ~ emission[y[t]].
+        y[0] ~ Categorical(initial)
+        y[t] ~ Categorical(transition[y[t-1]])
+        word[t] ~ Categorical(emission[y[t]])
 
     An unseen word is read as its shape and ending. The prior counts for these classes come from the words that
     occur only once.

@@ -13,7 +13,8 @@ from seqppl.zoo.tagger import LogLinear
 class MEMM(LogLinear):
     """The maximum-entropy Markov model.
 
-    y[t] ~ Categorical(softmax(x[t] @ weights + pairwise[y[t-1]])), without the second term at the first token.
+        y[0] ~ Categorical(softmax(x[0] @ weights))
+        y[t] ~ Categorical(softmax(x[t] @ weights + pairwise[y[t-1]]))
 
     It is normalised at each step, so no token can change the odds of the tags before it: that is label bias.
     Each weight and pairwise score is Normal(0, prior_sd). The arguments are `tags`, `prior_sd` and `priors`:

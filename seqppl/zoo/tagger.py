@@ -20,6 +20,7 @@ from seqppl.data.text.tagged import Sentences, as_sentences
 from seqppl.distributions.linear_chain import LinearChain
 from seqppl.distributions.validation import base_support
 from seqppl.zoo.base import Dims, Values
+from seqppl.zoo.description import Description
 from seqppl.zoo.priors.sites import broadcast_prior
 
 MAX_TAGS = 200
@@ -130,6 +131,21 @@ class Tagger:
     def generate(self, matrix: sparse.csr_array, tags: np.ndarray, starts: np.ndarray) -> None:
         """The NumPyro program."""
         raise NotImplementedError
+
+    def describe(self, data: Any = None) -> Description:
+        """The equations, and the priors as this data would scale them. A fit's own model needs no data.
+
+        Example:
+            >>> import seqppl
+            >>> description = seqppl.zoo.CRF().describe(seqppl.tagging.simulate_sentences(20))
+            >>> [line.right for line in description.sections["Priors"]]
+            ['Normal(0, 2)', 'Normal(0, 2)']
+        """
+        from seqppl.zoo.description.models import describe_program  # Few programs need it.
+
+        model = self if self.features else self.prepared(data)
+        token = sparse.csr_array(np.eye(1, len(model.features))), np.zeros(1), np.ones(1, bool)
+        return describe_program(model, lambda: model.generate(*token), model.dims, ["y", "word"])
 
     def __call__(self, data: Any) -> None:
         sentences = as_sentences(data)

@@ -12,6 +12,7 @@ import pandas as pd
 from seqppl.arguments import require_choice, require_positive, require_whole
 from seqppl.data.labels import listing
 from seqppl.data.text.vocabulary import Text, as_text
+from seqppl.zoo.description import Description
 from seqppl.zoo.tagger import settings_text
 
 MAX_DIMENSIONS, MAX_WINDOW, MAX_NEGATIVES = 1000, 100, 100
@@ -23,7 +24,9 @@ _NOISE_POWER = 0.75
 class WordVectors:
     """Word embeddings: word2vec with negative sampling, or a truncated SVD.
 
-    A pair of words is real, and not noise, with probability sigmoid(vectors[word] @ contexts[other]).
+    Each pair t of words is either real or noise:
+
+        real[t] ~ Bernoulli(sigmoid(vectors[word[t]] @ contexts[other[t]]))
 
     Args:
         kind: "skipgram" pairs a word with each word near it, and "cbow" pairs the mean of those with the word.
@@ -93,6 +96,24 @@ class WordVectors:
         """The probability that subsampling keeps an occurrence of each word, by word2vec's rule."""
         ratio = (self.subsample or 1) * counts.sum() / counts
         return np.minimum(np.sqrt(ratio) + ratio, 1)
+
+    def describe(self, data: Any = None) -> Description:
+        """The equation. No prior is scaled to the text, so `data` may be left out.
+
+        Example:
+            >>> import seqppl
+            >>> list(seqppl.zoo.WordVectors().describe().sections)
+            ['Equations']
+        """
+        from seqppl.zoo.description.models import describe_program  # Few programs need it.
+
+        if self.kind == "svd":
+            equation, note = "max(0, pmi(word, other)) = vectors[word] @ contexts[other]", "It holds by least squares."
+            return describe_program(self, lambda: None, {}, [], [note], [equation])
+        notes = ["word[t] is the mean of the words around other[t]."] * (self.kind == "cbow")
+        return describe_program(
+            self, lambda: None, {}, ["real"], [*notes, "There are no priors: training stops early."]
+        )
 
     def __call__(self, data: Any) -> None:
         """The NumPyro model of one pass over the text, with the same windows and noise at every call.
