@@ -208,7 +208,7 @@ def require_valid(target: Target, z: np.ndarray, data: Sequences) -> None:
             require_variation(data)
         if outside.any():
             where = np.unravel_index(outside.argmax(), outside.shape)
-            place = data.label(where[0]) if len(value) == len(data.values) else f"position {where[0]}"
+            place = data.label(where[0]) if len(value) == len(target.program.y) else f"position {where[0]}"
             raise ValueError(
                 f"The value {value[where]} at {place} is outside the support of the model's distribution, "
                 f"{law.support.base}. Correct it, set it to NaN, or choose another distribution."
@@ -222,8 +222,8 @@ def _one_step(target: Target, z: Any) -> Any:
 
 def row_terms(target: Target, z: np.ndarray, data: Sequences) -> np.ndarray:
     """log p(y[t] | y[:t]) at z for each row of the data; NaN if no site scores the rows one by one."""
-    tables = (terms for terms in jax.device_get(_one_step(target, z)) if terms.shape == (len(data.values),))
-    return next(tables, np.full(len(data.values), np.nan))
+    tables = (terms for terms in jax.device_get(_one_step(target, z)) if terms.shape == (len(target.program.y),))
+    return next(tables, np.full(len(data.values), np.nan))[: len(data.values)]
 
 
 def explain_failure(target: Target, z: np.ndarray, data: Sequences) -> ValueError:
