@@ -50,5 +50,12 @@ class Markov(MarkovEstimation):
             transition = lift(lambda row: row.repeat(symbols, 0), transition)
         return numpyro.sample("y", MarkovChain(initial, transition, length=len(y), order=max(self.order, 1)), obs=y)
 
+    def equations(self) -> list[str]:
+        history = ", ".join(f"y[t-{lag}]" for lag in range(self.order, 0, -1))
+        opening = ", ".join(f"y[{t}]" for t in range(self.order))
+        if not self.order:
+            return ["y[t] ~ Categorical(transition)"]
+        return [f"{opening} ~ Categorical(initial)", f"y[t] ~ Categorical(transition[{history}])"]
+
     def parameter_dims(self) -> Dims:
         return {"transition": ("history", "symbol"), "initial": ("history",)}
