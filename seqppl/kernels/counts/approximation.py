@@ -1,0 +1,132 @@
+"""A Gaussian site for each count: Laplace's approximation, refined by expectation propagation.
+
+Far from the answer a site is Newton's, the second-order expansion of its log-likelihood. Near it, the site is moved
+until putting the true likelihood in its place changes neither the mean nor the variance of its signal. That makes
+the log-likelihood stationary in the sites, so its gradient needs no derivative of the iteration.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy.linalg import eigh_tridiagonal
+
+from seqppl.kernels.counts import smoothing
+from seqppl.kernels.counts.observations import Counts, Tilted
+from seqppl.kernels.counts.smoothing import Signal, Sites
+
+# Gauss-Hermite nodes, and the standard deviation of the signal up to which each number serves.
+_NODES, _WIDTHS = (8, 20, 96), (0.3, 1.2)
+# A likelihood exceeds its site by more than this only where the Gaussian has no mass.
+_MAX_LOG_RATIO = 20.0
+_MAX_ITERATIONS, _MAX_STEP = 300, 2.0
+# An iteration that ends with a larger mismatch than this has failed.
+_SETTLED = 0.05
+
+
+@cache
+def hermite(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes for a standard normal, and [degree, node] the orthonormal polynomials times the roots of the weights."""
+    nodes, basis = eigh_tridiagonal(np.zeros(size), np.sqrt(np.arange(1, size)))
+    return nodes, basis
+
+
+def with_enough_nodes(function: Callable[..., Any], counts: Counts, sd: Array) -> Any:
+    """`function(nodes, basis)`, with the smallest Gauss-Hermite rule that suits the widest observed signal."""
+    widest = jnp.where(counts.informative, jnp.abs(sd), 0).max()
+    rules = [partial(function, *(part.astype(sd.dtype) for part in hermite(size))) for size in _NODES]
+    return lax.switch(sum((widest > width).astype(int) for width in _WIDTHS), rules)
+
+
+def log_excess(counts: Counts, sites: Sites, d: Array) -> Array:
+    """The log of each likelihood over its site."""
+    return counts.log_ratio(d) - sites.log_value(d)
+
+
+def ratios(counts: Counts, sites: Sites, mean: Array, sd: Array, nodes: np.ndarray) -> Array:
+    """[node, time]: each likelihood over its site, as a multiple of that ratio at the mean."""
+    change = log_excess(counts, sites, mean + sd * nodes[:, None]) - log_excess(counts, sites, mean)
+    return jnp.exp(jnp.minimum(change, _MAX_LOG_RATIO))
+
+
+def _corrected(counts: Counts, sites: Sites, mean: Array, sd: Array) -> Tilted:
+    """Each marginal, with the true likelihood in place of its own site."""
+
+    def moments(nodes: np.ndarray, basis: np.ndarray) -> Array:
+        return (basis[0] ** 2 * np.stack([nodes**0, nodes, nodes**2])) @ ratios(counts, sites, mean, sd, nodes)
+
+    mass, first, second = with_enough_nodes(moments, counts, sd)
+    return Tilted(jnp.log(mass) + log_excess(counts, sites, mean), first / mass, second / mass - (first / mass) ** 2)
+
+
+class Approximation(NamedTuple):
+    sites: Sites
+    mean: Array  # of each signal, under those sites
+    sd: Array
+    log_mass: Array  # of the signal's law times the sites
+    following: Sites  # one iteration later
+    mismatch: Array  # the largest change that a site still asked of its marginal, in standard deviations
+
+    @property
+    def settled(self) -> Array:
+        return self.mismatch < _SETTLED
+
+
+def _newton(counts: Counts, point: Array) -> Sites:
+    slope, curvature = counts.derivatives(point)
+    return Sites(slope + curvature * point, curvature)
+
+
+def approximate(signal: Signal, counts: Counts, tolerance: float = 1e-5) -> Approximation:
+    """Nothing in the result has a derivative."""
+    signal, counts = lax.stop_gradient((signal, counts))
+    eps = float(jnp.finfo(signal.shift.dtype).eps)
+
+    def improve(state: tuple[Approximation, Array, Array, Array]) -> tuple[Approximation, Array, Array, Array]:
+        last, point, damping, iteration = state
+        sites = last.following
+        run = smoothing.forward(signal, sites)
+        mean, variance = smoothing.marginals(signal, sites, run)
+        sd = jnp.sqrt(variance)
+        point += (mean - point).clip(-_MAX_STEP, _MAX_STEP)
+        _, moved, ratio = _corrected(counts, sites, mean, sd)
+
+        # Quadrature sees a likelihood only if its site is already near it, and the signal varies by more than rounding.
+        slope, curvature = counts.derivatives(mean)
+        tilt, bend = sd * (slope - sites.slope + sites.precision * mean), variance * (curvature - sites.precision)
+        near = (jnp.abs(tilt) < 2.5) & (bend < 6) & (ratio > 0.05)
+        matching = near & (variance > eps**0.6)
+        precision = jnp.maximum(sites.precision + (1 / ratio - 1) / variance, 0)
+        matched = Sites(sites.slope + (precision - sites.precision) * mean + moved / (ratio * sd), precision)
+        mismatch = jnp.where(near, jnp.maximum(jnp.abs(moved), jnp.abs(ratio - 1)), 1) + jnp.abs(mean - point)
+        mismatch = jnp.where(counts.informative, mismatch, 0).max()
+
+        # Sites that share a wide signal each correct all of its error, and so overshoot together.
+        stalled = (mismatch > 0.8 * last.mismatch) & (near | ~counts.informative).all() & (iteration > 3)
+        damping = jnp.where(stalled, jnp.maximum(0.7 * damping, 0.25), damping)
+        following = jax.tree.map(
+            lambda old, new, far: jnp.where(matching & counts.informative, old + damping * (new - old), far),
+            sites,
+            matched,
+            _newton(counts, point),
+        )
+        return Approximation(sites, mean, sd, run.log_mass, following, mismatch), point, damping, iteration + 1
+
+    def unsettled(state: tuple[Approximation, Array, Array, Array]) -> Array:
+        return (state[0].mismatch > max(tolerance, eps**0.4)) & (state[3] < _MAX_ITERATIONS)
+
+    zeros = jnp.zeros_like(signal.shift)
+    sites, one = _newton(counts, zeros), jnp.ones_like(zeros[0])
+    start = Approximation(sites, zeros, zeros, one, sites, one * jnp.inf)
+    return lax.while_loop(unsettled, improve, (start, zeros, one, jnp.zeros((), int)))[0]
+
+
+def log_likelihood(signal: Signal, counts: Counts, found: Approximation) -> Array:
+    """Expectation propagation's estimate of the log of the mean of exp(sum of `log_ratio`)."""
+    moving = smoothing.forward(signal, found.following).log_mass
+    corrections = jnp.where(counts.informative, _corrected(counts, found.sites, found.mean, found.sd).log_mass, 0)
+    return found.log_mass + corrections.sum() + (moving - lax.stop_gradient(moving))
