@@ -21,8 +21,9 @@ from seqppl.kernels.counts.smoothing import Signal, Sites
 
 # Gauss-Hermite nodes, and the standard deviation of the signal up to which each number serves.
 _NODES, _WIDTHS = (8, 20, 96), (0.3, 1.2)
-# A likelihood exceeds its site by more than this only where the Gaussian has no mass.
-_MAX_LOG_RATIO = 20.0
+# A likelihood exceeds its site by more than this only where the Gaussian has no mass. Past so many standard deviations
+# it may not exceed it at all, since a run of such ratios would magnify rounding.
+_MAX_LOG_RATIO, _FARTHEST = 20.0, 7.0
 _MAX_ITERATIONS, _MAX_STEP = 300, 2.0
 # An iteration that ends with a larger mismatch than this has failed.
 _SETTLED = 0.05
@@ -50,7 +51,7 @@ def log_excess(counts: Counts, sites: Sites, d: Array) -> Array:
 def ratios(counts: Counts, sites: Sites, mean: Array, sd: Array, nodes: np.ndarray) -> Array:
     """[node, time]: each likelihood over its site, as a multiple of that ratio at the mean."""
     change = log_excess(counts, sites, mean + sd * nodes[:, None]) - log_excess(counts, sites, mean)
-    return jnp.exp(jnp.minimum(change, _MAX_LOG_RATIO))
+    return jnp.exp(jnp.minimum(change, (np.abs(nodes) < _FARTHEST).astype(change.dtype)[:, None] * _MAX_LOG_RATIO))
 
 
 def _corrected(counts: Counts, sites: Sites, mean: Array, sd: Array) -> Tilted:
