@@ -12,7 +12,15 @@ from numpyro.distributions import constraints
 
 from seqppl.arguments import require_choice
 from seqppl.distributions import validation
-from seqppl.distributions.base import Likelihood, Parameters, SequenceDistribution, StateKind, StateMoments, TimeVarying, constant
+from seqppl.distributions.base import (
+    Likelihood,
+    Parameters,
+    SequenceDistribution,
+    StateKind,
+    StateMoments,
+    TimeVarying,
+    constant,
+)
 from seqppl.distributions.glm_families import FAMILIES
 from seqppl.distributions.glm_problem import PARTICLES, CountProblem
 from seqppl.kernels.counts import filtering, importance

@@ -39,7 +39,9 @@ def dense_signal(mean, cov, move, noise, row, length):
     """The mean and covariance of the whole signal."""
     size = len(mean)
     powers = [np.linalg.matrix_power(move, t) for t in range(length)]
-    reach = np.array([np.concatenate([row @ powers[t - s] if s <= t else 0 * row for s in range(length)]) for t in range(length)])
+    reach = np.array(
+        [np.concatenate([row @ powers[t - s] if s <= t else 0 * row for s in range(length)]) for t in range(length)]
+    )
     sources = np.kron(np.eye(length), noise)
     sources[:size, :size] = cov
     return reach[:, :size] @ mean, reach @ sources @ reach.T

@@ -34,7 +34,9 @@ def filter(system: System, shift: Array, counts: Counts) -> Filtered:
         log_mass, moved, ratio = tilted(count, centre, variance)
         cross *= inverse_sqrt(variance, count.informative & (variance > 0))
         mean, cov = mean + cross * moved, cov - (1 - ratio) * outer(cross, cross)
-        return propagate(mean, cov, now), Filtered(mean, cov, centre, variance, jnp.where(count.informative, log_mass, 0))
+        return propagate(mean, cov, now), Filtered(
+            mean, cov, centre, variance, jnp.where(count.informative, log_mass, 0)
+        )
 
     return system.looking_ahead().scan(step, (system.initial_mean, system.initial_cov), (shift, counts))[1]
 
