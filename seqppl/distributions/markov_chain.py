@@ -139,6 +139,9 @@ class MarkovChain(DiscreteLatent):
             lambda: DiscreteLatent.leave_one_out(self, y),
         )
 
+    def sample_left_out(self, key: Array, y: Any) -> Array:
+        return self._left_out_states(key, y)
+
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return self._prior_path(key, sample_shape)
 
