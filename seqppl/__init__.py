@@ -7,6 +7,7 @@ from types import ModuleType
 from seqppl import datasets, distributions, reference, zoo
 from seqppl.backtesting import Backtest, backtest
 from seqppl.distributions import UnsupportedQuery
+from seqppl.each import Fits, fit_each
 from seqppl.fitting import fit
 from seqppl.lazy_imports import attach_submodules
 from seqppl.loading import load
@@ -19,12 +20,14 @@ __all__ = [
     "Backtest",
     "Fit",
     "FitWarning",
+    "Fits",
     "UnsupportedQuery",
     "backtest",
     "compare",
     "datasets",
     "distributions",
     "fit",
+    "fit_each",
     "load",
     "reference",
     "zoo",

@@ -15,7 +15,7 @@ from seqppl.arguments import require_whole
 from seqppl.data import Sequences
 from seqppl.data.labels import positions
 from seqppl.density.observed import ObservedData
-from seqppl.density.program import is_user_function
+from seqppl.density.padding import common_lengths, padded
 from seqppl.distributions import SequenceDistribution
 from seqppl.fitting import as_model, fit_prepared, read
 from seqppl.results import Fit, FitWarning, forecasts, history
@@ -74,19 +74,19 @@ def _without_future(model: Model, data: Sequences, future: np.ndarray) -> Sequen
 
 
 def _fit_at(
-    model: Model, data: Sequences, origin: int, horizon: int, fixed: Any, options: dict[str, Any]
+    model: Model, data: Sequences, origin: int, horizon: int, length: int, fixed: Any, options: dict[str, Any]
 ) -> tuple[Fit, ObservedData, ObservedData]:
     """The fit to the first `origin` steps; and the observed data, without all later values and with them."""
     past = data.head(origin)
     with on_host():
         prepared = model.prepared(past, fixed)
-    # Blanking, where the model is known to allow it, keeps the shapes and so spares compiling at every origin.
-    needs_no_gaps = options.get("method") in ("least_squares", "yule_walker")
-    keeps_shape = not (is_user_function(model) or model.formulas or needs_no_gaps)
-    data = data if keeps_shape else data.head(origin + horizon)
+    data = data.head(origin + horizon)
+    # Origins that share a length share the programs of their fits and queries.
+    if options.get("method") not in ("least_squares", "yule_walker"):
+        past, data = padded(prepared, past, length), padded(prepared, data, length)
     future = positions(data.lengths) >= origin
     blanked = _without_future(prepared, data, future)
-    fit = fit_prepared(prepared, blanked if keeps_shape else past, progress=False, **options)
+    fit = fit_prepared(prepared, past, length=length, progress=False, **options)
     fit.replay.site.require_generative("A backtest")
     truth = fit.replay.observe(data)
     if truth.batch or len(truth.data.values) != len(data.values):
@@ -204,11 +204,13 @@ def backtest(
     unprepared = as_model(model, covariates)
     sequences = read(unprepared, data, column, id, time, wide)
     tables, doubts = [], {}
-    for origin in tqdm(
-        _origins(origins, max(sequences.lengths), horizon), "origins", disable=not progress, file=sys.stderr
+    chosen = _origins(origins, max(sequences.lengths), horizon)
+    lengths = common_lengths([int(np.minimum(sequences.lengths, origin + horizon).sum()) for origin in chosen])
+    for origin, length in zip(
+        tqdm(chosen, "origins", disable=not progress, file=sys.stderr), lengths.tolist(), strict=True
     ):
         try:
-            fit, blank, truth = _fit_at(unprepared, sequences, origin, horizon, fixed, options | {"seed": seed})
+            fit, blank, truth = _fit_at(unprepared, sequences, origin, horizon, length, fixed, options | {"seed": seed})
         except ValueError as error:
             raise ValueError(f"Fitting to the first {origin} steps (origins= chooses how many): {error}") from error
         tables.append(_score(fit, blank, truth, origin, horizon, level, seed))

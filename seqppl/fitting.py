@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
 
@@ -11,7 +12,9 @@ import numpy as np
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences
 from seqppl.data.wide import columns_as_sequences
-from seqppl.density.preparation import build_target
+from seqppl.density.padding import MAX_PADDED, may_pad, padded
+from seqppl.density.preparation import ModelInfo, build_target
+from seqppl.density.target import Target
 from seqppl.infer import svi
 from seqppl.infer.devices import across, pinned
 from seqppl.infer.estimate import Estimate, Task
@@ -51,6 +54,10 @@ METHODS: dict[str, Callable[..., Estimate]] = {
     "adam": adam.train,
     "prior": sampling.sample_prior,
 }
+
+
+# EM would take padding for missing data, and converge more slowly.
+_PADDED = (None, "nuts", "svi", "map", "mle")
 
 
 def _with_gradients(model: Model, method: str) -> Model:
@@ -176,15 +183,26 @@ def fit_prepared(
     init: Mapping[str, Any] | None = None,
     starts: int | None = None,
     devices: Any = None,
+    length: int | None = None,
     **options: Any,
 ) -> Fit:
-    """`fit`, for a model whose priors are already frozen. It gives no warning."""
-    plan = _plan_sequences(model, data, method, progress, init, starts, devices)
+    """`fit`, for a model whose priors are already frozen. It gives no warning. `length` is that to pad the data to."""
+    plan = _plan_sequences(model, data, method, progress, init, starts, devices, length)
     return plan.carry_out(seed, {"chains": chains, "warmup": warmup, "draws": draws}, options)
 
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _shared_target(model: Model, data: Sequences, length: int | None) -> tuple[Target, ModelInfo]:
+    """The target, padded so that its programs serve nearby lengths too, if that leaves it the same."""
+    if may_pad(model) and len(data.values) <= MAX_PADDED:
+        target, info = build_target(model, padded(model, data, length))
+        # A particle filter would spend its time and its random numbers on the padding.
+        if info.exact:
+            return replace(target, program=replace(target.program, complete=False)), info
+    return build_target(model, data)
 
 
 def _plan_sequences(
@@ -195,12 +213,14 @@ def _plan_sequences(
     init: Mapping[str, Any] | None,
     starts: int | None,
     devices: Any,
+    length: int | None = None,
 ) -> Plan:
     method = model.method_for(method) if isinstance(model, NeuralSequence) else method
     if starts is not None:
         require_whole("starts", starts, minimum=1)
     with on_host():
-        target, info = build_target(model, data)
+        target, info = _shared_target(model, data, length) if method in _PADDED else build_target(model, data)
+        program = target.program.on(data) if may_pad(model) else target.program
     chosen = ("nuts" if info.exact else "pmmh") if method is None else method
 
     def run(rng: np.random.Generator, options: dict[str, Any]) -> Fit:
@@ -213,6 +233,6 @@ def _plan_sequences(
         estimate = across(devices, task, chosen, METHODS[chosen], options) if target.size else point.known(task)
         estimate.draws = {name: estimate.draws[name] for name in info.order}
         estimate.problems += model.problems(estimate.draws, data) if chosen != "prior" and target.size else []
-        return Fit(model, data, chosen, estimate, pinned(target.program, devices), info)
+        return Fit(model, data, chosen, estimate, pinned(program, devices), info)
 
     return Plan(chosen, METHODS, run)

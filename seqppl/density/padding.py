@@ -4,6 +4,7 @@ Nothing observed depends on such steps, so the likelihood is unchanged. The padd
 and never on what the process has compiled before, so a seed still decides the draws.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,10 @@ _SHORTEST = 32
 # Up to here lengths are a quarter apart at most, and then an eighth, since running costs ever more than compiling.
 _COARSE_UP_TO = 1024
 MAX_PADDED = 2**15
+# Fitting so many rows of padding costs about as much as compiling for one more length.
+_ROWS_PER_COMPILATION = 8000
+# Along much more padding than data, an explosive system's variance could overflow.
+_MAX_STRETCH = 3
 
 
 def shared_length(length: int) -> int:
@@ -24,6 +29,23 @@ def shared_length(length: int) -> int:
         return length
     step = 1 << max((length - 1).bit_length() - (3 if length <= _COARSE_UP_TO else 4), 0)
     return max(-(-length // step) * step, _SHORTEST)
+
+
+def common_lengths(lengths: Sequence[int]) -> np.ndarray:
+    """The length to pad each series to, such that compiling and padding together cost least."""
+    own = np.array([shared_length(length) for length in lengths])
+    sizes, counts = np.unique(own[own <= MAX_PADDED], return_counts=True)
+    up_to = np.append(0, counts.cumsum())
+    cost, first = np.zeros(len(sizes) + 1), np.zeros(len(sizes), int)
+    for last, size in enumerate(sizes):
+        totals = cost[: last + 1] + _ROWS_PER_COMPILATION + size * (up_to[last + 1] - up_to[: last + 1])
+        totals[_MAX_STRETCH * sizes[: last + 1] < size] = np.inf
+        first[last], cost[last + 1] = totals.argmin(), totals.min()
+    common, last = own.copy(), len(sizes) - 1
+    while last >= 0:
+        common[(sizes[first[last]] <= own) & (own <= sizes[last])] = sizes[last]
+        last = first[last] - 1
+    return common
 
 
 def may_pad(model: Model) -> bool:

@@ -12,6 +12,9 @@ from workflow.catalogue import rows
 
 import seqppl
 from seqppl import zoo
+from seqppl.density.padding import padded, shared_length
+from seqppl.density.preparation import build_target
+from seqppl.density.target import evaluate, locate
 from seqppl.testing import check_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqppl.FitWarning")
@@ -36,6 +39,16 @@ def fit(row):
 def test_simulation_density_gradient_and_states_agree(row):
     results = check_model(row.model, row.data, **(row.options or {}))["result"]
     assert results["simulation"] == results["paths"] == "passed"
+
+
+def test_padding_changes_neither_density_nor_gradient(fit, float64):
+    longer = padded(fit.model, fit.data, shared_length(len(fit.data.values) + 1))
+    if longer is fit.data or not fit.replay.info.exact:
+        pytest.skip("this model is never padded")
+    plain, long = (build_target(fit.model, data)[0] for data in (fit.data, longer))
+    z = locate(plain, {name: draws[0, :1] for name, draws in fit.estimate.draws.items()})[0]
+    for expected, found in zip(evaluate(plain, z), evaluate(long, z), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-8)
 
 
 def test_parameters_are_labelled_numpy(fit):
