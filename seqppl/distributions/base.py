@@ -292,6 +292,18 @@ class SequenceDistribution(SequenceLayout):
         """The probability of each symbol in a fresh observation at each time. Without it, forecasts simulate them."""
         raise self._unsupported("fitted_probs")
 
+    def predicted_moments(self, y: Any) -> tuple[Array, Array]:
+        """Mean and variance of y[t] given y[:t]. Where nothing is `hidden`, these are the fitted values."""
+        raise self._unsupported("predicted_moments")
+
+    def predicted_probs(self, y: Any) -> Array:
+        """The probability of each discrete state at t, given y[:t]."""
+        raise self._unsupported("predicted_probs")
+
+    def fresh(self, key: Array, y: Any) -> Array:
+        """One draw of a fresh observation at each time, given `y`. Each need only be right on its own."""
+        raise self._unsupported("fresh")
+
     def continuation(self, y: Any, rows: Array) -> Any:
         """The law of the future `rows` given `y`, which `sample` draws from without another pass over the data."""
         raise self._unsupported("continuation")
