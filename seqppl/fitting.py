@@ -100,7 +100,7 @@ def fit(
     method: str | None = None,
     seed: int = 0,
     chains: int = 4,
-    warmup: int = 1000,
+    warmup: int | None = None,
     draws: int = 1000,
     progress: bool = True,
     column: Any = None,
@@ -126,7 +126,8 @@ def fit(
             `zoo.AR` also "least_squares" and "yule_walker". "prior" draws from the prior, for a predictive check.
             `zoo.NeuralSequence` is trained by "adam", whose options are in docs/neural.md.
         seed: the same seed gives the same result; on JAX 0.10, only with the same number of cores.
-        chains, warmup, draws: the size of a NUTS run. `draws` also serves SVI and the prior.
+        chains, warmup, draws: the size of a NUTS run. By default its warm-up ends when it has converged, and that of
+            PMMH takes 1,000 steps. `draws` also serves SVI and the prior.
         progress: whether to show progress bars on standard error.
         column, id, time: in a DataFrame, the values, the sequence of each row, and its time.
         wide: whether each column of the table is a sequence of its own.
@@ -177,7 +178,7 @@ def fit_prepared(
     method: str | None = None,
     seed: int = 0,
     chains: int = 4,
-    warmup: int = 1000,
+    warmup: int | None = None,
     draws: int = 1000,
     progress: bool = True,
     init: Mapping[str, Any] | None = None,
