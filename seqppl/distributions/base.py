@@ -280,6 +280,10 @@ class SequenceDistribution(SequenceLayout):
         """log p(y[t] | every other y); NaN where y[t] is missing, or the model cannot predict it."""
         raise self._unsupported("leave_one_out", "Or use seqppl.compare(fits, data=...), or seqppl.backtest.")
 
+    def sample_left_out(self, key: Array, y: Any) -> Array:
+        """At each time, a draw from the law that `leave_one_out` scores. Without it, each step is imputed in turn."""
+        raise self._unsupported("sample_left_out")
+
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
         """Normal scores of P(Y[t] < y[t] | y[:t]) and P(Y[t] <= y[t] | y[:t]), entry by entry; NaN if not scored."""
         raise self._unsupported("residual_bounds")
