@@ -8,7 +8,7 @@ from seqppl import datasets, distributions, reference, zoo
 from seqppl.backtesting import Backtest, backtest
 from seqppl.distributions import UnsupportedQuery
 from seqppl.each import Fits, fit_each
-from seqppl.fitting import fit
+from seqppl.fitting import describe, fit
 from seqppl.lazy_imports import attach_submodules
 from seqppl.loading import load
 from seqppl.results import Fit, FitWarning, compare
@@ -25,6 +25,7 @@ __all__ = [
     "backtest",
     "compare",
     "datasets",
+    "describe",
     "distributions",
     "fit",
     "fit_each",

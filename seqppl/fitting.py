@@ -29,6 +29,7 @@ from seqppl.results.parameters import Naming, summarise
 from seqppl.runtime.placement import on_host
 from seqppl.zoo import Model, NeuralSequence
 from seqppl.zoo.custom import Custom
+from seqppl.zoo.description import Description
 from seqppl.zoo.estimation.latent_path import over_latent_path
 from seqppl.zoo.tagger import Tagger
 from seqppl.zoo.word_vectors import WordVectors
@@ -169,6 +170,35 @@ def fit(
     if result.problems:
         warnings.warn(diagnostics.warning_text(result.problems), FitWarning, stacklevel=2)
     return result
+
+
+def describe(
+    model: Any,
+    data: Any,
+    *,
+    column: Any = None,
+    id: Hashable = None,
+    time: Hashable = None,
+    wide: bool = False,
+    covariates: Sequence[str] | str = (),
+    fixed: Mapping[str, Any] | None = None,
+) -> Description:
+    """The equations and priors of what `fit` would fit, given the same arguments. It takes a model of your own too.
+
+    Example:
+        >>> import numpyro
+        >>> import numpyro.distributions as dist
+        >>> import seqppl
+        >>> def noise(y):
+        ...     sd = numpyro.sample("sd", dist.HalfNormal(2.0))
+        ...     numpyro.sample("y", dist.Normal(0, sd), obs=y)
+        >>> "y[t] ~ Normal(0, sd)" in seqppl.describe(noise, [0.3, -1.2, 0.8])
+        True
+    """
+    if isinstance(model, Tagger | WordVectors):
+        return model.describe(data)
+    unprepared = as_model(model, covariates).holding(fixed)
+    return unprepared.describe(read(unprepared, data, column, id, time, wide), fixed=fixed)
 
 
 def fit_prepared(

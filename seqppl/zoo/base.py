@@ -14,6 +14,8 @@ from numpyro.distributions import Distribution
 from seqppl.arguments import as_plain, require_known
 from seqppl.data import Sequences, as_sequences
 from seqppl.distributions.validation import is_concrete
+from seqppl.runtime.placement import on_host
+from seqppl.zoo.description import Description
 from seqppl.zoo.formulas.design import Design, Formula
 from seqppl.zoo.formulas.effects import Link, effect_dims, effect_labels, link_for, with_effects
 from seqppl.zoo.priors.sites import sample_site, split_fixed
@@ -125,6 +127,10 @@ class Model:
         """What a reader of the results should know about how this data meets this model."""
         return []
 
+    def equations(self) -> list[str]:
+        """The equations for these settings, if they differ from the indented lines of the class's docstring."""
+        return []
+
     # What all models share.
 
     @property
@@ -167,6 +173,31 @@ class Model:
             require_known("formulas", self.formulas, own)
             require_known("priors", self.priors, model.dims())
         return model
+
+    def describe(
+        self,
+        data: Any,
+        *,
+        fixed: Mapping[str, Any] | None = None,
+        column: Any = None,
+        id: Hashable = None,
+        time: Hashable = None,
+    ) -> Description:
+        """The equations, and the priors as this data would scale them. Nothing is fitted. The rest is as in `fit`.
+
+        Example:
+            >>> import seqppl
+            >>> "z[t] ~ Categorical(transition[z[t-1]])" in seqppl.zoo.HMM(2).describe(seqppl.datasets.load("gnp"))
+            True
+        """
+        from seqppl.zoo.description.models import describe_model  # It reads priors whose modules import this one.
+
+        # The priors of a fit's own model stay as they were frozen.
+        frozen = bool(self.scales) and fixed is None
+        model = self if frozen else self.holding(fixed)
+        sequences = model.read(data, column, id, time)
+        with on_host():
+            return describe_model(model if frozen else model.prepared(sequences, fixed), sequences)
 
     def inputs(self, data: Sequences) -> dict[str, Any]:
         """The keyword arguments that go with `data.values` in a call of the model."""
