@@ -13,7 +13,6 @@ from seqppl.distributions import validation
 from seqppl.distributions.base import Parameters, TimeVarying
 from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
 from seqppl.kernels import gaussian, windows
-from seqppl.kernels.autodiff import fast_if
 from seqppl.kernels.autoregression import short_history_predictors
 from seqppl.kernels.matrices import matmul
 
@@ -197,14 +196,8 @@ class Autoregressive(GaussianLatent):
         def by_regression() -> Array:
             return self._map(self._complete_terms, (self._values(value), 1)).sum(-1)
 
-        def with_gaps() -> Array:
-            # Nothing depends on a gap at the end of a sequence, such as a backtest's future, so it needs no filter.
-            missing = jnp.isnan(self._values(value))
-            resumes = missing[..., :-1] & ~missing[..., 1:]
-            resumes = resumes if self.starts is None else resumes & ~jnp.asarray(self.starts, bool)[..., 1:]
-            return fast_if(~resumes.any(), by_regression, lambda: GaussianLatent.log_prob(self, value))
-
-        return self._unless_gaps(value, by_regression, with_gaps)
+        # Nothing depends on a gap at the end of a sequence, such as a backtest's future, so it needs no filter.
+        return self._unless_broken(value, by_regression, lambda: GaussianLatent.log_prob(self, value))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         def single(parameters: Parameters, key: Array) -> Array:

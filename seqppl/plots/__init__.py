@@ -2,6 +2,7 @@
 
 from seqppl.plots.bands import states
 from seqppl.plots.curves import stationary_curves, transition_curves
+from seqppl.plots.decomposition import components
 from seqppl.plots.densities import emissions
 from seqppl.plots.fans import forecast
 from seqppl.plots.graphical import graph
@@ -15,6 +16,7 @@ from seqppl.plots.tagging import confusion, tag_probabilities, tag_transitions
 from seqppl.plots.words import word_map
 
 __all__ = [
+    "components",
     "confusion",
     "emissions",
     "forecast",

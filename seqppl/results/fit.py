@@ -19,6 +19,7 @@ from seqppl.results.base import BaseFit
 from seqppl.results.parameters import Naming
 from seqppl.results.queries.chain import ChainQueries
 from seqppl.results.queries.checks import CheckQueries
+from seqppl.results.queries.components import ComponentQueries
 from seqppl.results.queries.export import ExportQueries
 from seqppl.results.queries.prediction import PredictionQueries
 from seqppl.results.queries.states import StateQueries
@@ -31,6 +32,7 @@ class Fit(
     ChainQueries,
     PredictionQueries,
     CheckQueries,
+    ComponentQueries,
     ExportQueries,
     BaseFit,
 ):

@@ -3,17 +3,13 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import jax.numpy as jnp
-import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
 from seqppl.distributions import Autoregressive
-from seqppl.kernels.autoregression import from_partial_autocorrelations
 from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.autoregression import AREstimation
-from seqppl.zoo.formulas.effects import Link, lift, with_effects
-from seqppl.zoo.priors.supports import signed_beta
+from seqppl.zoo.priors.polynomials import stable_coefficients
 from seqppl.zoo.priors.whitening import centred_intercept, whitened
 
 
@@ -51,7 +47,8 @@ class AR(AREstimation):
         noise_sd = self.parameter("noise_sd", dist.HalfNormal(2.5 * s))
         if self.start == "stationary":
             mean = self.parameter("mean", dist.Normal(m, 2.5 * s), s)
-            law = Autoregressive(self._stationary_coefficients(), 0, noise_sd, length=len(y), offset=mean)
+            coefficients = stable_coefficients(self, "coefficients", self.order)
+            law = Autoregressive(coefficients, 0, noise_sd, length=len(y), offset=mean)
             return numpyro.sample("y", law, obs=y)
 
         with whitened(self.scales["whitening"]):
@@ -64,16 +61,12 @@ class AR(AREstimation):
         )
         return numpyro.sample("y", law, obs=y)
 
-    def _stationary_coefficients(self) -> Any:
-        if self.given("coefficients"):
-            return self.parameter("coefficients", dist.Normal().expand((self.order,)), 0.3)
-        # Partial autocorrelations map the cube (-1, 1)^p onto the stationary region, one to one.
-        shrinkage = 1 + np.arange(self.order) / 2
-        partial = self.parameter("_partial", signed_beta(shrinkage, shrinkage))
-        numpyro.deterministic("coefficients", from_partial_autocorrelations(partial))
-        link = Link(lambda value, by: jnp.tanh(jnp.arctanh(value) + by), 0.5)
-        return lift(from_partial_autocorrelations, with_effects(self, "coefficients", partial, link))
-
     def parameter_dims(self) -> Dims:
         level = {"mean": ()} if self.start == "stationary" else {"intercept": ()}
         return {"coefficients": ("lag",), **level, "noise_sd": ()}
+
+    def equations(self) -> list[str]:
+        """The equation in this model's own parameters."""
+        if self.start == "stationary":
+            return ["y[t] - mean = sum of coefficients[i] (y[t-1-i] - mean) + N(0, noise_sd)"]
+        return ["y[t] = intercept + sum of coefficients[i] y[t-1-i] + N(0, noise_sd)"]

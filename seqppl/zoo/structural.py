@@ -1,5 +1,6 @@
-"""The structural time series: a level, perhaps a slope and a seasonal pattern, seen through noise."""
+"""The structural time series: a trend, seasons, a cycle and other parts, seen through noise."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -7,31 +8,49 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from scipy.linalg import block_diag
+from numpyro.distributions.transforms import AffineTransform
 
-from seqppl.distributions import DiffuseLinearGaussian
-from seqppl.distributions.linear_gaussian import diffuse_ratio
+from seqppl.distributions import TimeVarying
 from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.structural import StructuralEstimation
 from seqppl.zoo.formulas.effects import Link, lift, with_effects
+from seqppl.zoo.parts import (
+    Part,
+    Signal,
+    autoregression,
+    compose,
+    cycle,
+    damped_trend,
+    drifting_coefficients,
+    dummy_season,
+    level,
+    linear_trend,
+    trigonometric_season,
+)
+from seqppl.zoo.priors.polynomials import stable_coefficients
 
 
 @dataclass(eq=False, repr=False)
 class Structural(StructuralEstimation):
-    """The structural time series, or unobserved components model: a state-space model of a trend and a season.
+    """The structural time series, or unobserved components model: a sum of parts that each move in their own way.
 
         y[t] = level[t] + seasonal[t] + N(0, observation_sd)
         level[t] = level[t-1] + slope[t-1] + N(0, level_sd)
         slope[t] = slope[t-1] + N(0, slope_sd)
-        seasonal[t] + ... + seasonal[t - period + 1] = N(0, seasonal_sd)
+        seasonal[t] = -sum of seasonal[t-1-i] over the rest of a period + N(0, seasonal_sd)
 
     With the level alone it is the local level model, with the slope the local linear trend, and with all three the
-    basic structural model. The Kalman filter integrates the states out, from a diffuse start.
+    basic structural model. The Kalman filter integrates the states out. Parts that have a stationary law start from
+    it, and the others start diffuse. Harvey (1989) and Durbin and Koopman (2012) describe these models.
 
     Args:
-        trend: "level", or "linear" to add the slope.
-        seasonal: the period, if there is a seasonal pattern.
+        trend: "level"; "linear" to add a slope; "damped" for a slope that returns to zero; None for a constant `mean`.
+        seasonal: a whole period, for one effect in each season. Or periods and their numbers of harmonics, as in
+            {7: 3, 365.25: 2}, for trigonometric seasons.
         regressors: a formula for terms added to y. Their coefficients are `regression_effect`.
+        cycle: whether to add a damped stochastic cycle of unknown period.
+        ar: the order of a stationary autoregression to add.
+        varying: a formula for terms whose coefficients are random walks.
 
     Example:
         >>> import seqppl
@@ -42,39 +61,98 @@ class Structural(StructuralEstimation):
         ['level_sd', 'observation_sd']
     """
 
-    trend: str = "level"
-    seasonal: int | None = None
+    trend: str | None = "level"
+    seasonal: int | Mapping[float, int] | None = None
     _: KW_ONLY
     regressors: str | None = None
+    cycle: bool = False
+    ar: int = 0
+    varying: str | None = None
 
     def generate(self, y: Any) -> Any:
-        step = self.scales["step"]  # the root mean square change between observations
-        widths = {"level": 1.5, "slope": 0.5, "seasonal": 0.5}
-        sds = [self.parameter(f"{name}_sd", dist.HalfNormal(step * widths[name])) for name in self.components]
-        observation_sd = self.parameter("observation_sd", dist.HalfNormal(1.5 * step))
-        regression = with_effects(self, "regression", jnp.zeros(()), Link(jnp.add, self.scales["sd"]))
+        parts = list(self.parts())
+        observation_sd = self._sd("observation_sd", 1.5)
+        return numpyro.sample("y", self.signal(parts).observed(observation_sd, len(y)), obs=y)
 
-        transition, observation = self._matrices()
-        size = len(transition)
-        law = DiffuseLinearGaussian(
-            initial_mean=self.scales["mean"] * np.eye(size)[0],
-            initial_cov=(diffuse_ratio(jnp.result_type(float)) * self.scales["sd"]) ** 2 * np.eye(size),
-            transition=transition,
-            transition_cov=lift(lambda *sds: jnp.diag(jnp.pad(jnp.stack(sds) ** 2, (0, size - len(sds)))), *sds),
-            observation=observation,
-            observation_cov=lift(lambda sd: jnp.reshape(sd**2, (1, 1)), observation_sd),
-            observation_offset=lift(lambda shift: shift[None], regression),
-            length=len(y),
-        )
-        return numpyro.sample("y", law, obs=y)
+    def _sd(self, name: str, width: Any) -> Any:
+        """In units of the root mean square change between observations."""
+        return self.parameter(name, dist.HalfNormal(width * self.scales["step"]))
 
-    def _matrices(self) -> tuple[np.ndarray, np.ndarray]:
-        """The transition and the observation. The state is the components, then past seasonal values."""
-        trend = np.array([[1.0, 1.0], [0.0, 1.0]]) if self.trend == "linear" else np.ones((1, 1))
-        seasons = np.eye((self.seasonal or 1) - 1, k=-1)
-        seasons[:1] = -1
-        observation = np.concatenate([np.eye(1, len(trend)), np.eye(1, len(seasons))], axis=1)
-        return block_diag(trend, seasons), observation
+    def parts(self) -> Iterator[Part]:
+        """The parts that have states, each with its parameters drawn."""
+        if self.trend == "level":
+            yield level(self._sd("level_sd", 1.5))
+        elif self.trend == "linear":
+            yield linear_trend(self._sd("level_sd", 1.5), self._sd("slope_sd", 0.5))
+        elif self.trend == "damped":
+            damping = self.parameter("slope_damping", dist.Beta(8, 2))
+            yield damped_trend(self._sd("level_sd", 1.5), self._sd("slope_sd", 0.5), damping)
+
+        if self.dummy_period:
+            yield dummy_season(self.dummy_period, self._sd("seasonal_sd", 0.5))
+        elif self.harmonics:
+            # Each harmonic adds its own noise to the season.
+            sds = self._sd("seasonal_sd", 0.5 / np.sqrt(list(map(len, self.harmonics.values()))))
+            for k, (period, harmonics) in enumerate(self.harmonics.items()):
+                yield trigonometric_season(period, harmonics, lift(lambda sds, k=k: sds[k], sds))
+
+        if self.cycle:
+            above_two = AffineTransform(2.0, 1.0, domain=dist.constraints.positive)
+            periods = dist.TransformedDistribution(dist.LogNormal(jnp.log(self.scales["length"]) / 2, 1), above_two)
+            period, damping = self.parameter("cycle_period", periods), self.parameter("cycle_damping", dist.Beta(4, 1))
+            yield cycle(self._sd("cycle_sd", 1.5), period, damping)
+        if self.ar:
+            yield autoregression(self.ar, stable_coefficients(self, "ar", self.ar), self._sd("ar_sd", 1.5))
+        if self.varying:
+            covariates, units = TimeVarying(self.call_inputs["varying"]), self.scales["varying_unit"]
+            yield drifting_coefficients(covariates, self._sd("varying_sd", 0.5 / units), units)
+
+    def signal(self, parts: list[Part]) -> Signal:
+        """The sum of these parts, the regression and any `mean`."""
+        m, s = self.scales["mean"], self.scales["sd"]
+        offset = None if self.trend else self.parameter("mean", dist.Normal(m, 2.5 * s), s)
+        if "regression" in self.formulas:
+            regression = with_effects(self, "regression", jnp.zeros(()), Link(jnp.add, s))
+            offset = regression if offset is None else lift(jnp.add, offset, regression)
+        return compose(parts, offset, start=m if self.trend else 0.0, spread=s)
 
     def parameter_dims(self) -> Dims:
-        return dict.fromkeys((*(f"{name}_sd" for name in (*self.components, "observation")), "regression"), ())
+        present: list[tuple[Any, Dims]] = [
+            (self.trend, {"level_sd": ()}),
+            (self.has_slope, {"slope_sd": ()}),
+            (self.trend == "damped", {"slope_damping": ()}),
+            (not self.trend, {"mean": ()}),
+            (self.seasonal, {"seasonal_sd": ("period",) if self.harmonics else ()}),
+            (self.cycle, {"cycle_sd": (), "cycle_period": (), "cycle_damping": ()}),
+            (self.ar, {"ar": ("lag",), "ar_sd": ()}),
+            (self.varying, {"varying_sd": ("term",)}),
+            (True, {"observation_sd": (), "regression": ()}),
+        ]
+        return {name: axes for wanted, dims in present if wanted for name, axes in dims.items()}
+
+    def equations(self) -> list[str]:
+        """The equations of the parts that this model has."""
+        level = f"level[t] = level[t-1]{' + slope[t-1]' * self.has_slope} + N(0, level_sd)"
+        slope = f"slope[t] = {'slope_damping ' * (self.trend == 'damped')}slope[t-1] + N(0, slope_sd)"
+        dummies = f"seasonal[t] = -sum of seasonal[t-1-i] for i < {self.dummy_period - 1} + N(0, seasonal_sd)"
+        waves = _turning("wave", "{}", "seasonal_sd", "2 pi j / period")
+        turns = _turning("cycle", "cycle_damping ({})", "cycle_sd", "2 pi / cycle_period")
+        parts: list[tuple[Any, str, list[str]]] = [
+            (not self.trend, "mean", []),
+            (self.trend, "level[t]", [level, slope] if self.has_slope else [level]),
+            (self.dummy_period, "seasonal[t]", [dummies]),
+            (self.harmonics, "(sum of wave[t] over each period and its harmonics j)", waves),
+            (self.cycle, "cycle[t]", turns),
+            (self.ar, "u[t]", ["u[t] = sum of ar[i] u[t-1-i] + N(0, ar_sd)"]),
+            (self.varying, "coefficient[t] x[t]", ["coefficient[t] = coefficient[t-1] + N(0, varying_sd)"]),
+        ]
+        terms, equations = zip(*((term, lines) for present, term, lines in parts if present), strict=True)
+        return [f"y[t] = {' + '.join(terms)} + N(0, observation_sd)", *(line for own in equations for line in own)]
+
+
+def _turning(name: str, scaled: str, sd: str, angle: str) -> list[str]:
+    first, second = f"{name}[t-1]", f"{name}_star[t-1]"
+    return [
+        f"{name}[t] = {scaled.format(f'cos(a) {first} + sin(a) {second}')} + N(0, {sd}), where a is {angle}",
+        f"{name}_star[t] = {scaled.format(f'cos(a) {second} - sin(a) {first}')} + N(0, {sd})",
+    ]

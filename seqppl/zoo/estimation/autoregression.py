@@ -12,24 +12,12 @@ from seqppl.data import Sequences, require_observations
 from seqppl.zoo.base import Labels, Model, Values
 from seqppl.zoo.estimation import least_squares
 from seqppl.zoo.estimation.inputs import MAX_ORDER, Multivariate, Univariate, require_size, require_small
-from seqppl.zoo.estimation.tables import filled, lag_table, regress
+from seqppl.zoo.estimation.polynomials import is_stationary, partial_sites, regression_guess, require_fixed_stationary
+from seqppl.zoo.estimation.tables import filled
 from seqppl.zoo.priors.correlation import correlation_site, require_independent_columns
 from seqppl.zoo.priors.scaling import summarise
 
 _ROWS_FOR_A_GUESS = 20_000
-
-
-def partial_autocorrelations(coefficients: np.ndarray) -> np.ndarray:
-    """The Durbin-Levinson recursion run backwards; its result is in (-1, 1) if the process is stationary."""
-    partial = np.array(coefficients, float)
-    for size in range(len(partial) - 1, 0, -1):
-        with np.errstate(divide="ignore", invalid="ignore"):
-            partial[:size] = (partial[:size] + partial[size] * partial[:size][::-1]) / (1 - partial[size] ** 2)
-    return partial
-
-
-def is_stationary(coefficients: np.ndarray, margin: float = 1.0) -> bool:
-    return bool((np.abs(partial_autocorrelations(coefficients)) < margin).all())
 
 
 class _OnLags(Model):
@@ -84,10 +72,8 @@ class AREstimation(_OnLags, Univariate):
     def measure(self, data: Sequences) -> dict[str, Any]:
         if self.start == "conditional":
             least_squares.require_scored(data, self.order, 1, self)
-        elif "coefficients" in self.fixed and not is_stationary(
-            np.broadcast_to(self.fixed["coefficients"], self.order)
-        ):
-            raise ValueError("The fixed coefficients are not those of a stationary process. Use start='conditional'.")
+        else:
+            require_fixed_stationary(self, "coefficients", self.order, "Use start='conditional'.")
         needed = self.order + 3 + self.order * (self.start == "conditional")
         require_observations(data, needed, f"an autoregression of order {self.order}")
         scales = super().measure(data)
@@ -101,10 +87,7 @@ class AREstimation(_OnLags, Univariate):
             return super().guess(data, rng)
         centre, unit = self.scales["mean"], self.scales["sd"]
         y = (filled(self._within(data))[:, 0] - centre) / unit
-        coefficients, residuals = regress(y, lag_table(y, data, self.order))
-        coefficients = coefficients + rng.normal(0, 0.1 / self.order, self.order)
-        while not is_stationary(coefficients, 0.999):
-            coefficients *= 0.95 ** np.arange(1, self.order + 1)
+        coefficients, residuals = regression_guess(y, data, self.order, rng)
         return {
             "coefficients": coefficients,
             "mean": rng.normal(centre, 0.2 * unit, ()),
@@ -112,9 +95,8 @@ class AREstimation(_OnLags, Univariate):
         }
 
     def as_sites(self, values: Values) -> Values:
-        coefficients = (values | self.fixed).get("coefficients")
-        if self.start == "stationary" and coefficients is not None:
-            return values | {"_partial": partial_autocorrelations(coefficients)}
+        if self.start == "stationary":
+            return values | partial_sites(values | self.fixed, {"coefficients": 1})
         return super().as_sites(values)
 
     def solve(self, method: str, data: Sequences) -> Values | None:

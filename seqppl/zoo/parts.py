@@ -1,0 +1,199 @@
+"""The parts of a structural time series, each a small linear-Gaussian system, and the signal that is their sum.
+
+Any parameter may be `TimeVarying`. A matrix that holds no parameter stays a NumPy array, which lets the kernels see it.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax.scipy.linalg import block_diag
+
+from seqppl.distributions.components import DiffuseComponents, StationaryComponents
+from seqppl.distributions.linear_gaussian import LinearGaussian, diffuse_ratio
+from seqppl.kernels import arma
+from seqppl.zoo.formulas.effects import lift
+
+
+class Part(NamedTuple):
+    """x[t] = transition x[t-1] + N(0, diag(variances)), which adds observation . x[t] to the signal."""
+
+    transition: Any
+    variances: Any  # of the first states; the others get no noise
+    observation: Any
+    shown: Any  # [labelled state, state]
+    diffuse: int = 0  # so many first states start diffuse
+    stationary_cov: Any = np.zeros((0, 0))  # that of the others
+    pattern: np.ndarray | None = None  # where a transition that holds parameters may be non-zero
+    loadings: Any = np.ones(1)  # what each labelled state is multiplied by in the signal
+    silent: int = 0  # so many last labelled states do not enter it, and have no loadings
+
+
+def _squares(*sds: Any) -> Any:
+    return lift(lambda *sds: jnp.hstack(sds) ** 2, *sds)
+
+
+def _first(size: int) -> np.ndarray:
+    return np.eye(1, size)
+
+
+def _rotation(angle: Any, xp: Any = np) -> Any:
+    cos, sin = xp.cos(angle), xp.sin(angle)
+    return xp.array([[cos, sin], [-sin, cos]])
+
+
+def level(sd: Any) -> Part:
+    """level[t] = level[t-1] + N(0, sd)."""
+    return Part(np.ones((1, 1)), _squares(sd), np.ones(1), np.ones((1, 1)), diffuse=1)
+
+
+def linear_trend(level_sd: Any, slope_sd: Any) -> Part:
+    """level[t] = level[t-1] + slope[t-1] + N(0, level_sd), and the slope is a random walk."""
+    return Part(np.triu(np.ones((2, 2))), _squares(level_sd, slope_sd), _first(2)[0], np.eye(2), diffuse=2, silent=1)
+
+
+def damped_trend(level_sd: Any, slope_sd: Any, damping: Any) -> Part:
+    """The same, but slope[t] = damping slope[t-1] + N(0, slope_sd), which starts stationary."""
+    trend = linear_trend(level_sd, slope_sd)
+    return trend._replace(
+        transition=lift(lambda damping: jnp.array([[1, 1], [0, damping]]), damping),
+        diffuse=1,
+        stationary_cov=lift(lambda sd, damping: jnp.reshape(sd**2 / (1 - damping**2), (1, 1)), slope_sd, damping),
+        pattern=trend.transition != 0,
+    )
+
+
+def dummy_season(period: int, sd: Any) -> Part:
+    """The effects of any `period` steps in a row sum to N(0, sd). The state holds all but the oldest of them."""
+    transition = np.eye(period - 1, k=-1)
+    transition[0] = -1
+    return Part(transition, _squares(sd), _first(period - 1)[0], _first(period - 1), diffuse=period - 1)
+
+
+def trigonometric_season(period: float, harmonics: Sequence[int], sd: Any) -> Part:
+    """For each harmonic j, a pair of states that turns by 2 pi j / period. A half turn needs only one state."""
+    turns = [-np.ones((1, 1)) if 2 * j == period else _rotation(2 * np.pi * j / period) for j in harmonics]
+    observation = np.hstack([_first(len(turn)) for turn in turns])
+    variances = lift(lambda sd: jnp.full(observation.size, sd**2), sd)
+    return Part(scipy.linalg.block_diag(*turns), variances, observation[0], observation, diffuse=observation.size)
+
+
+def cycle(sd: Any, period: Any, damping: Any) -> Part:
+    """A pair of states that turns by 2 pi / period and shrinks by `damping`. It starts stationary."""
+    return Part(
+        lift(lambda period, damping: damping * _rotation(2 * np.pi / period, jnp), period, damping),
+        _squares(sd, sd),
+        _first(2)[0],
+        _first(2),
+        stationary_cov=lift(lambda sd, damping: sd**2 / (1 - damping**2) * jnp.eye(2), sd, damping),
+        pattern=np.ones((2, 2), bool),
+    )
+
+
+def autoregression(order: int, coefficients: Any, sd: Any) -> Part:
+    """A stationary autoregression, whose state is its last `order` values."""
+    shift = np.eye(order, k=-1)
+
+    def stationary_cov(coefficients: Any, sd: Any) -> Any:
+        cov = sd**2 * arma.toeplitz(arma.autocovariances(coefficients, coefficients[:0], order))
+        return jnp.where(arma.is_stationary(coefficients), cov, jnp.nan)
+
+    return Part(
+        lift(lambda coefficients: shift + _first(order).T * coefficients, coefficients),
+        _squares(sd),
+        _first(order)[0],
+        _first(order),
+        stationary_cov=lift(stationary_cov, coefficients, sd),
+        pattern=shift + _first(order).T != 0,
+    )
+
+
+def drifting_coefficients(covariates: Any, sds: Any, units: Any) -> Part:
+    """Coefficients that are random walks. Each state is one times the unit of its covariate, and so on y's scale."""
+    return Part(
+        np.eye(len(units)),
+        _squares(lift(lambda sds: sds * units, sds)),
+        lift(lambda row: row / units, covariates),
+        jnp.diag(1 / units),
+        diffuse=len(units),
+        loadings=covariates,
+    )
+
+
+class Signal(NamedTuple):
+    """observation . x[t] + offset, where x[t] = transition x[t-1] + N(0, diag(variances))."""
+
+    initial_mean: Any
+    initial_cov: Any
+    transition: Any
+    variances: Any  # of the first states
+    observation: Any
+    offset: Any  # None if there is none
+    diffuse: tuple[int, ...]
+    pattern: np.ndarray
+    shown: Any  # the labelled states are shown @ x
+    terms: tuple[int, ...]  # those of them that enter the signal
+    loadings: Any  # what these are multiplied by there
+
+    def observed(self, sd: Any, length: int) -> LinearGaussian:
+        """The law of the signal plus N(0, sd)."""
+        size = len(self.pattern)
+        return (DiffuseComponents if self.diffuse else StationaryComponents)(
+            self.initial_mean,
+            self.initial_cov,
+            self.transition,
+            lift(lambda variances: jnp.diag(jnp.pad(variances, (0, size - len(variances)))), self.variances),
+            lift(lambda row: row[None], self.observation),
+            lift(lambda sd: jnp.reshape(sd**2, (1, 1)), sd),
+            observation_offset=None if self.offset is None else lift(lambda shift: shift[None], self.offset),
+            readout=self.shown,
+            terms=self.terms,
+            loadings=self.loadings,
+            length=length,
+        )
+
+
+def _joined(pieces: Sequence[Any], concrete: Any, traced: Any) -> Any:
+    if all(isinstance(piece, np.ndarray) for piece in pieces):
+        return concrete(*pieces)
+    return lift(traced, *pieces)
+
+
+def _diagonally(blocks: Sequence[Any]) -> Any:
+    return _joined(blocks, scipy.linalg.block_diag, block_diag)
+
+
+def _end_to_end(vectors: Sequence[Any]) -> Any:
+    return _joined(vectors, lambda *vectors: np.hstack(vectors), lambda *vectors: jnp.hstack(vectors))
+
+
+def compose(parts: Sequence[Part], offset: Any, start: Any, spread: Any) -> Signal:
+    """The sum of the parts. The first state starts at `start`, and diffuse ones far wider than `spread`."""
+    wide = (diffuse_ratio(jnp.result_type(float)) * spread) ** 2
+    sizes = [part.shown.shape[1] for part in parts]
+    first_states, first_labels = np.cumsum([0, *sizes]), np.cumsum([0, *(len(part.shown) for part in parts)])
+    variances = [
+        lift(lambda own, size=size: jnp.pad(own, (0, size - len(own))), part.variances)
+        for part, size in zip(parts[:-1], sizes, strict=False)
+    ]
+    return Signal(
+        initial_mean=start * _first(sum(sizes))[0],
+        initial_cov=_diagonally([cov for part in parts for cov in (wide * np.eye(part.diffuse), part.stationary_cov)]),
+        transition=_diagonally([part.transition for part in parts]),
+        variances=_end_to_end([*variances, parts[-1].variances]),
+        observation=_end_to_end([part.observation for part in parts]),
+        offset=offset,
+        diffuse=tuple(
+            int(first + k) for first, part in zip(first_states, parts, strict=False) for k in range(part.diffuse)
+        ),
+        pattern=_diagonally([part.transition != 0 if part.pattern is None else part.pattern for part in parts]),
+        shown=_diagonally([part.shown for part in parts]),
+        terms=tuple(
+            int(first + k)
+            for first, part in zip(first_labels, parts, strict=False)
+            for k in range(len(part.shown) - part.silent)
+        ),
+        loadings=_end_to_end([part.loadings for part in parts]),
+    )
