@@ -1,6 +1,7 @@
 """Ready-made models. Each is a NumPyro model: some priors, and one observed site."""
 
 from seqppl.zoo.ar import AR
+from seqppl.zoo.arima import ARIMA
 from seqppl.zoo.base import Model
 from seqppl.zoo.crf import CRF
 from seqppl.zoo.hmm import HMM
@@ -17,6 +18,7 @@ from seqppl.zoo.word_vectors import WordVectors
 
 __all__ = [
     "AR",
+    "ARIMA",
     "CRF",
     "HMM",
     "LDS",
