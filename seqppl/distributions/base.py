@@ -296,7 +296,6 @@ class SequenceDistribution(SequenceLayout):
         """The probability of each symbol in a fresh observation at each time. Without it, forecasts simulate them."""
         raise self._unsupported("fitted_probs")
 
-<<<<<<< Updated upstream
     def predicted_moments(self, y: Any) -> tuple[Array, Array]:
         """Mean and variance of y[t] given y[:t]. Where nothing is `hidden`, these are the fitted values."""
         raise self._unsupported("predicted_moments")
@@ -308,11 +307,10 @@ class SequenceDistribution(SequenceLayout):
     def fresh(self, key: Array, y: Any) -> Array:
         """One draw of a fresh observation at each time, given `y`. Each need only be right on its own."""
         raise self._unsupported("fresh")
-=======
+
     def components(self, y: Any) -> tuple[Array, Array]:
         """Mean and variance, given `y`, of each part of a sum such as a level plus a season; parts on the last axis."""
         raise self._unsupported("components", "zoo.Structural has components.")
->>>>>>> Stashed changes
 
     def continuation(self, y: Any, rows: Array) -> Any:
         """The law of the future `rows` given `y`, which `sample` draws from without another pass over the data."""
