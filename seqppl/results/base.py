@@ -192,7 +192,7 @@ class BaseFit:
         return self.model.describe()
 
     def groups(self, *, log_likelihood: bool | None = None) -> dict[str, xr.Dataset]:
-        """What `to_arviz` gives, as plain xarray datasets.
+        """The draws, the data and the pointwise log-likelihood, as the plain xarray datasets that a saved file holds.
 
         Example:
             >>> import seqppl
@@ -201,23 +201,22 @@ class BaseFit:
             >>> sorted(fit.groups(log_likelihood=False))
             ['observed_data', 'posterior']
         """
+        return self._draw_groups() | self._observation_groups(log_likelihood)
+
+    def _draw_groups(self) -> dict[str, xr.Dataset]:
         groups, coords = {"posterior": self.posterior}, {name: self.posterior[name] for name in ("chain", "draw")}
         if stats := self.estimate.sample_stats:
             groups["sample_stats"] = xr.Dataset({name: (tuple(coords), value) for name, value in stats.items()}, coords)
-        return groups | self._observation_groups(log_likelihood)
+        return groups
 
     def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
         """The fit as the installed ArviZ takes it.
 
-        The pointwise log-likelihood is what LOO needs: log p(y[t] | every other y), or for a tagger a term for each
-        sentence. By default it is there wherever it is valid; asking for it where it is not gives the reason. For a
-        sequence model with over 20 million values, it is computed only when it is read, and only for the draws that
-        are selected.
+        A tagger's pointwise log-likelihood has a term for each sentence. `log_likelihood=False` leaves it out.
 
         Example:
             >>> import seqppl
-            >>> gnp = seqppl.datasets.load("gnp")
-            >>> fit = seqppl.fit(seqppl.zoo.AR(1), gnp, method="map", starts=2, progress=False)
+            >>> fit = seqppl.fit(seqppl.zoo.CRF(), seqppl.tagging.simulate_sentences(20), progress=False)
             >>> fit.to_arviz(log_likelihood=False)["posterior"].sizes["draw"]
             1
         """

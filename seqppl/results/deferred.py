@@ -8,27 +8,40 @@ import numpy as np
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from seqppl.results.asking import stacked
+
+# Given the numbers of some draws, it gives their values, some draws at a time.
+Chunks = Callable[[np.ndarray], Iterable[np.ndarray]]
+
 
 class _OnDemand(BackendArray):
-    def __init__(self, compute: Callable[[np.ndarray, np.ndarray], np.ndarray], shape: tuple[int, int, int]) -> None:
-        self.compute, self.shape, self.dtype = compute, shape, np.dtype(float)
+    def __init__(self, compute: Chunks, shape: tuple[int, ...], dtype: Any) -> None:
+        self.compute, self.shape, self.dtype = compute, shape, np.dtype(dtype)
 
     def __getitem__(self, key: Any) -> np.ndarray:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._outer)
 
     def _outer(self, key: tuple[Any, ...]) -> np.ndarray:
-        chains, draws, times = (np.arange(size)[part] for size, part in zip(self.shape, key, strict=True))
+        chains, draws, *others = (np.arange(size)[part] for size, part in zip(self.shape, key, strict=True))
         wanted = np.add.outer(chains * self.shape[1], draws)
-        shape = (*wanted.shape, *times.shape)
-        return np.empty(shape) if 0 in shape else self.compute(wanted.ravel(), times.ravel()).reshape(shape)
+        shape = (*wanted.shape, *(size for own in others for size in own.shape))
+        if 0 in shape:
+            return np.empty(shape, self.dtype)
+        entries = (slice(None), *np.ix_(*map(np.ravel, others)))
+        chunks = (chunk[entries].astype(self.dtype, copy=False) for chunk in self.compute(wanted.ravel()))
+        return stacked(chunks, wanted.size).reshape(shape)
+
+    def __deepcopy__(self, memo: Any) -> "_OnDemand":
+        """ArviZ copies its data freely, and this never changes."""
+        return self
 
 
-def on_demand(compute: Callable[[np.ndarray, np.ndarray], np.ndarray], shape: tuple[int, int, int]) -> Any:
-    """Data [chain, draw, time] for xarray, of which `compute(draws, times)` makes only the part that is read.
+def on_demand(compute: Chunks, shape: tuple[int, ...], dtype: Any = float) -> Any:
+    """Data [chain, draw, ...] for xarray, of which only the draws that are read are computed.
 
     It behaves as a variable of an open file does: a selection stays unread, and what has been read whole is kept.
     """
-    return indexing.MemoryCachedArray(indexing.LazilyIndexedArray(_OnDemand(compute, shape)))
+    return indexing.MemoryCachedArray(indexing.LazilyIndexedArray(_OnDemand(compute, shape, dtype)))
 
 
 def by_columns(chunks: Iterable[np.ndarray], shape: tuple[int, int], most_cells: int) -> Iterator[np.ndarray]:

@@ -1,5 +1,6 @@
 """The pointwise log-likelihood, and the groups that ArviZ reads."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from scipy.special import logsumexp
 
 from seqppl.distributions import SequenceDistribution
 from seqppl.results import arviz_adapter, deferred
-from seqppl.results.asking import Question, stacked
+from seqppl.results.asking import Question, one_step
 from seqppl.results.parameters import plain_labels
 from seqppl.results.replay import Replay
 
@@ -23,14 +24,13 @@ def left_out(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.leave_one_out(y)
 
 
-def terms(replay: Replay) -> np.ndarray:
+def terms(replay: Replay, question: Question = left_out) -> np.ndarray:
     """[draw, time]; NaN at the times that are not scored."""
-    return replay.collect(left_out, replay.observe())
+    return replay.collect(question, replay.observe())
 
 
-def _part(replay: Replay, scored: np.ndarray, draws: np.ndarray, times: np.ndarray) -> np.ndarray:
-    rows = scored[times]
-    return stacked((chunk[:, rows] for chunk in replay.ask(left_out, replay.observe(), chosen=draws)), len(draws))
+def _part(replay: Replay, question: Question, scored: np.ndarray, draws: np.ndarray) -> Iterator[np.ndarray]:
+    return (chunk[:, scored] for chunk in replay.ask(question, replay.observe(), chosen=draws))
 
 
 def held_out(
@@ -60,25 +60,31 @@ def _coords(index: pd.Index) -> tuple[str, dict[str, Any]]:
 
 
 def observation_groups(replay: Replay, chains: int, *, log_likelihood: bool | None) -> dict[str, xr.Dataset]:
-    """observed_data and log_likelihood, over the points that are scored."""
-    if len(replay.info.observed) != 1:
-        return {}
+    return scored_groups(replay, chains, log_likelihood=log_likelihood)[0] if len(replay.info.observed) == 1 else {}
+
+
+def scored_groups(
+    replay: Replay, chains: int, question: Question = left_out, *, log_likelihood: bool | None
+) -> tuple[dict[str, xr.Dataset], np.ndarray]:
+    """observed_data and log_likelihood, over the points that are scored; and a mask of those points."""
     data, name = replay.observe().data, replay.info.observed[0]
     kept = ~np.isnan(data.table).all(1)
     pointwise = None
     if log_likelihood is None:
-        log_likelihood = replay.info.exact and replay.law.provides("leave_one_out") and not replay.site.feeds_back
+        valid = question is one_step or (replay.law.provides("leave_one_out") and not replay.site.feeds_back)
+        log_likelihood = replay.info.exact and valid
     if log_likelihood:
-        replay.site.require_generative("LOO by point")
+        if question is left_out:
+            replay.site.require_generative("LOO by point")
         replay.require_exact()
         if replay.count == 1 or replay.count * len(kept) <= MAX_HELD:
-            pointwise = terms(replay)
+            pointwise = terms(replay, question)
             kept = ~np.isnan(pointwise[0])
             pointwise = (pointwise if kept.all() else pointwise[:, kept]).reshape(chains, -1, kept.sum())
         else:
-            kept = ~np.isnan(next(replay.ask(left_out, replay.observe()))[0])
+            kept = ~np.isnan(next(replay.ask(question, replay.observe()))[0])
             shape = (chains, replay.count // chains, int(kept.sum()))
-            pointwise = deferred.on_demand(partial(_part, replay, np.flatnonzero(kept)), shape)
+            pointwise = deferred.on_demand(partial(_part, replay, question, np.flatnonzero(kept)), shape)
     time, coords = _coords(data.index[kept])
     values = data.table[kept]
     observed = ((time, "column"), values) if values.shape[1] > 1 else (time, values[:, 0])
@@ -86,4 +92,4 @@ def observation_groups(replay: Replay, chains: int, *, log_likelihood: bool | No
     if pointwise is not None:
         draws = {"chain": np.arange(chains), "draw": np.arange(pointwise.shape[1])}
         groups["log_likelihood"] = xr.Dataset({name: xr.Variable(("chain", "draw", time), pointwise)}, coords | draws)
-    return groups
+    return groups, kept

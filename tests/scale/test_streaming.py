@@ -74,7 +74,7 @@ def test_a_deferred_log_likelihood_reads_as_the_whole_one(small, little_room, tm
         xr.testing.assert_allclose(part, whole.log_likelihood["y"].isel(selection), rtol=1e-12)
     with warnings.catch_warnings(action="ignore"):
         assert str(az.loo(small.to_arviz())) == str(az.loo(whole))
-    small.to_arviz().to_netcdf(tmp_path / "fit.nc", engine="h5netcdf")
+    small.to_arviz(predictive=False).to_netcdf(tmp_path / "fit.nc", engine="h5netcdf")
     for copied in (az.from_netcdf(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(small.to_arviz()))):
         np.testing.assert_allclose(copied.log_likelihood["y"], whole.log_likelihood["y"], rtol=1e-12)
 
