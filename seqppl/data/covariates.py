@@ -11,6 +11,7 @@ from seqppl.data.identity import find_labels
 from seqppl.data.labels import first_few, labelled, listing, positions
 from seqppl.data.rows import as_frame, find_column, match_columns
 from seqppl.data.sequences import Sequences
+from seqppl.data.times.clock import read_times
 from seqppl.data.times.columns import times_in
 from seqppl.data.times.parsing import plain_name
 
@@ -30,12 +31,22 @@ def as_type_of(column: pd.Series, original: pd.Series) -> pd.Series:
     return numbers.astype(int) if (numbers % 1 == 0).all() else column
 
 
+def _holds(data: Sequences, name: Any) -> bool:
+    """Whether a covariate acts only between the rows of data in continuous time."""
+    return data.clock is not None and name in data.clock.held
+
+
 def _over_gaps(data: Sequences, column: pd.Series) -> pd.Series:
-    """The column with each subject's own value at the steps where nothing was observed."""
-    gaps = column.isna() & np.isnan(data.table).all(1)
-    if not gaps.any() or not constant_within(data, column):
+    """The column with each subject's own value at the steps where nothing was observed.
+
+    One that holds between rows keeps its last value there, and at a sequence's last row, where it has no effect.
+    """
+    holds = _holds(data, column.name)
+    gaps = column.isna() & (np.isnan(data.table).all(1) | (holds and np.roll(data.starts, -1)))
+    if not gaps.any() or not (holds or constant_within(data, column)):
         return column
-    filled = column.mask(gaps, column.groupby(data.starts.cumsum()).transform("first")).infer_objects()
+    own = column.groupby(data.starts.cumsum())
+    filled = column.mask(gaps, own.ffill() if holds else own.transform("first")).infer_objects()
     # Skipped periods have made floats of any integers.
     return filled.astype(int) if filled.dtype.kind == "f" and (filled % 1 == 0).all() else filled
 
@@ -72,9 +83,9 @@ def covariate_table(
 
 
 def changing_covariates(data: Sequences) -> list[str]:
-    """The covariates that change within some sequence."""
+    """The covariates that change within some sequence, and so have no value beyond its end."""
     columns = () if data.covariates is None else data.covariates.items()
-    return [str(name) for name, column in columns if not constant_within(data, column)]
+    return [str(name) for name, column in columns if not (_holds(data, name) or constant_within(data, column))]
 
 
 def with_future(
@@ -83,23 +94,38 @@ def with_future(
     """`data.extended(steps)`, with the covariates of the new rows taken from `future`.
 
     A covariate that is constant within each sequence is carried forward, unless `future` has it or it is
-    known from other data to be `changing`.
+    known from other data to be `changing`. So is one that holds between rows.
     """
     extended, is_new = data.extended(steps)
+    return with_covariates(data, extended, is_new, future, needed, changing), is_new
+
+
+def with_covariates(
+    data: Sequences,
+    extended: Sequences,
+    is_new: np.ndarray,
+    future: Any,
+    needed: Sequence[str],
+    changing: Collection[str],
+) -> Sequences:
+    """`extended`, which is `data` and some later rows, with the covariates of those."""
     if extended.covariates is None or data.covariates is None:
-        return extended, is_new
+        return extended
+    counts = np.subtract(extended.lengths, data.lengths)
+    steps = int(counts.max())
     past = {name: _over_gaps(data, data.covariates[name]) for name in needed if name in data.covariates}
-    asked = [name for name in past if name in changing or not constant_within(data, past[name])]
+    changing = {*changing, *changing_covariates(data)}
+    asked = [name for name in past if name in changing]
     given = pd.DataFrame()
     if future is not None:
-        given = _aligned(_as_table(future, extended, steps, list(past), asked), extended, is_new)
+        given = _aligned(_as_table(future, extended, steps, list(past), asked), extended, is_new, counts)
     covariates = extended.covariates.copy()
     found = match_columns(list(given), list(past))
     for name, column in past.items():
         if name in found:
             values = as_type_of(given[found[name]], column)
         elif name not in asked:
-            values = column.groupby(data.starts.cumsum()).first().repeat(steps)
+            values = column.groupby(data.starts.cumsum()).last().repeat(counts)
         else:
             raise ValueError(
                 f"This forecast needs future values of the covariate {name!r}. Pass future=, a table with "
@@ -107,7 +133,7 @@ def with_future(
             )
         parts = column.set_axis(np.flatnonzero(~is_new)), values.set_axis(np.flatnonzero(is_new))
         covariates[name] = pd.concat(parts).sort_index()
-    return replace(extended, covariates=covariates), is_new
+    return replace(extended, covariates=covariates)
 
 
 def _as_table(future: Any, extended: Sequences, steps: int, names: list[Any], asked: list[Any]) -> pd.DataFrame:
@@ -136,10 +162,9 @@ def _as_table(future: Any, extended: Sequences, steps: int, names: list[Any], as
     )
 
 
-def _aligned(table: pd.DataFrame, extended: Sequences, is_new: np.ndarray) -> pd.DataFrame:
+def _aligned(table: pd.DataFrame, extended: Sequences, is_new: np.ndarray, counts: np.ndarray) -> pd.DataFrame:
     """The rows of `future=` in the order of the new rows: by their times if it has them, else as they come."""
-    wanted, sequences = extended.index[is_new], len(extended.lengths)
-    steps = len(wanted) // sequences
+    wanted, sequences, steps = extended.index[is_new], len(counts), int(counts.max())
 
     def labels(name: Any) -> pd.Index | None:
         if plain_name(name) in map(plain_name, table):
@@ -149,8 +174,11 @@ def _aligned(table: pd.DataFrame, extended: Sequences, is_new: np.ndarray) -> pd
     ids = labels(wanted.names[0]) if wanted.nlevels > 1 else None
     if ids is None and sequences > 1:
         raise ValueError(f"future= needs a column {wanted.names[0]!r}, to say which sequence each row continues.")
-    sequence = np.zeros(len(table), int) if ids is None else find_labels(ids, wanted.get_level_values(0)[::steps])
-    times = times_in(table, wanted.names[-1], extended.index.get_level_values(-1))
+    known = extended.index.get_level_values(0)[extended.starts]
+    sequence = np.zeros(len(table), int) if ids is None else find_labels(ids, known)
+    own = extended.index.get_level_values(-1)
+    named = None if extended.clock is None else labels(own.name)
+    times = times_in(table, own.name, own) if named is None else read_times(named, own)
     wanted_times = wanted.get_level_values(-1)
     if times is None:
         times = pd.Index(table.groupby(sequence).cumcount())
@@ -161,11 +189,11 @@ def _aligned(table: pd.DataFrame, extended: Sequences, is_new: np.ndarray) -> pd
                 f"times, so it is not clear which belong to the {steps} steps. Pass those rows only, or add the time "
                 "column."
             )
-        wanted_times = pd.Index(positions([steps] * sequences))
+        wanted_times = pd.Index(positions(counts))
     keys = labelled(pd.Index(sequence), times)
     if (twice := keys.duplicated()).any():
         raise ValueError(f"future= has two rows for {labelled(ids, times)[twice][0]}. Keep one.")
-    rows = keys.get_indexer(labelled(pd.Index(np.arange(sequences).repeat(steps)), wanted_times))
+    rows = keys.get_indexer(labelled(pd.Index(np.arange(sequences).repeat(counts)), wanted_times))
     if (rows < 0).any():
         absent = np.zeros(len(is_new), bool)
         absent[is_new] = rows < 0

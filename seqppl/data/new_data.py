@@ -9,8 +9,9 @@ import pandas as pd
 
 from seqppl.data.convert import as_sequences
 from seqppl.data.covariates import as_type_of
-from seqppl.data.labels import listing
+from seqppl.data.labels import labelled, listing
 from seqppl.data.sequences import Sequences
+from seqppl.data.times.clock import read_times
 from seqppl.data.times.parsing import plain_name
 from seqppl.data.wide import COLUMN_IDS, columns_as_sequences
 
@@ -45,6 +46,12 @@ def _require_same_step(new: Sequences, training: Sequences) -> None:
         )
 
 
+def _on_clock_of(training: Sequences, new: Sequences) -> Sequences:
+    times = read_times(new.index.get_level_values(-1), training.index.get_level_values(-1))
+    ids = new.index.get_level_values(0) if new.index.nlevels > 1 else None
+    return replace(new, index=labelled(ids, times), clock=training.clock)
+
+
 def read_like(data: Any, training: Sequences, covariates: Sequence[str], groups: Sequence[str]) -> Sequences:
     """`data`, with the columns, id, time and alphabet of `training`. `groups` have random intercepts."""
     present = _column_names(data)
@@ -62,12 +69,16 @@ def read_like(data: Any, training: Sequences, covariates: Sequence[str], groups:
         symbols=training.symbols or alphabets or False,
         covariates=covariates,
         allow_unobserved=True,
+        continuous=training.clock is not None,
     )
     if training.index.names[0] == COLUMN_IDS and present and len(new.lengths) == 1 and not named:
         new = columns_as_sequences(new)
     elif present and not named and len(new.columns) > 1 and training.columns[0] != "y0":
         raise ValueError(f"The model was fitted to the columns {listing(training.columns)}, which the new data lacks.")
-    _require_same_step(new, training)
+    if training.clock is None:
+        _require_same_step(new, training)
+    else:
+        new = _on_clock_of(training, new)
     trained = {} if training.covariates is None else dict(training.covariates.items())
     if new.covariates is not None:
         typed = {

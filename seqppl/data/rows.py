@@ -33,6 +33,7 @@ class Roles(NamedTuple):
     id: Hashable
     time: Hashable
     covariates: Sequence[str]
+    continuous: bool = False  # whether the gaps between the times matter, so that no time may go unnoticed
 
 
 def as_rows(data: Any, roles: Roles) -> Rows:
@@ -173,7 +174,8 @@ def _stack_tables(parts: list[Any], ids: pd.Index) -> pd.DataFrame:
 
 
 def _from_table(frame: pd.DataFrame, roles: Roles, sequence: np.ndarray | None = None, ids: Any = None) -> Rows:
-    column, id, time, covariates = roles
+    column, id, time, covariates, continuous = roles
+    width = frame.shape[1]
     if frame.empty:
         raise ValueError(EMPTY)
     if frame.columns.has_duplicates:
@@ -222,6 +224,8 @@ def _from_table(frame: pd.DataFrame, roles: Roles, sequence: np.ndarray | None =
         # A lone column is the values, whatever its name.
         others = frame.drop(columns=chosen) if frame.shape[1] > 1 else frame[[]]
         times, spent = detect_time(others, levels, sequence)
+        if times is None and continuous:
+            times = _index_as_time(levels, others if width > 1 else None)
     else:
         times, spent = complete_time(times, frame.drop(columns=chosen), sequence)
         spent += [name for name in frame if column is None and holds_dates(pd.Index(frame[name]))]
@@ -243,6 +247,16 @@ def _from_table(frame: pd.DataFrame, roles: Roles, sequence: np.ndarray | None =
     cells = frame.iloc[:, 0].to_numpy() if frame.shape[1] == 1 else frame.to_numpy()
     categories, extras = dtype.categories if shared else None, extras[list(explaining)] if explaining else None
     return Rows(cells, tuple(map(str, frame.columns)), times, timed, sequence, ids, categories, extras)
+
+
+def _index_as_time(levels: list[pd.Index], others: pd.DataFrame | None) -> pd.Index:
+    """In continuous time, an index of numbers is the time, unless it only counts the rows of a wider table."""
+    index = levels[0] if levels else pd.Index([])
+    counts_rows = index.name is None and index.dtype.kind in "iu"
+    if index.dtype.kind in "iuf" and (others is None or not counts_rows):
+        return index
+    columns = "" if others is None or others.columns.empty else f" The other columns are {listing(others.columns)}."
+    raise ValueError(f"A model in continuous time needs the time of each row. Name its column with time=.{columns}")
 
 
 def find_column(names: list[Hashable], wanted: Any) -> Hashable:

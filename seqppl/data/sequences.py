@@ -9,6 +9,7 @@ import pandas as pd
 from seqppl.arguments import require_whole
 from seqppl.data.labels import describe, labelled, positions
 from seqppl.data.limits import require_within_row_limit
+from seqppl.data.times.clock import Clock
 from seqppl.data.times.spacing import following_times
 
 
@@ -29,6 +30,7 @@ class Sequences:
         symbols: the label of each code, or None for numeric data.
         covariates: columns that explain the values, row by row; None if there are none.
         alphabets: in a table of numbers and symbols, the label of each code for each column of symbols.
+        clock: how the times are counted, if the data is in continuous time; None if each row is one step.
     """
 
     values: np.ndarray
@@ -38,6 +40,12 @@ class Sequences:
     symbols: tuple[Any, ...] | None
     covariates: pd.DataFrame | None = None
     alphabets: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+    clock: Clock | None = None
+
+    def __post_init__(self) -> None:
+        # A saved file holds it as a plain tuple.
+        if type(self.clock) is tuple:
+            object.__setattr__(self, "clock", Clock(*self.clock))
 
     def alphabet(self, column: str) -> tuple[Any, ...] | None:
         """The label of each code in this column, or None if it holds numbers."""
@@ -68,10 +76,18 @@ class Sequences:
         """True at the first row of each sequence."""
         return positions(self.lengths) == 0
 
+    @property
+    def elapsed(self) -> np.ndarray:
+        """Each row's time as a number: in the clock's unit, or in steps from the start of its sequence."""
+        if self.clock is None:
+            return positions(self.lengths).astype(float)
+        return self.clock.elapsed(self.index.get_level_values(-1))
+
     def extended(self, steps: int) -> tuple["Sequences", np.ndarray]:
         """Each sequence followed by `steps` missing rows, and a mask of those rows.
 
-        The new labels continue the times, or read "+1", "+2", ... where there is no pattern to continue.
+        The new labels continue the times, or read "+1", "+2", ... where there is no pattern to continue. In
+        continuous time they are then the median gap apart.
         """
         require_whole("steps", steps, minimum=0)
         added = int(steps) * len(self.lengths)
@@ -84,7 +100,8 @@ class Sequences:
         values[~is_new] = self.values
 
         times = self.index.get_level_values(-1)
-        times = times.append(following_times(times, self.starts, steps)).rename(times.name)
+        following = following_times if self.clock is None else self.clock.following
+        times = times.append(following(times, self.starts, steps)).rename(times.name)
         if len(self.lengths) > 1:
             times = times.take(np.where(is_new, len(self.values) + is_new.cumsum(), (~is_new).cumsum()) - 1)
         ids = self.index.get_level_values(0)[self.starts].repeat(lengths) if self.index.nlevels > 1 else None

@@ -18,7 +18,7 @@ def columns_as_sequences(data: Sequences) -> Sequences:
     rows, ids = np.tile(np.arange(length), count), pd.Index(data.columns, name=COLUMN_IDS)
     index = labelled(ids.repeat(length), data.index.get_level_values(-1)[rows])
     covariates = take_rows(data.covariates, rows)
-    return Sequences(data.table.T.ravel(), index, (length,) * count, ("y",), data.symbols, covariates)
+    return Sequences(data.table.T.ravel(), index, (length,) * count, ("y",), data.symbols, covariates, clock=data.clock)
 
 
 def rows_as_sequences(data: Sequences) -> Sequences:
