@@ -16,6 +16,7 @@ from seqppl.density.padding import MAX_PADDED, may_pad, padded
 from seqppl.density.preparation import ModelInfo, build_target
 from seqppl.density.target import Target
 from seqppl.infer import svi
+from seqppl.infer.correction import corrected
 from seqppl.infer.devices import across, pinned
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.mcmc import pmmh, sampling
@@ -263,6 +264,8 @@ def _plan_sequences(
         task = Task(worked, data, jax.device_put(worked_target), worked_info, rng, given, starts, progress)
         estimate = across(devices, task, chosen, METHODS[chosen], options) if target.size else point.known(task)
         estimate.draws = {name: estimate.draws[name] for name in info.order}
+        if info.exact and info.approximate and chosen != "prior":
+            estimate = corrected(task, estimate)
         estimate.problems += model.problems(estimate.draws, data) if chosen != "prior" and target.size else []
         return Fit(model, data, chosen, estimate, pinned(program, devices), info)
 

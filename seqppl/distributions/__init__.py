@@ -4,6 +4,7 @@ from seqppl.distributions.autoregressive import Autoregressive
 from seqppl.distributions.base import Path, SequenceDistribution, StateMoments, StateProbabilities, TimeVarying
 from seqppl.distributions.columns import Columns
 from seqppl.distributions.discrete_latent import DiscreteLatent, stationary
+from seqppl.distributions.dynamic_glm import DynamicGLM
 from seqppl.distributions.gaussian_latent import GaussianLatent
 from seqppl.distributions.hidden_markov import HiddenMarkov, LabelledHiddenMarkov
 from seqppl.distributions.linear_chain import LinearChain
@@ -23,6 +24,7 @@ __all__ = [
     "Columns",
     "DiffuseLinearGaussian",
     "DiscreteLatent",
+    "DynamicGLM",
     "GaussianLatent",
     "HiddenMarkov",
     "LabelledHiddenMarkov",

@@ -326,6 +326,10 @@ class SequenceDistribution(SequenceLayout):
         """For a stochastic likelihood: the effective sample size at each time."""
         raise self._unsupported("ess")
 
+    def log_correction(self, key: Array, y: Any, particles: int, runs: int) -> Array:
+        """For an approximate likelihood: logs of so many unbiased estimates of the exact one over it."""
+        raise self._unsupported("log_correction")
+
     def network(self) -> Any:
         """The neural network, if there is one. Such a model is trained by Adam, and is slow to simulate."""
         raise self._unsupported("network")
