@@ -1,7 +1,7 @@
 """Counts and binary values whose log-mean or log-odds follows a linear dynamical system."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -18,9 +18,9 @@ from seqppl.distributions.base import (
     SequenceDistribution,
     StateKind,
     StateMoments,
-    TimeVarying,
     constant,
 )
+from seqppl.distributions.components import term_moments
 from seqppl.distributions.glm_families import FAMILIES
 from seqppl.distributions.glm_problem import PARTICLES, CountProblem
 from seqppl.kernels.counts import filtering, importance
@@ -57,7 +57,7 @@ class DynamicGLM(SequenceDistribution):
         family: "poisson", "negative_binomial", "bernoulli" or "binomial".
         length: the number of time steps. Values have shape (length,).
         transition_offset: (D,); zero by default.
-        observation_offset: a number.
+        observation_offset: a number; zero by default.
         exposure: multiplies the mean. For "binomial" it is the number of trials.
         dispersion: for "negative_binomial", whose variance is mean + (dispersion mean)^2.
         diffuse: the states whose initial law is independent, and wide enough to say nothing. Its normalising
@@ -65,7 +65,8 @@ class DynamicGLM(SequenceDistribution):
         noiseless: states that start independent of the others and that no noise or offset ever reaches, as with a
             fixed season. Naming them changes no answer, and makes the likelihood faster.
         shown: (K, D); the states are reported as this matrix times x.
-        components: by name, the weights (D,) of the states in one term of the signal.
+        terms: those of the reported states that are terms of the signal, for `components`; by default all of x.
+        loadings: what each of these is multiplied by there; by default `observation`.
         starts: see `SequenceDistribution`.
 
     Covariances may be singular, and every parameter may be `TimeVarying`.
@@ -88,14 +89,16 @@ class DynamicGLM(SequenceDistribution):
         "exposure": constraints.nonnegative,
         "dispersion": constraints.nonnegative,
         "shown": constraints.real_matrix,
-        "weights": constraints.real_matrix,
+        "loadings": constraints.real_vector,
     }
-    axes: ClassVar = dict(zip(arg_constraints, ("D", "DD", "DD", "DD", "D", "D", "", "", "", "KD", "CD"), strict=True))
-    pytree_aux_fields = ("family", "diffuse", "noiseless", "component_names")
+    axes: ClassVar = dict(zip(arg_constraints, ("D", "DD", "DD", "DD", "D", "D", "", "", "", "KD", "C"), strict=True))
+    pytree_aux_fields = ("family", "diffuse", "noiseless", "terms", "has_offset")
     state_kind: ClassVar[StateKind] = "continuous"
     hidden = True
     initial_mean: Array
     initial_cov: Array
+    observation_offset: Array
+    loadings: Array
 
     def __init__(
         self,
@@ -108,13 +111,14 @@ class DynamicGLM(SequenceDistribution):
         *,
         length: int,
         transition_offset: Any = None,
-        observation_offset: Any = 0,
+        observation_offset: Any = None,
         exposure: Any = 1,
         dispersion: Any = None,
         diffuse: Sequence[int] = (),
         noiseless: Sequence[int] = (),
         shown: Any = None,
-        components: Mapping[str, Any] | None = None,
+        terms: Sequence[int] | None = None,
+        loadings: Any = None,
         starts: Any = None,
         validate_args: bool | None = None,
     ) -> None:
@@ -122,17 +126,16 @@ class DynamicGLM(SequenceDistribution):
         if (dispersion is None) == (family == "negative_binomial"):
             raise ValueError(f"dispersion= goes with the family 'negative_binomial' and no other; got {family!r}.")
         self.family, self.diffuse, self.noiseless = family, tuple(map(int, diffuse)), tuple(map(int, noiseless))
-        components = components or {"signal": observation}
-        self.component_names = tuple(components)
-        size = np.shape(constant(initial_mean))[-1:]
+        size = np.shape(constant(initial_mean))[-1:] or (1,)
+        self.terms, self.has_offset = tuple(range(*size) if terms is None else terms), observation_offset is not None
         # Integers take on whichever floating type the other parameters have.
         optional = (
             np.zeros(size, np.int8) if transition_offset is None else transition_offset,
-            observation_offset,
+            0 if observation_offset is None else observation_offset,
             exposure,
             0 if dispersion is None else dispersion,
-            np.eye(*size or (1,), dtype=np.int8) if shown is None else shown,
-            _stacked(list(components.values())),
+            np.eye(*size, dtype=np.int8) if shown is None else shown,
+            observation if loadings is None else loadings,
         )
         values = (initial_mean, initial_cov, transition, transition_cov, observation, *optional)
         super().__init__(
@@ -221,13 +224,10 @@ class DynamicGLM(SequenceDistribution):
         return self._moments(y, lambda problem: (*importance.state_moments(problem.chain), problem.log_likelihood()))
 
     def components(self, y: Any) -> tuple[Array, Array]:
-        """The mean and variance given y of each term of the signal, in the order of `component_names`."""
-
-        def single(problem: CountProblem) -> tuple[Array, Array]:
-            mean, cov = _mapped(problem.parameters["weights"], *importance.state_moments(problem.chain))
-            return mean, diagonal(cov)
-
-        return self._run(single, y)
+        """Given `y`, the mean and variance of each term of the signal, and then of any offset."""
+        mean, cov = term_moments(self.smooth(y), self.terms, self.loadings)
+        offsets = [jnp.broadcast_to(self.observation_offset, mean.shape[:-1])[..., None]] * self.has_offset
+        return jnp.concatenate([mean, *offsets], -1), jnp.concatenate([diagonal(cov), *(0 * x for x in offsets)], -1)
 
     def sample_states(self, key: Array, y: Any) -> Array:
         validation.require_possible(self._run(lambda problem: problem.at_centre, y))
@@ -250,9 +250,3 @@ class DynamicGLM(SequenceDistribution):
 
 def _mapped(matrix: Array, mean: Array, cov: Array) -> tuple[Array, Array]:
     return matvec(matrix, mean), matmul(matmul(matrix, cov), matrix.mT)
-
-
-def _stacked(rows: list[Any]) -> Any:
-    """Vectors as the rows of a matrix, which varies over time if any of them does."""
-    matrix = jnp.stack(jnp.broadcast_arrays(*(jnp.asarray(constant(row)) for row in rows)), -2)
-    return TimeVarying(matrix) if any(isinstance(row, TimeVarying) for row in rows) else matrix

@@ -42,7 +42,7 @@ def filter(system: System, shift: Array, counts: Counts) -> Filtered:
 
 
 def pinning(system: System, observed: Array) -> Array:
-    """Whether each step sees a direction of the initial covariance that no earlier step has. The system has no noise."""
+    """Whether each step sees a direction of the start that no earlier step has. The system has no noise."""
     least = jnp.finfo(system.initial_cov.dtype).eps ** 0.5 * diagonal(system.initial_cov)
 
     def step(cov: Array, now: System, seen: Array) -> tuple[Array, Array]:
