@@ -22,9 +22,10 @@ import numpy as np
 from jax import Array, lax
 
 from seqppl.kernels.autodiff import log_sum_exp, safe_log
+from seqppl.kernels.matrices import along_last
 
 # The most ticks of the clock that a series spans. A term is cheap if all gaps share the powers of B.
-_SHARED_REACH, _OWN_REACH = 4.0, 0.25
+_SHARED_REACH, _OWN_REACH = 8.0, 1.0
 _MAX_FUSED_STATES = 8
 
 
@@ -38,8 +39,12 @@ def _log_product(a: Array, b: Array) -> Array:
     return log_sum_exp(a[:, :, None] + b[None], 1)
 
 
+def _along_rows(combine: Any, matrices: Array) -> Array:
+    return along_last(combine, jnp.moveaxis(matrices, 1, -1))[:, None]
+
+
 def _normalised(weights: Array) -> Array:
-    return weights * (1 / weights.sum(1, keepdims=True))
+    return weights * (1 / _along_rows(jnp.add, weights))
 
 
 def _terms(reach: float, like: Array) -> int:
@@ -57,12 +62,13 @@ def _shared_series(jumps: Array, ticks: Array) -> Array:
     return jnp.tensordot(powers, weights, (0, 0), precision="highest")
 
 
-def _own_series(jumps: Array, ticks: Array) -> Array:
+@jax.custom_vjp
+def _own_series(exponent: Array) -> Array:
     """Horner's rule over blocks of terms (Paterson and Stockmeyer), which takes few products."""
-    terms = _terms(_OWN_REACH, jumps)
+    terms = _terms(_OWN_REACH, exponent)
     width = math.isqrt(terms)
     blocks = np.reshape([1 / math.factorial(n) for n in range(-(-terms // width) * width)], (-1, width))
-    powers = [jnp.eye(len(jumps), dtype=jumps.dtype)[..., None], lax.optimization_barrier(jumps * ticks)]
+    powers = [jnp.eye(len(exponent), dtype=exponent.dtype)[..., None], exponent]
     while len(powers) <= width:
         powers.append(lax.optimization_barrier(product(powers[-1], powers[1])))
 
@@ -72,7 +78,15 @@ def _own_series(jumps: Array, ticks: Array) -> Array:
     def step(total: Array, coefficients: Array) -> tuple[Array, None]:
         return product(total, powers[-1]) + block(coefficients), None
 
-    return lax.scan(step, block(blocks[-1].tolist()), jnp.asarray(blocks[:-1], jumps.dtype), reverse=True)[0]
+    return lax.scan(step, block(blocks[-1].tolist()), jnp.asarray(blocks[:-1], exponent.dtype), reverse=True)[0]
+
+
+def _series_pull_back(exponent: Array, slope: Array) -> tuple[Array]:
+    """The adjoint of a power series is its own derivative at the transpose, which stores nothing."""
+    return (jax.jvp(_own_series.fun, (exponent.swapaxes(0, 1),), (slope,))[1],)
+
+
+_own_series.defvjp(lambda exponent: (_own_series.fun(exponent), exponent), _series_pull_back)
 
 
 def _short_steps(rates: Array, gaps: Array) -> tuple[Array, Array]:
@@ -80,8 +94,8 @@ def _short_steps(rates: Array, gaps: Array) -> tuple[Array, Array]:
     shared = rates.ndim == 2
     diagonal = np.eye(len(rates), dtype=bool).reshape(rates.shape[:2] + (1,) * (rates.ndim - 2))
     rates = jnp.where(diagonal, 0, rates)
-    leaving = rates.sum(1, keepdims=True)
-    fastest = lax.stop_gradient(leaving.max((0, 1)))
+    leaving = _along_rows(jnp.add, rates)
+    fastest = lax.stop_gradient(along_last(jnp.maximum, leaving[:, 0].T))
     clock = jnp.where(fastest > 0, fastest, 1 / lax.stop_gradient(1 + gaps.max()))
     jumps = jnp.where(diagonal, clock - leaving, rates) * (1 / clock)
     # A negative gap has no transition matrix.
@@ -89,7 +103,9 @@ def _short_steps(rates: Array, gaps: Array) -> tuple[Array, Array]:
     most = jnp.where(jnp.isfinite(ticks), lax.stop_gradient(ticks), 0).max()
     halvings = jnp.maximum(jnp.frexp(most / (_SHARED_REACH if shared else _OWN_REACH))[1], 0)
     ticks *= jnp.ldexp(jnp.ones((), ticks.dtype), -halvings)
-    return _normalised((_shared_series if shared else _own_series)(jumps, ticks)), halvings
+    series = _shared_series(jumps, ticks) if shared else _own_series(lax.optimization_barrier(jumps * ticks))
+    # Each row of the series sums to exp(ticks), whatever the rates.
+    return series * jnp.exp(-ticks), halvings
 
 
 def _square(probs: Array) -> Array:
@@ -113,7 +129,7 @@ def _pull_back(given: tuple[Array, Array], slope: Array) -> tuple[Array, None]:
     def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         probs, slope = carry
         # Rows sum to one, so what a row's slopes share has no effect. Over a long gap it would swamp the rest.
-        slope -= jnp.clip(0, slope.min(1, keepdims=True), slope.max(1, keepdims=True))
+        slope -= jnp.clip(0, _along_rows(jnp.minimum, slope), _along_rows(jnp.maximum, slope))
         back = probs.swapaxes(0, 1)
         return _square(probs), product(back, slope) + product(slope, back)
 
