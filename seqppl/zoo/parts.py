@@ -12,7 +12,7 @@ import scipy.linalg
 from jax.scipy.linalg import block_diag
 
 from seqppl.distributions.components import DiffuseComponents, StationaryComponents
-from seqppl.distributions.linear_gaussian import LinearGaussian, diffuse_ratio
+from seqppl.distributions.linear_gaussian import LinearGaussian
 from seqppl.kernels import arma
 from seqppl.zoo.formulas.effects import lift
 
@@ -169,9 +169,9 @@ def _end_to_end(vectors: Sequence[Any]) -> Any:
     return _joined(vectors, lambda *vectors: np.hstack(vectors), lambda *vectors: jnp.hstack(vectors))
 
 
-def compose(parts: Sequence[Part], offset: Any, start: Any, spread: Any) -> Signal:
-    """The sum of the parts. The first state starts at `start`, and diffuse ones far wider than `spread`."""
-    wide = (diffuse_ratio(jnp.result_type(float)) * spread) ** 2
+def compose(parts: Sequence[Part], offset: Any, start: Any, diffuse_sd: Any) -> Signal:
+    """The sum of the parts. The first state starts at `start`, and diffuse ones have this spread."""
+    wide = diffuse_sd**2
     sizes = [part.shown.shape[1] for part in parts]
     first_states, first_labels = np.cumsum([0, *sizes]), np.cumsum([0, *(len(part.shown) for part in parts)])
     variances = [

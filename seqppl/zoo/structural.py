@@ -11,7 +11,9 @@ import numpyro.distributions as dist
 from numpyro.distributions.transforms import AffineTransform
 
 from seqppl.distributions import TimeVarying
+from seqppl.distributions.linear_gaussian import diffuse_ratio
 from seqppl.zoo.base import Dims
+from seqppl.zoo.counts import DIFFUSE_WIDTH
 from seqppl.zoo.estimation.structural import StructuralEstimation
 from seqppl.zoo.formulas.effects import Link, lift, with_effects
 from seqppl.zoo.parts import (
@@ -51,6 +53,9 @@ class Structural(StructuralEstimation):
         cycle: whether to add a damped stochastic cycle of unknown period.
         ar: the order of a stationary autoregression to add.
         varying: a formula for terms whose coefficients are random walks.
+        emission: "gaussian"; "poisson" or "negative_binomial", for which the sum of the parts is the log of the mean;
+            or "bernoulli" or "binomial", for which it is the log-odds. Counts have no `observation_sd`.
+        exposure: a number or the name of a column. It multiplies a count's mean, or is a binomial's number of trials.
 
     Example:
         >>> import seqppl
@@ -68,9 +73,13 @@ class Structural(StructuralEstimation):
     cycle: bool = False
     ar: int = 0
     varying: str | None = None
+    emission: str = "gaussian"
+    exposure: float | str | None = None
 
     def generate(self, y: Any) -> Any:
         parts = list(self.parts())
+        if self.counted:
+            return numpyro.sample("y", self.count_law(self.signal(parts), len(y), self.noiseless(parts)), obs=y)
         observation_sd = self._sd("observation_sd", 1.5)
         return numpyro.sample("y", self.signal(parts).observed(observation_sd, len(y)), obs=y)
 
@@ -114,7 +123,8 @@ class Structural(StructuralEstimation):
         if "regression" in self.formulas:
             regression = with_effects(self, "regression", jnp.zeros(()), Link(jnp.add, s))
             offset = regression if offset is None else lift(jnp.add, offset, regression)
-        return compose(parts, offset, start=m if self.trend else 0.0, spread=s)
+        width = DIFFUSE_WIDTH if self.counted else diffuse_ratio(jnp.result_type(float))
+        return compose(parts, offset, start=m if self.trend else 0.0, diffuse_sd=width * s)
 
     def parameter_dims(self) -> Dims:
         present: list[tuple[Any, Dims]] = [
@@ -126,7 +136,9 @@ class Structural(StructuralEstimation):
             (self.cycle, {"cycle_sd": (), "cycle_period": (), "cycle_damping": ()}),
             (self.ar, {"ar": ("lag",), "ar_sd": ()}),
             (self.varying, {"varying_sd": ("term",)}),
-            (True, {"observation_sd": (), "regression": ()}),
+            (not self.counted, {"observation_sd": ()}),
+            (self.emission == "negative_binomial", {"dispersion": ()}),
+            (True, {"regression": ()}),
         ]
         return {name: axes for wanted, dims in present if wanted for name, axes in dims.items()}
 
@@ -147,7 +159,9 @@ class Structural(StructuralEstimation):
             (self.varying, "coefficient[t] x[t]", ["coefficient[t] = coefficient[t-1] + N(0, varying_sd)"]),
         ]
         terms, equations = zip(*((term, lines) for present, term, lines in parts if present), strict=True)
-        return [f"y[t] = {' + '.join(terms)} + N(0, observation_sd)", *(line for own in equations for line in own)]
+        signal = " + ".join(terms)
+        observed = self.count_equation(signal) if self.counted else f"y[t] = {signal} + N(0, observation_sd)"
+        return [observed, *(line for own in equations for line in own)]
 
 
 def _turning(name: str, scaled: str, sd: str, angle: str) -> list[str]:

@@ -7,12 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from seqppl.arguments import require_choice, require_whole
-from seqppl.data import Sequences, require_observations
+from seqppl.data import Sequences, require_observations, require_variation
 from seqppl.zoo.base import Labels, Values
-from seqppl.zoo.estimation.inputs import Univariate, require_size
+from seqppl.zoo.counts import SignalOfCounts
+from seqppl.zoo.estimation.inputs import require_size
 from seqppl.zoo.estimation.polynomials import partial_sites, random_coefficients, require_fixed_stationary
 from seqppl.zoo.estimation.tables import changes, filled
 from seqppl.zoo.formulas.design import Design, Formula
+from seqppl.zoo.parts import Part
 
 MAX_SEASONS = 60
 MAX_STATES = 200
@@ -48,7 +50,7 @@ def _uncentred(design: Design, data: Sequences) -> np.ndarray:
     return design.encode(data)["matrix"] + design.centre
 
 
-class StructuralEstimation(Univariate):
+class StructuralEstimation(SignalOfCounts):
     trend: str | None
     seasonal: int | Mapping[float, int] | None
     regressors: str | None
@@ -64,6 +66,7 @@ class StructuralEstimation(Univariate):
         require_choice("cycle", self.cycle, (False, True))
         require_size("ar, the order,", self.ar, 0, MAX_STATES)
         self._check_seasonal()
+        self.check_emission()
         if not (self.trend or self.seasonal or self.cycle or self.ar or self.varying):
             raise ValueError("With trend=None nothing is left that moves. Add seasonal=, cycle=, ar= or varying=.")
         if self.varying and (Formula(self.varying).groups or not Formula(self.varying).term_variables):
@@ -126,8 +129,15 @@ class StructuralEstimation(Univariate):
         waves = sum(2 - (2 * j == period) for period, harmonics in self.harmonics.items() for j in harmonics)
         return bool(self.trend) + (self.trend == "linear") + max(self.dummy_period - 1, 0) + waves
 
-    def values(self, data: Sequences) -> np.ndarray:
-        return data.table
+    def noiseless(self, parts: list[Part]) -> list[int]:
+        """The states that no noise reaches, because their standard deviations are fixed at zero."""
+        zero = set(self.scales.get("zero", ()))
+        trend = ["level_sd" in zero and (not self.has_slope or "slope_sd" in zero), "slope_sd" in zero]
+        names = [*["seasonal_sd"] * (len(self.harmonics) or bool(self.seasonal)), *[""] * (self.cycle + bool(self.ar))]
+        still = trend[: bool(self.trend) + self.has_slope]
+        for name, part in zip([*names, "varying_sd"], parts[bool(self.trend) :], strict=False):
+            still += [name in zero] * part.shown.shape[1]
+        return np.flatnonzero(still).tolist()
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -136,10 +146,6 @@ class StructuralEstimation(Univariate):
     def inputs(self, data: Sequences) -> dict[str, Any]:
         return super().inputs(data) | ({"varying": _uncentred(self.drifting, data)} if self.drifting else {})
 
-    def on_signal_scale(self, data: Sequences) -> Sequences:
-        """Values like the signal, from which priors and starting values take their units."""
-        return data
-
     def measure(self, data: Sequences) -> dict[str, Any]:
         drifting = self._measure_varying(data)
         size = self._diffuse_states + len(drifting.get("varying_unit", ()))
@@ -147,12 +153,21 @@ class StructuralEstimation(Univariate):
         if max(data.lengths) <= size:
             raise ValueError(f"Too few observations: {self} needs a sequence of more than {size}. Give longer ones.")
         self._require_stationary_parts()
-        data = self.on_signal_scale(data)
-        scales, steps = super().measure(data), changes(data)
+        if self.counted:
+            require_variation(
+                data if self.exposure is None or not np.nanmax(data.table) else self.on_signal_scale(data)
+            )
+        signal = self.on_signal_scale(data)
+        scales, steps = super().measure(signal), changes(signal)
         step = np.sqrt(np.mean((steps - steps.mean() * (self.trend == "linear")) ** 2)) if len(steps) else 0
-        if step <= 1e-12 * scales["sd"]:
+        scales["step"] = step
+        if self.counted:
+            # Keys, unlike values, are known when the model is compiled.
+            zero = {name: 0.0 for name, value in self.fixed.items() if name.endswith("_sd") and not value.any()}
+            scales = self.count_scales(data, scales) | ({"zero": zero} if zero else {})
+        elif step <= 1e-12 * scales["sd"]:
             raise ValueError("The data lies exactly on its trend, so there is no noise to model. Check the column.")
-        return scales | {"step": step} | drifting | ({"length": float(max(data.lengths))} if self.cycle else {})
+        return scales | drifting | ({"length": float(max(data.lengths))} if self.cycle else {})
 
     def _measure_varying(self, data: Sequences) -> dict[str, np.ndarray]:
         if not self.varying:
@@ -189,7 +204,7 @@ class StructuralEstimation(Univariate):
         states += [f"`{term}`" if term in taken else term for term in terms]
         return {
             "state": states,
-            "part": [*(name for name in states if name != "slope"), *offset, "irregular"],
+            "part": [*(name for name in states if name != "slope"), *offset, *["irregular"] * (not self.counted)],
             "term": terms,
             "period": list(self.harmonics),
             "lag": range(1, self.ar + 1),
@@ -210,6 +225,7 @@ class StructuralEstimation(Univariate):
         guessed |= {
             "mean": rng.normal(self.scales["mean"], 0.2 * self.scales["sd"]),
             "ar": random_coefficients(self.ar, rng),
+            "dispersion": rng.uniform(0.1, 0.6),
             "slope_damping": rng.uniform(0.7, 0.95),
             "cycle_damping": rng.uniform(0.7, 0.97),
         }
