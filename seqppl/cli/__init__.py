@@ -18,6 +18,7 @@ from seqppl.arguments import require_whole
 from seqppl.cli.options import OUTPUTS, chosen_model, parser
 from seqppl.cli.report import flat, say, show, spells, state_table
 from seqppl.data import read_table, with_future, write_table
+from seqppl.data.inserting import with_future_times
 from seqppl.fitting import read
 
 
@@ -65,6 +66,10 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.forecast is not None:
         require_whole("--forecast", arguments.forecast, minimum=1)
         model.prepared(data).inputs(with_future(data, arguments.forecast, future, model.needed_ahead)[0])
+    if arguments.forecast_at is not None:
+        if arguments.forecast is not None:
+            raise ValueError("Give either --forecast or --forecast-at, not both.")
+        with_future_times(data, arguments.forecast_at, future, model.needed_ahead)
     if arguments.out is not None:
         _require_room(arguments.out, arguments.overwrite)
 
@@ -101,6 +106,11 @@ def _report(fit: Fit, arguments: argparse.Namespace, future: pd.DataFrame | None
     if hasattr(fit, "pareto_k"):
         say(f"\nPareto k {fit.pareto_k:.2f}")
 
+    if fit.time_unit and fit.has_discrete_states:
+        show("Mean stays", fit.dwell_times())
+        with contextlib.suppress(UnsupportedQuery):
+            show("Hazard ratios", fit.hazard_ratios())
+
     if fit.has_hidden_states or (arguments.out is not None and fit.has_states):
         tables["states"] = flat(state_table(fit))
     if fit.has_hidden_states and fit.has_discrete_states:
@@ -111,8 +121,9 @@ def _report(fit: Fit, arguments: argparse.Namespace, future: pd.DataFrame | None
         # A chain may have no unique long run, or too many histories to find it.
         with contextlib.suppress(UnsupportedQuery):
             show("Long-run shares", fit.stationary())
-    if arguments.forecast is not None:
-        tables["forecast"] = flat(fit.forecast(arguments.forecast, future=future, seed=arguments.seed))
+    if arguments.forecast is not None or arguments.forecast_at is not None:
+        ahead = fit.forecast(arguments.forecast, times=arguments.forecast_at, future=future, seed=arguments.seed)
+        tables["forecast"] = flat(ahead)
         show("Forecast" if fit.data.symbols else "Forecast, with 95% intervals", tables["forecast"])
     if arguments.out is not None:
         _write(arguments.out, fit, tables)

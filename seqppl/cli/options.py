@@ -7,6 +7,7 @@ from typing import Any
 
 import seqppl
 from seqppl import datasets, zoo
+from seqppl.data.times.clock import UNITS
 from seqppl.fitting import METHODS
 from seqppl.kernels.neural import BODIES
 from seqppl.zoo.emissions import FAMILIES
@@ -15,6 +16,19 @@ MODELS = {name.lower(): getattr(zoo, name) for name in zoo.__all__ if zoo.Model 
 OUTPUTS = ("summary.csv", "states.csv", "forecast.csv", "plot.png", "fit.nc")
 # What a model gets for a required argument that the command line leaves out.
 _DEFAULTS = {"states": 2, "order": 1, "latent_dim": 1}
+
+
+def _label(text: str) -> int | str:
+    return int(text) if text.strip().removeprefix("-").isdecimal() else text.strip()
+
+
+def _pairs(text: str) -> str | list[tuple[int | str, ...]]:
+    """Labels that hold a hyphen are joined by a colon instead."""
+    if "-" not in text and ":" not in text:
+        return text
+    return [tuple(map(_label, pair.split(":" if ":" in pair else "-"))) for pair in text.split(",")]
+
+
 # The options that become a model's arguments, with what argparse needs to know of each.
 _MODEL_OPTIONS: dict[str, dict[str, Any]] = {
     "states": {"type": int, "metavar": "K", "help": "hidden states, or an LDS's latent dimensions"},
@@ -38,6 +52,13 @@ _MODEL_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "transition": {"metavar": "FORMULA", "help": 'covariates of the transitions, as in "~ x + (1 | id)"'},
     "regressors": {"metavar": "FORMULA"},
+    "moves": {"type": _pairs, "help": "all, left_to_right or banded; in continuous time also pairs, as in 1-2,2-1,2-3"},
+    "exact": {"type": _label, "action": "append", "metavar": "STATE", "help": "one whose entry is timed exactly"},
+    "misread": {"type": _pairs, "metavar": "PAIRS", "help": "true states and their wrong readings, as in 1-2,2-1"},
+    "known": {"metavar": "COLUMN", "help": "that holds the state where it is known"},
+    "rates": {"metavar": "FORMULA", "help": "covariates of the rates of a chain in continuous time"},
+    "integrated": {"action": "store_const", "const": True, "help": "the Ornstein-Uhlenbeck process is the velocity"},
+    "time_unit": {"choices": UNITS, "help": "of the rates, if the times are dates"},
 }
 
 
@@ -72,13 +93,14 @@ def parser() -> argparse.ArgumentParser:
 
     model = fit.add_argument_group("model")
     for option, settings in _MODEL_OPTIONS.items():
-        model.add_argument(f"--{option}", **settings)
+        model.add_argument(f"--{option.replace('_', '-')}", **settings)
 
     run = fit.add_argument_group("fitting and output")
     run.add_argument("--method", choices=METHODS, help="by default nuts, or pmmh where that is needed")
     run.add_argument("--seed", type=int, default=0, metavar="N")
     run.add_argument("--draws", type=int, default=1000, metavar="N", help="for each chain")
     run.add_argument("--forecast", type=int, metavar="N", help="steps to forecast")
+    run.add_argument("--forecast-at", nargs="+", metavar="TIME", help="in continuous time, the times to forecast at")
     run.add_argument("--future", metavar="FILE", help="covariates for those steps")
     run.add_argument("--out", type=Path, metavar="DIR", help=f"write {', '.join(OUTPUTS)}")
     run.add_argument("--overwrite", action="store_true", help="replace those files if they exist")
@@ -106,7 +128,7 @@ def chosen_model(arguments: argparse.Namespace) -> zoo.Model:
         if (value := getattr(arguments, option)) is None:
             continue
         name = {"states": "latent_dim", "regressors": "controls"}.get(option, option) if family is zoo.LDS else option
-        if name not in accepted or (family is zoo.Markov and option == "states"):
-            raise ValueError(f"--{option} does not apply to {arguments.model}. Leave it out.")
+        if name not in accepted or (family in (zoo.Markov, zoo.ContinuousTimeMarkov) and option == "states"):
+            raise ValueError(f"--{option.replace('_', '-')} does not apply to {arguments.model}. Leave it out.")
         settings[name] = _emission(value) if option == "emission" else value
     return family(**settings)

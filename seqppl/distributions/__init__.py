@@ -3,12 +3,15 @@
 from seqppl.distributions.autoregressive import Autoregressive
 from seqppl.distributions.base import Path, SequenceDistribution, StateMoments, StateProbabilities, TimeVarying
 from seqppl.distributions.columns import Columns
+from seqppl.distributions.continuous_time_chain import ContinuousTimeChain
+from seqppl.distributions.continuous_time_hidden import ContinuousTimeHiddenMarkov
 from seqppl.distributions.discrete_latent import DiscreteLatent, stationary
 from seqppl.distributions.dynamic_glm import DynamicGLM
 from seqppl.distributions.gaussian_latent import GaussianLatent
 from seqppl.distributions.hidden_markov import HiddenMarkov, LabelledHiddenMarkov
 from seqppl.distributions.linear_chain import LinearChain
 from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGaussian
+from seqppl.distributions.linear_sde import OrnsteinUhlenbeckProcess, discretise
 from seqppl.distributions.markov_chain import MarkovChain
 from seqppl.distributions.neural import Body, NeuralAutoregressive
 from seqppl.distributions.neural_families import NeuralCategorical, NeuralGaussian
@@ -22,6 +25,8 @@ __all__ = [
     "Autoregressive",
     "Body",
     "Columns",
+    "ContinuousTimeChain",
+    "ContinuousTimeHiddenMarkov",
     "DiffuseLinearGaussian",
     "DiscreteLatent",
     "DynamicGLM",
@@ -34,6 +39,7 @@ __all__ = [
     "NeuralAutoregressive",
     "NeuralCategorical",
     "NeuralGaussian",
+    "OrnsteinUhlenbeckProcess",
     "Path",
     "Rounded",
     "SequenceDistribution",
@@ -44,5 +50,6 @@ __all__ = [
     "TimeVarying",
     "UnsupportedQuery",
     "VectorAutoregressive",
+    "discretise",
     "stationary",
 ]

@@ -258,6 +258,11 @@ class SequenceDistribution(SequenceLayout):
         raise self._unsupported("transition")
 
     @cached_property
+    def generator(self) -> Array:
+        """In continuous time: the rate of each move, and on the diagonal minus the rate of leaving."""
+        raise self._unsupported("generator")
+
+    @cached_property
     def emission(self) -> Distribution:
         """The law of a value given its state alone, with the states on its last batch axis."""
         raise self._unsupported("emission")

@@ -3,6 +3,8 @@
 from seqppl.zoo.ar import AR
 from seqppl.zoo.arima import ARIMA
 from seqppl.zoo.base import Model
+from seqppl.zoo.continuous_time_hmm import ContinuousTimeHMM
+from seqppl.zoo.continuous_time_markov import ContinuousTimeMarkov
 from seqppl.zoo.crf import CRF
 from seqppl.zoo.hmm import HMM
 from seqppl.zoo.hmm_tagger import HMMTagger
@@ -10,6 +12,7 @@ from seqppl.zoo.lds import LDS
 from seqppl.zoo.markov import Markov
 from seqppl.zoo.memm import MEMM
 from seqppl.zoo.neural_sequence import NeuralSequence
+from seqppl.zoo.ornstein_uhlenbeck import OrnsteinUhlenbeck
 from seqppl.zoo.stochastic_volatility import StochasticVolatility
 from seqppl.zoo.structural import Structural
 from seqppl.zoo.switching_ar import SwitchingAR
@@ -24,10 +27,13 @@ __all__ = [
     "LDS",
     "MEMM",
     "VAR",
+    "ContinuousTimeHMM",
+    "ContinuousTimeMarkov",
     "HMMTagger",
     "Markov",
     "Model",
     "NeuralSequence",
+    "OrnsteinUhlenbeck",
     "StochasticVolatility",
     "Structural",
     "SwitchingAR",

@@ -134,6 +134,24 @@ def rounded(a):
     return distributions.Rounded(dist.Normal(moving(a, 2), positive(a, 2)), 1)
 
 
+def irregular(a, length):
+    return np.cumsum(np.resize([0.0, 0.4, 1.3, 0.1, 0.7], length)).astype(a.dtype)
+
+
+def continuous_chain(a, mark, length, **layout):
+    return distributions.ContinuousTimeChain(mark(positive(a, 3, 3)), irregular(a, length), **layout)
+
+
+def continuous_hidden(a, mark, length, **layout):
+    parameters = simplex(a, 2), positive(a, 2, 2), dist.Normal(moving(a, 2), positive(a, 2))
+    return distributions.ContinuousTimeHiddenMarkov(*map(mark, parameters), irregular(a, length), **layout)
+
+
+def ornstein_uhlenbeck(a, mark, length, **layout):
+    parameters = moving(a, 2), positive(a), 1 + a, 0.3 + a
+    return distributions.OrnsteinUhlenbeckProcess(*map(mark, parameters), irregular(a, length), **layout)
+
+
 class Row(NamedTuple):
     build: Callable
     given: int = 0  # how many first steps are not scored
@@ -165,6 +183,9 @@ TABLE = {
     "linear chain": Row(linear_chain, slow=True),
     "neural categorical": Row(neural_categorical, bridges=False, slow=True),
     "neural Gaussian": Row(neural_gaussian, bridges=False, slow=True),
+    "continuous-time chain": Row(continuous_chain, given=1, slow=True),
+    "continuous-time HMM": Row(continuous_hidden, slow=True),
+    "Ornstein-Uhlenbeck": Row(ornstein_uhlenbeck, slow=True),
     "particles": Row(particles, exact_twin="normal", slow=True),
 }
 
