@@ -16,6 +16,7 @@ from seqppl.distributions.markov_chain import MarkovChain
 from seqppl.distributions.neural import Body, NeuralAutoregressive
 from seqppl.distributions.neural_families import NeuralCategorical, NeuralGaussian
 from seqppl.distributions.rounded import Rounded
+from seqppl.distributions.semi_markov import HiddenSemiMarkov
 from seqppl.distributions.state_space import StateSpace
 from seqppl.distributions.switching import SwitchingAutoregressive
 from seqppl.distributions.validation import UnsupportedQuery
@@ -32,6 +33,7 @@ __all__ = [
     "DynamicGLM",
     "GaussianLatent",
     "HiddenMarkov",
+    "HiddenSemiMarkov",
     "LabelledHiddenMarkov",
     "LinearChain",
     "LinearGaussian",

@@ -13,6 +13,7 @@ from seqppl.zoo.markov import Markov
 from seqppl.zoo.memm import MEMM
 from seqppl.zoo.neural_sequence import NeuralSequence
 from seqppl.zoo.ornstein_uhlenbeck import OrnsteinUhlenbeck
+from seqppl.zoo.semi_markov import SemiMarkov
 from seqppl.zoo.stochastic_volatility import StochasticVolatility
 from seqppl.zoo.structural import Structural
 from seqppl.zoo.switching_ar import SwitchingAR
@@ -34,6 +35,7 @@ __all__ = [
     "Model",
     "NeuralSequence",
     "OrnsteinUhlenbeck",
+    "SemiMarkov",
     "StochasticVolatility",
     "Structural",
     "SwitchingAR",
