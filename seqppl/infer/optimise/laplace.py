@@ -13,6 +13,28 @@ _FLAT = 1e-3
 _DRAWS = 2000
 
 
+def normal_axes(
+    target: Target, objective: Objective, z: np.ndarray, unit: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Columns that are each one sd along an axis of the Gaussian at z, and which of those axes are not flat."""
+    if target.size > MAX_COORDINATES or not np.isfinite(hessian := curvature(target, objective, z, unit)).all():
+        return None
+    # Flat coordinates are set aside first, so that they cannot leak into the directions of the others.
+    curved = np.diag(hessian) > _FLAT
+    width = np.where(curved, np.maximum(np.diag(hessian), _FLAT) ** -0.5, 1)
+    strengths, directions = np.linalg.eigh(hessian * np.outer(width * curved, width * curved) - np.diag(~curved * 1.0))
+    steps = (unit * width)[:, None] * directions
+    peaked = strengths > 1e-6
+    steps[:, peaked] /= np.sqrt(strengths[peaked])
+    return steps, peaked
+
+
+def normal_points(z: np.ndarray, steps: np.ndarray, peaked: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draws from that Gaussian, in opposite pairs. None moves along a flat axis."""
+    noise = rng.normal(size=(_DRAWS // 2, peaked.sum()))
+    return z + np.vstack([noise, -noise]) @ steps[:, peaked].T
+
+
 def standard_errors(
     target: Target,
     objective: Objective,
@@ -25,19 +47,11 @@ def standard_errors(
 
     All three are NaN for a quantity that moves along a flat direction.
     """
-    if target.size > MAX_COORDINATES or not np.isfinite(hessian := curvature(target, objective, z, unit)).all():
+    if (axes := normal_axes(target, objective, z, unit)) is None:
         return {}
-    # Flat coordinates are set aside first, so that they cannot leak into the directions of the others.
-    curved = np.diag(hessian) > _FLAT
-    width = np.where(curved, np.maximum(np.diag(hessian), _FLAT) ** -0.5, 1)
-    strengths, directions = np.linalg.eigh(hessian * np.outer(width * curved, width * curved) - np.diag(~curved * 1.0))
-    steps = (unit * width)[:, None] * directions
-    peaked = strengths > 1e-6
-    steps[:, peaked] /= np.sqrt(strengths[peaked])
-
+    steps, peaked = axes
     ahead, behind = (constrain(target, z + sign * 1e-3 * steps.T) for sign in (1, -1))
-    noise = rng.normal(size=(_DRAWS // 2, peaked.sum()))
-    draws = constrain(target, z + np.vstack([noise, -noise]) @ steps[:, peaked].T)
+    draws = constrain(target, normal_points(z, steps, peaked, rng))
     for name in angles:
         centre = ahead[name][0]
         for values in (ahead, behind, draws):

@@ -131,6 +131,9 @@ class Search:
                 # Halves of a state that seldom trade places are the easier to pull apart.
                 value = value * np.where(twins, 0.1, 1) if axes == (value.ndim - 2, value.ndim - 1) else value
                 moved[latent.name] = value + 0.02 / value.shape[-1]
+            elif axes == (0, 1) and not latent.has_units and (value := moved[latent.name]).any():
+                # Rates of moves. One that lands where it was zero, as between the halves of a state, starts small.
+                moved[latent.name] = np.where(value > 0, value, 0.1 * value[value > 0].mean())
         return moved
 
     def _splits(self, layout: Symmetry, result: OptimisationResult) -> list[np.ndarray]:
