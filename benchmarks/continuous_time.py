@@ -57,7 +57,9 @@ def gradients() -> Iterator[Result]:
     moves = pairs["gap"].to_numpy(), pairs["left"].to_numpy() - 1, pairs["entered"].to_numpy() - 1
     sides = gradient_of(ours, ESTIMATE, *rows), gradient_of(plain, ESTIMATE, *moves)
     require_agreement(*(side() for side in sides))
-    yield Result("Value and gradient, continuous-time chain, 622 patients", "JAX's expm under vmap", 10, *in_turns(*sides))
+    yield Result(
+        "Value and gradient, continuous-time chain, 622 patients", "JAX's expm under vmap", 10, *in_turns(*sides)
+    )
 
 
 def by_seqppl(table: pd.DataFrame, seed: int) -> tuple[np.ndarray, float]:
