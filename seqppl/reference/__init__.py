@@ -7,6 +7,7 @@ distribution is that of the state at the first observation.
 
 from .autoregression import LeastSquaresFit, YuleWalkerFit, ar_least_squares, ar_yule_walker
 from .chain import ChainCounts, count_chain
+from .continuous_time import multistate_log_likelihood, ornstein_uhlenbeck_log_likelihood
 from .em import EMResult
 from .emissions import CategoricalEmission, Emission, GaussianEmission, PoissonEmission
 from .hmm import BestPath, StatePosterior, forward_backward, viterbi
@@ -40,6 +41,8 @@ __all__ = [
     "forward_backward",
     "kalman_filter",
     "lds_em",
+    "multistate_log_likelihood",
+    "ornstein_uhlenbeck_log_likelihood",
     "rts_smoother",
     "viterbi",
 ]
