@@ -4,6 +4,7 @@ from seqppl.plots.bands import states
 from seqppl.plots.curves import stationary_curves, transition_curves
 from seqppl.plots.decomposition import components
 from seqppl.plots.densities import emissions
+from seqppl.plots.effects import impact
 from seqppl.plots.fans import forecast
 from seqppl.plots.graphical import graph
 from seqppl.plots.matrix import transition
@@ -21,6 +22,7 @@ __all__ = [
     "emissions",
     "forecast",
     "graph",
+    "impact",
     "overview",
     "predictive_check",
     "regimes",
