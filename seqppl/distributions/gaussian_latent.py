@@ -1,42 +1,16 @@
 """State queries for any model that is a linear-Gaussian system underneath."""
 
-import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from seqppl.distributions import validation
 from seqppl.distributions.base import Parameters, Path, SequenceDistribution, StateKind, StateMoments
-from seqppl.kernels import gaussian
-from seqppl.kernels.autodiff import fast_if
-from seqppl.kernels.matrices import diagonal, matmul, matvec
+from seqppl.distributions.gaussian_forms import Form, Problem
 
-
-class Problem(NamedTuple):
-    """A model and its data as the kernels take them."""
-
-    system: gaussian.System
-    y: Array  # (T, E), less `offset`; NaN where missing or taken as given
-    offset: Array
-    vague: Array | float = math.inf  # a predictive variance above this is that of a diffuse start
-    given: Array | None = None  # (T,); the first rows of each sequence, which inform the state but are not scored
-
-    def scored(self, terms: Array, otherwise: float) -> Array:
-        return terms if self.given is None else jnp.where(self.given, otherwise, terms)
-
-    def log_likelihood(self) -> Array:
-        if self.given is None:
-            return gaussian.log_likelihood(self.system, self.y)
-
-        def unless_empty(y: Array) -> Array:
-            nothing = jnp.zeros((), y.dtype)
-            return fast_if(jnp.isnan(y).all(), lambda: nothing, lambda: gaussian.log_likelihood(self.system, y))
-
-        # A loop, so that the filter is compiled once.
-        whole, given = lax.map(unless_empty, jnp.stack([self.y, jnp.where(self.given[:, None], self.y, jnp.nan)]))
-        return whole - given
+__all__ = ["GaussianLatent", "Problem"]
 
 
 class GaussianLatent(SequenceDistribution):
@@ -60,12 +34,16 @@ class GaussianLatent(SequenceDistribution):
         """What users call the state, which is the first few entries of the system's own."""
         return states
 
+    def _form(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Form:
+        return Form(self._problem(parameters, y, resumed=resumed))
+
     def _run(self, function: Any, y: Any, key: Array | None = None, *, after: tuple[Array, ...] = ()) -> Any:
-        """`function(problem, y, *after, [key])`, where `after` is the mean and covariance to resume from."""
+        """`function(form, y, [key])`. `after` is the mean and covariance of the state to resume from."""
 
         def single(parameters: Parameters, y: Array, *rest: Array) -> Any:
             y = y.reshape(len(y), -1)
-            return function(self._problem(parameters, y, resumed=bool(after)), y, *rest)
+            form = self._form(parameters, y, resumed=bool(after))
+            return function(form.after(*rest[:2]) if after else form, y, *rest[len(after) :])
 
         return self._map(single, (self._values(y), self.event_dim), *zip(after, (1, 2), strict=False), key=key)
 
@@ -83,15 +61,15 @@ class GaussianLatent(SequenceDistribution):
         return StateMoments(mean, cov, log_increments.sum(-1))
 
     def log_prob(self, value: Any) -> Array:
-        return self._run(lambda problem, _: problem.log_likelihood(), value)
+        return self._run(lambda form, _: form.log_likelihood(), value)
 
     def filter(self, y: Any) -> StateMoments:
         """The law of state[t] given y[:t+1]."""
-        return self._checked(y, *self._run(lambda p, y: self._moments(p, y, gaussian.filter(p.system, p.y)), y))
+        return self._checked(y, *self._run(lambda form, y: self._moments(form.problem, y, form.filter()), y))
 
     def smooth(self, y: Any) -> StateMoments:
         """The law of state[t] given y."""
-        return self._checked(y, *self._run(lambda p, y: self._moments(p, y, gaussian.smooth(p.system, p.y)), y))
+        return self._checked(y, *self._run(lambda form, y: self._moments(form.problem, y, form.smooth()), y))
 
     def predict(self, y: Any, steps: int) -> StateMoments:
         """The law of the state at the `steps` times that follow `y`."""
@@ -102,12 +80,12 @@ class GaussianLatent(SequenceDistribution):
     def viterbi(self, y: Any) -> Path:
         """The most probable path, which is the smoothed mean, and its log joint density with `y`."""
 
-        def single(problem: Problem, y: Array) -> tuple[Array, Array, Array]:
-            smoothed = gaussian.smooth(problem.system, problem.y)
+        def single(form: Form, y: Array) -> tuple[Array, Array, Array]:
+            problem, smoothed = form.problem, form.whole_smoother()
             point = smoothed._replace(cov=0 * smoothed.cov, lag_one_cov=0 * smoothed.lag_one_cov)
-            log_joint = gaussian.expected_log_joint(problem.system, problem.y, point)
+            log_joint = form.expected_log_joint(point)
             log_joint -= (smoothed.log_increments - problem.scored(smoothed.log_increments, 0)).sum()
-            return self._shown(problem, y, smoothed.mean), log_joint, smoothed.log_increments
+            return self._shown(problem, y, form.read(smoothed.mean)), log_joint, smoothed.log_increments
 
         states, log_joint, log_increments = self._run(single, y)
         validation.require_possible(log_increments)
@@ -116,17 +94,17 @@ class GaussianLatent(SequenceDistribution):
     def sample_states(self, key: Array, y: Any) -> Array:
         """One draw of the whole path given `y`."""
         validation.require_possible(self.one_step(y))
-        return self._run(lambda p, y, key: self._shown(p, y, gaussian.sample_path(key, p.system, p.y)), y, key)
+        return self._run(lambda form, y, key: self._shown(form.problem, y, form.sample_path(key)), y, key)
 
     def impute(self, key: Array, y: Any) -> Array:
-        def single(problem: Problem, y: Array, key: Array) -> Array:
-            return jnp.where(jnp.isnan(y), gaussian.impute(key, problem.system, problem.y) + problem.offset, y)
+        def single(form: Form, y: Array, key: Array) -> Array:
+            return jnp.where(jnp.isnan(y), form.impute(key) + form.problem.offset, y)
 
         validation.require_possible(self.one_step(y))
         return self._as_values(self._run(single, y, key))
 
-    def _one_step(self, problem: Problem, _: Array) -> tuple[Array, Array]:
-        filtered = gaussian.filter(problem.system, problem.y, problem.vague)
+    def _one_step(self, form: Form, _: Array) -> tuple[Array, Array]:
+        problem, filtered = form.problem, form.filter()
         unscored = problem.scored(jnp.isnan(problem.y).all(-1) | filtered.diffuse, True)
         innovations = jnp.where(unscored[:, None], jnp.nan, filtered.standardised_innovations)
         return jnp.where(unscored, jnp.nan, filtered.log_increments), innovations
@@ -140,35 +118,41 @@ class GaussianLatent(SequenceDistribution):
         return innovations, innovations
 
     def leave_one_out(self, y: Any) -> Array:
-        def single(problem: Problem, _: Array) -> Array:
-            terms = gaussian.leave_one_out(problem.system, problem.y, problem.vague)
+        def single(form: Form, _: Array) -> Array:
+            problem, terms = form.problem, form.leave_one_out()
             return jnp.where(jnp.isnan(problem.y).all(-1), jnp.nan, problem.scored(terms, jnp.nan))
 
         return self._run(single, y)
 
-    def fitted_moments(self, y: Any) -> tuple[Array, Array]:
-        """Mean and variance of a fresh observation at each time, given `y`."""
-
-        def single(problem: Problem, _: Array) -> tuple[Array, Array]:
-            system, smoothed = problem.system, gaussian.smooth(problem.system, problem.y)
-            cov = matmul(matmul(system.observation, smoothed.cov), system.observation.mT) + system.observation_cov
-            return matvec(system.observation, smoothed.mean) + problem.offset, diagonal(cov)
+    def _output_moments(self, moments: Any, y: Any) -> tuple[Array, Array]:
+        def single(form: Form, _: Array) -> tuple[Array, Array]:
+            mean, variance = moments(form)
+            return mean + form.problem.offset, variance
 
         return jax.tree.map(self._as_values, self._run(single, y))
 
+    def fitted_moments(self, y: Any) -> tuple[Array, Array]:
+        """Mean and variance of a fresh observation at each time, given `y`."""
+        return self._output_moments(lambda form: form.fitted(), y)
+
+    def predicted_moments(self, y: Any) -> tuple[Array, Array]:
+        """Mean and variance of y[t] given y[:t]; NaN where y[t] is observed and taken as given."""
+        mean, variance = self._output_moments(lambda form: form.predicted(), y)
+        given = jnp.isnan(self.one_step(y)) & self._observed(y)
+        given = jnp.expand_dims(given, tuple(range(1 - self.event_dim, 0)))
+        return jnp.where(given, jnp.nan, mean), jnp.where(given, jnp.nan, variance)
+
     def last_state(self, y: Any) -> Any:
         """All that `advance` needs to remember of `y`."""
-        filtered = self._run(lambda problem, _: gaussian.filter(problem.system, problem.y), y)
+        filtered = self._run(lambda form, _: form.whole_filter(), y)
         return filtered.mean[..., -1, :], filtered.cov[..., -1, :, :]
 
     def advance(self, state: Any, y: Any) -> tuple[Any, StateMoments]:
         """Filter the single step `y`, which follows `state`."""
 
-        def single(problem: Problem, y: Array, mean: Array, cov: Array) -> Any:
-            mean, cov = gaussian.predict(mean, cov, problem.system, 1)
-            system = problem.system._replace(initial_mean=mean[0], initial_cov=cov[0])
-            filtered = gaussian.filter(system, problem.y)
-            return (filtered.mean[0], filtered.cov[0]), self._moments(problem, y, filtered)
+        def single(form: Form, y: Array) -> Any:
+            filtered = form.whole_filter()
+            return (filtered.mean[0], filtered.cov[0]), self._moments(form.problem, y, form.read_moments(filtered))
 
         state, (mean, cov, log_increments) = self._run(single, y, after=state)
         return state, StateMoments(mean, cov, log_increments[..., 0])

@@ -48,6 +48,12 @@ def fast_if(sound: Array, fast: Callable[[], Any], general: Callable[[], Any]) -
     return lax.cond(_across_batch(sound), fast, general)
 
 
+def nan_unless(sound: Array, value: Array, gradient: Any) -> tuple[Array, Any]:
+    """A fast form's result. One that failed has zero gradient, so that it adds nothing to that of its fallback."""
+    kept = jax.tree.map(lambda part: jnp.where(sound, part, jnp.zeros_like(part)), gradient)
+    return jnp.where(sound, value, jnp.nan), kept
+
+
 def safe_log(x: Array) -> Array:
     """`log`, with derivative 0 rather than NaN at 0."""
     zero = x == 0

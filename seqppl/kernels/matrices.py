@@ -12,6 +12,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from seqppl.kernels import loops
+
 # Up to these sizes a product is spelled out in elementwise operations, which fuse with their neighbours.
 _MAX_FUSED_INNER = 8
 _MAX_FUSED_SINGLE = 16
@@ -90,21 +92,24 @@ def inverse_sqrt(x: Array, keep: Array) -> Array:
 
 def scan_varying(step: Callable[..., Any], model: Any, varying: dict, carry: Any, inputs: Any, reverse: bool) -> Any:
     """`lax.scan` of `step(carry, the model at t, inputs[t])`. `varying` holds the fields that have a time axis."""
-    return lax.scan(lambda x, now: step(x, model._replace(**now[0]), now[1]), carry, (varying, inputs), reverse=reverse)
+    return loops.scan(lambda x, now: step(x, model._replace(**now[0]), now[1]), carry, (varying, inputs), reverse=reverse)
 
 
-def covariance_root(cov: Array) -> Array:
-    """Lower-triangular L with L L' = cov, for a positive semidefinite matrix or a stack of them."""
+def covariance_root(cov: Array, rounding: int = 1) -> Array:
+    """Lower-triangular L with L L' = cov, for a positive semidefinite matrix or a stack of them.
+
+    `rounding` is the relative error of its entries, in units of eps.
+    """
     size = cov.shape[-1]
-    rounding = size * jnp.finfo(cov.dtype).eps * diagonal(cov)
+    noise = rounding * size * jnp.finfo(cov.dtype).eps * diagonal(cov)
 
     def eliminate(rest: Array, k: Array) -> tuple[Array, Array]:
         pivot = rest[..., k, k]
-        column = rest[..., k] * inverse_sqrt(pivot, pivot > rounding[..., k])[..., None]
+        column = rest[..., k] * inverse_sqrt(pivot, pivot > noise[..., k])[..., None]
         column = jnp.where(jnp.arange(size) >= k, column, 0)
         return rest - outer(column, column), column
 
-    return jnp.moveaxis(lax.scan(eliminate, symmetrised(cov), jnp.arange(size))[1], 0, -1)
+    return jnp.moveaxis(loops.scan(eliminate, symmetrised(cov), jnp.arange(size))[1], 0, -1)
 
 
 def triangularise(rows: Array, count: int) -> tuple[Array, Array]:
@@ -122,7 +127,7 @@ def triangularise(rows: Array, count: int) -> tuple[Array, Array]:
         rest = rest - outer(column, rest[k] * scale)
         return jnp.where(jnp.arange(len(rows))[:, None] > k, rest, 0), column
 
-    rest, columns = lax.scan(project_out, rows, jnp.arange(count))
+    rest, columns = loops.scan(project_out, rows, jnp.arange(count))
     return columns.T, rest
 
 
@@ -137,4 +142,4 @@ def invert_lower(lower: Array) -> Array:
         row = (unit - vecmat(lower[..., k, :], inverse)) * reciprocal[..., k, None]
         return inverse + outer(unit, row), None
 
-    return lax.scan(substitute, jnp.zeros_like(lower), jnp.arange(size))[0]
+    return loops.scan(substitute, jnp.zeros_like(lower), jnp.arange(size))[0]

@@ -45,7 +45,7 @@ def condition(cov: Array, now: System, observed: Array) -> tuple[Gains, Array]:
 
 
 def propagate(filtered: Array, now: System) -> Array:
-    return symmetrised(matmul(matmul(now.transition, filtered), now.transition.T) + now.transition_cov)
+    return symmetrised(matmul(matmul(now.transition, filtered), now.transition.mT) + now.transition_cov)
 
 
 def covariances(system: System, observed: Array) -> tuple[Gains, Array, Array]:

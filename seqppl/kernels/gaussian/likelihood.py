@@ -10,6 +10,7 @@ No covariance is inverted, so singular noise needs no special case.
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,13 @@ from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer, symmetrised
 from seqppl.kernels.parallel_scan import use_parallel_scan
 
-Score = tuple[Array, tuple[System, Array]]
+
+class Score(NamedTuple):
+    value: Array
+    # The derivatives.
+    system: System
+    y: Array
+    smoothed: Array
 
 
 # Steady-state gains are looked for in the first 1/32 of a series, if it is long enough to repay compiling that.
@@ -68,7 +75,7 @@ def _covariance_score(system: System, y: Array, gains: Gains, filtered_cov: Arra
     moved_cov = matmul(system.looking_ahead().transition, filtered_cov)
     smoothed = means.filtered + passes.apply(moved_cov.mT, slopes.next_state)
     product = matmul(curvatures.next_state, moved_cov)
-    return means.log_increments.sum(), _gradient(system, gains, slopes, curvatures, smoothed, product)
+    return Score(means.log_increments.sum(), *_gradient(system, gains, slopes, curvatures, smoothed, product), smoothed)
 
 
 def root_score(system: System, y: Array, vague: Array | None = None) -> Score:
@@ -84,7 +91,7 @@ def root_score(system: System, y: Array, vague: Array | None = None) -> Score:
     terms = means.log_increments
     if vague is not None:
         terms = jnp.where(gains.diffuse(system, vague), 0, terms)
-    return terms.sum(), _gradient(system, gains, slopes, curvatures, smoothed, product)
+    return Score(terms.sum(), *_gradient(system, gains, slopes, curvatures, smoothed, product), smoothed)
 
 
 def _stepwise_score(system: System, y: Array, otherwise: Callable[[], Score]) -> Score:
@@ -123,14 +130,30 @@ def fast_score(system: System, y: Array, otherwise: Callable[[], Score]) -> Scor
     )
 
 
-def _value_and_gradient(system: System, y: Array) -> Score:
+@jax.jit
+def score(system: System, y: Array) -> Score:
     if use_parallel_scan(len(y), len(system.initial_mean)):
         return root_score(system, y)
     return fast_score(system, y, lambda: root_score(system, y))
 
 
+def _value_and_gradient(system: System, y: Array) -> tuple[Array, tuple[System, Array]]:
+    found = score(system, y)
+    return found.value, (found.system, found.y)
+
+
+@jax.jit
+def _diffuse_value_and_gradient(system: System, y: Array, vague: Array) -> tuple[Array, tuple[System, Array, Array]]:
+    found = root_score(system, y, vague)
+    return found.value, (found.system, found.y, jnp.zeros_like(vague))
+
+
 # JAX drops the backward passes when only the value is used.
 log_likelihood = with_gradient(lambda *args: _value_and_gradient(*args)[0], _value_and_gradient)
+
+# The observations whose predictive variance exceeds `vague` are taken as given. Their terms depend only on how the
+# diffuse states move and are observed, so the gradient holds for all else.
+diffuse_log_likelihood = with_gradient(lambda *args: _diffuse_value_and_gradient(*args)[0], _diffuse_value_and_gradient)
 
 
 @jax.jit

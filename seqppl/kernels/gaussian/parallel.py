@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.scipy.linalg import block_diag
 
-from seqppl.kernels import parallel_scan
+from seqppl.kernels import loops, parallel_scan
 from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import invert_lower, matmul, triangularise
 from seqppl.kernels.parallel_scan import Monoid
@@ -33,7 +33,7 @@ class _Element(NamedTuple):
 def _scan(step: Callable[..., Any], monoid: Monoid, carry: Array, inputs: Any, *, reverse: bool = False) -> Any:
     if parallel_scan.use_parallel_scan(len(jax.tree.leaves(inputs)[0]), len(carry)):
         return parallel_scan.scan(step, monoid, carry, inputs, reverse=reverse)
-    return lax.scan(step, carry, inputs, reverse=reverse)
+    return loops.scan(step, carry, inputs, reverse=reverse)
 
 
 def _root_of_sum(first: Array, second: Array) -> Array:

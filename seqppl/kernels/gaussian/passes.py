@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from seqppl.kernels import windows
+from seqppl.kernels import loops, windows
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian import parallel
 from seqppl.kernels.gaussian.system import System
@@ -84,7 +84,7 @@ def _linear_recursion(
     def step(x: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         return matvec(lax.dynamic_index_in_dim(matrices, now[0], keepdims=False), x) + now[1], x
 
-    return lax.scan(step, start, (times, drive), reverse=reverse)
+    return loops.scan(step, start, (times, drive), reverse=reverse)
 
 
 def _ahead(system: System, gains: Gains) -> tuple[System, Array]:
@@ -164,5 +164,5 @@ def curvatures(system: System, gains: Gains) -> Adjoint:
     if use_parallel_scan(*push.shape[:2]):
         initial, later = parallel.linear_recursion(closed_loop.mT, own, zeros, closed_loop, reverse=True)
     else:
-        initial, later = lax.scan(step, zeros, (closed_loop, own), reverse=True)
+        initial, later = loops.scan(step, zeros, (closed_loop, own), reverse=True)
     return Adjoint(initial, later, in_output(later, push, inverse_cov), later.sum(0))

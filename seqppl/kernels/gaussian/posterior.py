@@ -88,3 +88,10 @@ def predict(mean: Array, cov: Array, system: System, steps: int) -> tuple[Array,
         return moments, moments
 
     return system.scan(step, (mean, cov), jnp.arange(steps))[1]
+
+
+def predicted(system: System, filtered: Filtered) -> tuple[Array, Array]:
+    """Moments of x[t] given y[:t]."""
+    mean = matvec(system.transition, jnp.roll(filtered.mean, 1, 0)) + system.transition_offset
+    cov = covariance_form.propagate(jnp.roll(filtered.cov, 1, 0), system)
+    return mean.at[0].set(system.initial_mean), cov.at[0].set(system.initial_cov)

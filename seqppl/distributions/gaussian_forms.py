@@ -1,0 +1,182 @@
+"""The ways to answer queries about a linear-Gaussian system. `Form` serves any, and the others use its structure."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from seqppl.kernels import gaussian
+from seqppl.kernels.autodiff import fast_if
+from seqppl.kernels.gaussian import split_likelihood, split_posterior
+from seqppl.kernels.gaussian.posterior import Filtered
+from seqppl.kernels.gaussian.split_form import Split
+from seqppl.kernels.gaussian.split_posterior import Shown
+from seqppl.kernels.matrices import diagonal, matmul, matvec
+
+
+class Problem(NamedTuple):
+    """A model and its data as the kernels take them."""
+
+    system: gaussian.System
+    y: Array  # (T, E), less `offset`; NaN where missing or taken as given
+    offset: Array
+    vague: Array | float = math.inf  # a predictive variance above this is that of a diffuse start
+    given: Array | None = None  # (T,); the first rows of each sequence, which inform the state but are not scored
+
+    def scored(self, terms: Array, otherwise: float) -> Array:
+        return terms if self.given is None else jnp.where(self.given, otherwise, terms)
+
+    def log_likelihood(self) -> Array:
+        if not (isinstance(self.vague, float) and self.vague == math.inf):
+            return gaussian.diffuse_log_likelihood(self.system, self.y, self.vague)
+        if self.given is None:
+            return gaussian.log_likelihood(self.system, self.y)
+
+        def unless_empty(y: Array) -> Array:
+            nothing = jnp.zeros((), y.dtype)
+            return fast_if(jnp.isnan(y).all(), lambda: nothing, lambda: gaussian.log_likelihood(self.system, y))
+
+        # A loop, so that the filter is compiled once.
+        whole, given = lax.map(unless_empty, jnp.stack([self.y, jnp.where(self.given[:, None], self.y, jnp.nan)]))
+        return whole - given
+
+
+class States(NamedTuple):
+    mean: Array
+    cov: Array
+    log_increments: Array
+
+
+@dataclass(frozen=True)
+class Form:
+    """States come as `shown` times the system's own, and outputs without the problem's offset."""
+
+    problem: Problem
+    shown: Shown = None
+
+    @property
+    def equivalent(self) -> tuple[gaussian.System, Array]:
+        """A system and its data that say the same about the states."""
+        return self.problem.system, self.problem.y
+
+    def after(self, mean: Array, cov: Array) -> Self:
+        """The form whose first step follows a state with these moments."""
+        mean, cov = gaussian.predict(mean, cov, self.problem.system, 1)
+        system = self.problem.system._replace(initial_mean=mean[0], initial_cov=cov[0])
+        return replace(self, problem=self.problem._replace(system=system))
+
+    def read(self, states: Array) -> Array:
+        return states if self.shown is None else matvec(jnp.asarray(np.array(self.shown), states.dtype), states)
+
+    def read_moments(self, states: Any) -> Any:
+        return states._replace(mean=self.read(states.mean), cov=self.read(self.read(states.cov).mT))
+
+    def log_likelihood(self) -> Array:
+        return self.problem.log_likelihood()
+
+    def whole_filter(self) -> Filtered:
+        return gaussian.filter(*self.equivalent, self.problem.vague)
+
+    def whole_smoother(self) -> gaussian.Smoothed:
+        return gaussian.smooth(*self.equivalent)
+
+    def expected_log_joint(self, states: gaussian.Smoothed) -> Array:
+        return gaussian.expected_log_joint(self.problem.system, self.problem.y, states)
+
+    def filter(self) -> Filtered:
+        return self.read_moments(self.whole_filter())
+
+    def smooth(self) -> States:
+        smoothed = self.whole_smoother()
+        return self.read_moments(States(smoothed.mean, smoothed.cov, smoothed.log_increments))
+
+    def sample_path(self, key: Array) -> Array:
+        return self.read(gaussian.sample_path(key, *self.equivalent))
+
+    def impute(self, key: Array) -> Array:
+        return gaussian.impute(key, *self.equivalent)
+
+    def leave_one_out(self) -> Array:
+        return gaussian.leave_one_out(*self.equivalent, self.problem.vague)
+
+    def _outputs(self, mean: Array, cov: Array) -> tuple[Array, Array]:
+        system = self.problem.system
+        spread = (matmul(system.observation, cov) * system.observation).sum(-1)
+        return matvec(system.observation, mean), spread + diagonal(system.observation_cov)
+
+    def fitted(self) -> tuple[Array, Array]:
+        """Mean and variance of a fresh output, given all the data."""
+        return self._outputs(*self.whole_smoother()[:2])
+
+    def predicted(self) -> tuple[Array, Array]:
+        """Mean and variance of the output, given the data before it."""
+        return self._outputs(*gaussian.predicted(self.equivalent[0], self.whole_filter()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitForm(Form):
+    """One output and a sparse transition.
+
+    It loses digits if some variance dwarfs that of the output, as after a long gap in a trend. Square roots then take
+    over, if `guarded`. Otherwise they are not compiled, and what would have lost half its digits is NaN.
+    """
+
+    model: Split
+    guarded: bool
+
+    def _limit(self, power: float) -> float:
+        return float(jnp.finfo(self.problem.y.dtype).eps) ** -(power if self.guarded else 1 / 2)
+
+    def log_likelihood(self) -> Array:
+        value = split_likelihood.log_likelihood(self.model, self.problem.y[:, 0], self.problem.vague, self._limit(1 / 3))
+        return fast_if(~jnp.isnan(value), lambda: value, self.problem.log_likelihood) if self.guarded else value
+
+    @cached_property
+    def _forward(self) -> split_posterior.Forward:
+        return split_posterior.forward(self.model, self.problem.y[:, 0], self.problem.vague, self.shown)
+
+    def _if_accurate(self, answer: Any, general: Callable[[Form], Any]) -> Any:
+        # The smoother's variances lose the square of what the filter's do.
+        accurate = (self._forward.steps.cancellation < self._limit(1 / 4)).all()
+        if self.guarded:
+            return fast_if(accurate, lambda: answer, lambda: general(Form(self.problem, self.shown)))
+        return jax.tree.map(lambda x: x if x.dtype == bool else jnp.where(accurate, x, jnp.nan), answer)
+
+    def filter(self) -> Filtered:
+        steps, log_increments, diffuse = self._forward
+        mean, cov = split_posterior.filtered(self.model, steps, self.shown)
+        errors = jnp.where(jnp.isnan(self.problem.y), jnp.nan, (steps.innovation * jnp.sqrt(steps.precision))[:, None])
+        return self._if_accurate(Filtered(mean[:, :-1], cov[:, :-1, :-1], errors, log_increments, diffuse), Form.filter)
+
+    def smooth(self) -> States:
+        mean, cov = split_posterior.smoothed(self.model, self._forward.steps, self.shown)
+        return self._if_accurate(States(mean[:, :-1], cov[:, :-1, :-1], self._forward.log_increments), Form.smooth)
+
+    def sample_path(self, key: Array) -> Array:
+        path = split_posterior.sample(key, self.model, self._forward.steps, self.shown)
+        return self._if_accurate(path[:, :-1], lambda form: form.sample_path(key))
+
+    def impute(self, key: Array) -> Array:
+        y, (path_key, noise_key) = self.problem.y, jax.random.split(key)
+        signal = split_posterior.sample(path_key, self.model, self._forward.steps, self.shown)[:, -1:]
+        noise = jnp.sqrt(diagonal(self.model.system.observation_cov)) * jax.random.normal(noise_key, y.shape, y.dtype)
+        return self._if_accurate(jnp.where(jnp.isnan(y), signal + noise, y), lambda form: form.impute(key))
+
+    def leave_one_out(self) -> Array:
+        terms = split_posterior.leave_one_out(self.model, self._forward.steps, self.problem.vague)
+        return self._if_accurate(terms, Form.leave_one_out)
+
+    def fitted(self) -> tuple[Array, Array]:
+        mean, cov = split_posterior.smoothed(self.model, self._forward.steps, self.shown)
+        moments = mean[:, -1:], cov[:, -1:, -1] + diagonal(self.model.system.observation_cov)
+        return self._if_accurate(moments, Form.fitted)
+
+    def predicted(self) -> tuple[Array, Array]:
+        steps = self._forward.steps
+        return self._if_accurate((steps.prediction[:, None], steps.variance[:, None]), Form.predicted)
