@@ -18,10 +18,13 @@ from seqppl.kernels.matrices import matmul, outer
 
 @dataclass(frozen=True, kw_only=True)
 class CollapsedForm(Form):
-    """The problem's system has no `observation_cov`, and its `observation` may be narrower than the state."""
+    """The system's `observation_cov` holds the variances, and its `observation` may be narrower than the state."""
 
-    variances: Array
     whole_rows: bool
+
+    @property
+    def variances(self) -> Array:
+        return self.problem.system.observation_cov
 
     @cached_property
     def _in_units_of_noise(self) -> tuple[gaussian.System, Array]:
@@ -63,6 +66,12 @@ class CollapsedForm(Form):
 
     def leave_one_out(self) -> Array:
         return super().leave_one_out() + self._log_remainder
+
+    def left_out_shifts(self, key: Array) -> Array:
+        (inside_key, outside_key), found = jax.random.split(key), self._collapsed
+        outside = found.basis.split(jax.random.normal(outside_key, found.residual.shape, found.residual.dtype))[1]
+        shifts = found.basis.times(super().left_out_shifts(inside_key)) + outside - found.residual
+        return shifts * jnp.sqrt(self.variances)
 
     def _signal(self, states: Array) -> Array:
         loadings = self.problem.system.observation

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,14 @@ import numpy as np
 from jax import Array, lax
 
 from seqppl.kernels import gaussian
-from seqppl.kernels.autodiff import fast_if
+from seqppl.kernels.autodiff import fast_if, safe_log
 from seqppl.kernels.gaussian import split_likelihood, split_posterior
 from seqppl.kernels.gaussian.posterior import Filtered
+from seqppl.kernels.gaussian.sparse import Pattern
 from seqppl.kernels.gaussian.split_form import Split
 from seqppl.kernels.gaussian.split_posterior import Shown
 from seqppl.kernels.matrices import diagonal, matmul, matvec
+from seqppl.kernels.parallel_scan import use_parallel_scan
 
 
 class Problem(NamedTuple):
@@ -28,23 +30,28 @@ class Problem(NamedTuple):
     offset: Array
     vague: Array | float = math.inf  # a predictive variance above this is that of a diffuse start
     given: Array | None = None  # (T,); the first rows of each sequence, which inform the state but are not scored
+    make_form: Callable[["Problem"], "Form"] | None = None
+
+    @property
+    def form(self) -> "Form":
+        return (self.make_form or Form)(self)
+
+    def in_sequences(
+        self, starts: Array | None, pattern: Pattern | None = None, shown: Shown = None, *, guarded: bool = True
+    ) -> "Problem":
+        """The problem that begins afresh at `starts`; in the split form, if there is a pattern and that can serve."""
+        system, restarting = self.system, self._replace(system=self.system.restarting(starts))
+        parallel = use_parallel_scan(len(self.y), len(restarting.system.initial_mean))
+        if pattern is None or self.y.shape[1] > 1 or system.varies("transition") or parallel:
+            return restarting._replace(make_form=partial(Form, shown=shown))
+        model = Split(system, starts, pattern)
+        return restarting._replace(make_form=partial(SplitForm, shown=shown, model=model, guarded=guarded))
 
     def scored(self, terms: Array, otherwise: float) -> Array:
         return terms if self.given is None else jnp.where(self.given, otherwise, terms)
 
     def log_likelihood(self) -> Array:
-        if not (isinstance(self.vague, float) and self.vague == math.inf):
-            return gaussian.diffuse_log_likelihood(self.system, self.y, self.vague)
-        if self.given is None:
-            return gaussian.log_likelihood(self.system, self.y)
-
-        def unless_empty(y: Array) -> Array:
-            nothing = jnp.zeros((), y.dtype)
-            return fast_if(jnp.isnan(y).all(), lambda: nothing, lambda: gaussian.log_likelihood(self.system, y))
-
-        # A loop, so that the filter is compiled once.
-        whole, given = lax.map(unless_empty, jnp.stack([self.y, jnp.where(self.given[:, None], self.y, jnp.nan)]))
-        return whole - given
+        return self.form.log_likelihood()
 
 
 class States(NamedTuple):
@@ -65,12 +72,6 @@ class Form:
         """A system and its data that say the same about the states."""
         return self.problem.system, self.problem.y
 
-    def after(self, mean: Array, cov: Array) -> Self:
-        """The form whose first step follows a state with these moments."""
-        mean, cov = gaussian.predict(mean, cov, self.problem.system, 1)
-        system = self.problem.system._replace(initial_mean=mean[0], initial_cov=cov[0])
-        return replace(self, problem=self.problem._replace(system=system))
-
     def read(self, states: Array) -> Array:
         return states if self.shown is None else matvec(jnp.asarray(np.array(self.shown), states.dtype), states)
 
@@ -78,7 +79,19 @@ class Form:
         return states._replace(mean=self.read(states.mean), cov=self.read(self.read(states.cov).mT))
 
     def log_likelihood(self) -> Array:
-        return self.problem.log_likelihood()
+        system, y, _, vague, given, _ = self.problem
+        if not (isinstance(vague, float) and vague == math.inf):
+            return gaussian.diffuse_log_likelihood(system, y, vague)
+        if given is None:
+            return gaussian.log_likelihood(system, y)
+
+        def unless_empty(y: Array) -> Array:
+            nothing = jnp.zeros((), y.dtype)
+            return fast_if(jnp.isnan(y).all(), lambda: nothing, lambda: gaussian.log_likelihood(system, y))
+
+        # A loop, so that the filter is compiled once.
+        whole, opening = lax.map(unless_empty, jnp.stack([y, jnp.where(given[:, None], y, jnp.nan)]))
+        return whole - opening
 
     def whole_filter(self) -> Filtered:
         return gaussian.filter(*self.equivalent, self.problem.vague)
@@ -104,6 +117,9 @@ class Form:
 
     def leave_one_out(self) -> Array:
         return gaussian.leave_one_out(*self.equivalent, self.problem.vague)
+
+    def left_out_shifts(self, key: Array) -> Array:
+        return gaussian.left_out_shifts(key, *self.equivalent)
 
     def _outputs(self, mean: Array, cov: Array) -> tuple[Array, Array]:
         system = self.problem.system
@@ -134,8 +150,10 @@ class SplitForm(Form):
         return float(jnp.finfo(self.problem.y.dtype).eps) ** -(power if self.guarded else 1 / 2)
 
     def log_likelihood(self) -> Array:
-        value = split_likelihood.log_likelihood(self.model, self.problem.y[:, 0], self.problem.vague, self._limit(1 / 3))
-        return fast_if(~jnp.isnan(value), lambda: value, self.problem.log_likelihood) if self.guarded else value
+        value = split_likelihood.log_likelihood(
+            self.model, self.problem.y[:, 0], self.problem.vague, self._limit(1 / 3)
+        )
+        return fast_if(~jnp.isnan(value), lambda: value, super().log_likelihood) if self.guarded else value
 
     @cached_property
     def _forward(self) -> split_posterior.Forward:
@@ -169,8 +187,14 @@ class SplitForm(Form):
         return self._if_accurate(jnp.where(jnp.isnan(y), signal + noise, y), lambda form: form.impute(key))
 
     def leave_one_out(self) -> Array:
-        terms = split_posterior.leave_one_out(self.model, self._forward.steps, self.problem.vague)
-        return self._if_accurate(terms, Form.leave_one_out)
+        root, standardised = split_posterior.left_out(self.model, self._forward.steps)
+        terms = safe_log(root) - (standardised**2 + math.log(2 * math.pi)) / 2
+        return self._if_accurate(jnp.where(root**2 < 1 / self.problem.vague, jnp.nan, terms), Form.leave_one_out)
+
+    def left_out_shifts(self, key: Array) -> Array:
+        root, standardised = split_posterior.left_out(self.model, self._forward.steps)
+        shifts = jnp.where(root > 0, (jax.random.normal(key, root.shape, root.dtype) - standardised) / root, 0)
+        return self._if_accurate(shifts[:, None], lambda form: form.left_out_shifts(key))
 
     def fitted(self) -> tuple[Array, Array]:
         mean, cov = split_posterior.smoothed(self.model, self._forward.steps, self.shown)

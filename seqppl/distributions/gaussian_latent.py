@@ -8,7 +8,8 @@ from jax import Array
 
 from seqppl.distributions import validation
 from seqppl.distributions.base import Parameters, Path, SequenceDistribution, StateKind, StateMoments
-from seqppl.distributions.gaussian_forms import Form, Problem
+from seqppl.distributions.gaussian_forms import Problem
+from seqppl.kernels import gaussian
 
 __all__ = ["GaussianLatent", "Problem"]
 
@@ -34,16 +35,12 @@ class GaussianLatent(SequenceDistribution):
         """What users call the state, which is the first few entries of the system's own."""
         return states
 
-    def _form(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Form:
-        return Form(self._problem(parameters, y, resumed=resumed))
-
     def _run(self, function: Any, y: Any, key: Array | None = None, *, after: tuple[Array, ...] = ()) -> Any:
-        """`function(form, y, [key])`. `after` is the mean and covariance of the state to resume from."""
+        """`function(problem, y, *after, [key])`, where `after` is the mean and covariance to resume from."""
 
         def single(parameters: Parameters, y: Array, *rest: Array) -> Any:
             y = y.reshape(len(y), -1)
-            form = self._form(parameters, y, resumed=bool(after))
-            return function(form.after(*rest[:2]) if after else form, y, *rest[len(after) :])
+            return function(self._problem(parameters, y, resumed=bool(after)), y, *rest)
 
         return self._map(single, (self._values(y), self.event_dim), *zip(after, (1, 2), strict=False), key=key)
 
@@ -61,15 +58,15 @@ class GaussianLatent(SequenceDistribution):
         return StateMoments(mean, cov, log_increments.sum(-1))
 
     def log_prob(self, value: Any) -> Array:
-        return self._run(lambda form, _: form.log_likelihood(), value)
+        return self._run(lambda problem, _: problem.log_likelihood(), value)
 
     def filter(self, y: Any) -> StateMoments:
         """The law of state[t] given y[:t+1]."""
-        return self._checked(y, *self._run(lambda form, y: self._moments(form.problem, y, form.filter()), y))
+        return self._checked(y, *self._run(lambda p, y: self._moments(p, y, p.form.filter()), y))
 
     def smooth(self, y: Any) -> StateMoments:
         """The law of state[t] given y."""
-        return self._checked(y, *self._run(lambda form, y: self._moments(form.problem, y, form.smooth()), y))
+        return self._checked(y, *self._run(lambda p, y: self._moments(p, y, p.form.smooth()), y))
 
     def predict(self, y: Any, steps: int) -> StateMoments:
         """The law of the state at the `steps` times that follow `y`."""
@@ -80,8 +77,9 @@ class GaussianLatent(SequenceDistribution):
     def viterbi(self, y: Any) -> Path:
         """The most probable path, which is the smoothed mean, and its log joint density with `y`."""
 
-        def single(form: Form, y: Array) -> tuple[Array, Array, Array]:
-            problem, smoothed = form.problem, form.whole_smoother()
+        def single(problem: Problem, y: Array) -> tuple[Array, Array, Array]:
+            form = problem.form
+            smoothed = form.whole_smoother()
             point = smoothed._replace(cov=0 * smoothed.cov, lag_one_cov=0 * smoothed.lag_one_cov)
             log_joint = form.expected_log_joint(point)
             log_joint -= (smoothed.log_increments - problem.scored(smoothed.log_increments, 0)).sum()
@@ -94,17 +92,17 @@ class GaussianLatent(SequenceDistribution):
     def sample_states(self, key: Array, y: Any) -> Array:
         """One draw of the whole path given `y`."""
         validation.require_possible(self.one_step(y))
-        return self._run(lambda form, y, key: self._shown(form.problem, y, form.sample_path(key)), y, key)
+        return self._run(lambda p, y, key: self._shown(p, y, p.form.sample_path(key)), y, key)
 
     def impute(self, key: Array, y: Any) -> Array:
-        def single(form: Form, y: Array, key: Array) -> Array:
-            return jnp.where(jnp.isnan(y), form.impute(key) + form.problem.offset, y)
+        def single(problem: Problem, y: Array, key: Array) -> Array:
+            return jnp.where(jnp.isnan(y), problem.form.impute(key) + problem.offset, y)
 
         validation.require_possible(self.one_step(y))
         return self._as_values(self._run(single, y, key))
 
-    def _one_step(self, form: Form, _: Array) -> tuple[Array, Array]:
-        problem, filtered = form.problem, form.filter()
+    def _one_step(self, problem: Problem, _: Array) -> tuple[Array, Array]:
+        filtered = problem.form.filter()
         unscored = problem.scored(jnp.isnan(problem.y).all(-1) | filtered.diffuse, True)
         innovations = jnp.where(unscored[:, None], jnp.nan, filtered.standardised_innovations)
         return jnp.where(unscored, jnp.nan, filtered.log_increments), innovations
@@ -118,16 +116,19 @@ class GaussianLatent(SequenceDistribution):
         return innovations, innovations
 
     def leave_one_out(self, y: Any) -> Array:
-        def single(form: Form, _: Array) -> Array:
-            problem, terms = form.problem, form.leave_one_out()
+        def single(problem: Problem, _: Array) -> Array:
+            terms = problem.form.leave_one_out()
             return jnp.where(jnp.isnan(problem.y).all(-1), jnp.nan, problem.scored(terms, jnp.nan))
 
         return self._run(single, y)
 
+    def sample_left_out(self, key: Array, y: Any) -> Array:
+        return self._as_values(self._run(lambda p, y, key: y + p.form.left_out_shifts(key), y, key))
+
     def _output_moments(self, moments: Any, y: Any) -> tuple[Array, Array]:
-        def single(form: Form, _: Array) -> tuple[Array, Array]:
-            mean, variance = moments(form)
-            return mean + form.problem.offset, variance
+        def single(problem: Problem, _: Array) -> tuple[Array, Array]:
+            mean, variance = moments(problem.form)
+            return mean + problem.offset, variance
 
         return jax.tree.map(self._as_values, self._run(single, y))
 
@@ -144,15 +145,17 @@ class GaussianLatent(SequenceDistribution):
 
     def last_state(self, y: Any) -> Any:
         """All that `advance` needs to remember of `y`."""
-        filtered = self._run(lambda form, _: form.whole_filter(), y)
+        filtered = self._run(lambda p, _: p.form.whole_filter(), y)
         return filtered.mean[..., -1, :], filtered.cov[..., -1, :, :]
 
     def advance(self, state: Any, y: Any) -> tuple[Any, StateMoments]:
         """Filter the single step `y`, which follows `state`."""
 
-        def single(form: Form, y: Array) -> Any:
+        def single(problem: Problem, y: Array, mean: Array, cov: Array) -> Any:
+            mean, cov = gaussian.predict(mean, cov, problem.system, 1)
+            form = problem._replace(system=problem.system._replace(initial_mean=mean[0], initial_cov=cov[0])).form
             filtered = form.whole_filter()
-            return (filtered.mean[0], filtered.cov[0]), self._moments(form.problem, y, form.read_moments(filtered))
+            return (filtered.mean[0], filtered.cov[0]), self._moments(problem, y, form.read_moments(filtered))
 
         state, (mean, cov, log_increments) = self._run(single, y, after=state)
         return state, StateMoments(mean, cov, log_increments[..., 0])

@@ -133,6 +133,11 @@ class HiddenMarkov(DiscreteLatent):
         path_key, emission_key = jax.random.split(key)
         return self._emit(emission_key, self.sample_states(path_key, y), self._values(y))
 
+    def sample_left_out(self, key: Array, y: Any) -> Array:
+        path_key, emission_key = jax.random.split(key)
+        states = self._left_out_states(path_key, y)
+        return self._emit(emission_key, states if self.known is None else jnp.where(self.known < 0, states, self.known))
+
     def continuation(self, y: Any, rows: Array) -> "HiddenMarkov":
         """The law of the values at `rows`: runs of steps that each come after all of their sequence's data.
 
@@ -214,6 +219,8 @@ class LabelledHiddenMarkov(HiddenMarkov):
 
     def leave_one_out(self, y: Any) -> Array:
         return self._given_label(super().leave_one_out(y), y)
+
+    sample_left_out = HiddenMarkov.sample_left_out
 
     def _predicted(self, y: Any) -> Array:
         return jnp.where(self.known[:, None] >= 0, self._compatible(), super()._predicted(y))

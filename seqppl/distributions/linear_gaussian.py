@@ -1,6 +1,7 @@
 """The linear dynamical system."""
 
 import copy
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -9,16 +10,14 @@ import numpy as np
 from jax import Array, lax
 from numpyro.distributions import constraints
 
-from seqppl.distributions import validation
 from seqppl.distributions.base import Parameters, StateMoments, constant
 from seqppl.distributions.collapsed_form import CollapsedForm
-from seqppl.distributions.gaussian_forms import Form, Problem, SplitForm
+from seqppl.distributions.gaussian_forms import Problem
 from seqppl.distributions.gaussian_latent import GaussianLatent
 from seqppl.kernels import gaussian
 from seqppl.kernels.autodiff import fast_if
 from seqppl.kernels.gaussian import sparse
 from seqppl.kernels.gaussian.reduced_form import ReducedForm, reduced_form
-from seqppl.kernels.gaussian.split_form import Split
 from seqppl.kernels.matrices import diagonal
 from seqppl.kernels.parallel_scan import use_parallel_scan
 
@@ -197,7 +196,7 @@ class LinearGaussian(GaussianLatent):
         """The parameters with every matrix written out, or all but those of the outputs."""
         full, size = dict(parameters), self._size
         if self._is_short("initial_cov"):
-            full["initial_cov"] = _diagonal_matrix(jnp.full(size, full["initial_cov"]), size)
+            full["initial_cov"] = _diagonal_matrix(jnp.repeat(full["initial_cov"][..., None], size, -1), size)
         if self._is_short("transition_cov"):
             full["transition_cov"] = _diagonal_matrix(full["transition_cov"], size)
         if self._is_short("observation_cov") and outputs:
@@ -207,30 +206,21 @@ class LinearGaussian(GaussianLatent):
             full["transition"] = jnp.where(sparse.mask_of(self.pattern, size), full["transition"], 0)
         return full
 
-    def _system(self, parameters: Parameters, *, outputs: bool = True) -> gaussian.System:
-        full = self.in_full(parameters, outputs=outputs)
-        return gaussian.System(**{name: full[name] for name in gaussian.System._fields})
-
-    def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False, outputs: bool = True) -> Problem:
-        system = self._system(parameters, outputs=outputs).restarting(None if resumed else parameters["starts"])
-        return Problem(system, y - parameters["observation_offset"], parameters["observation_offset"])
+    def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
+        full, offset = self.in_full(parameters, outputs=not self._collapses), parameters["observation_offset"]
+        system = gaussian.System(**{name: full[name] for name in gaussian.System._fields})
+        problem = Problem(system, y - offset, offset)
+        starts, pattern = None if resumed else parameters["starts"], None if resumed else self._sparsity()
+        if self._collapses:
+            form = partial(CollapsedForm, shown=self.shown, whole_rows=self.unbroken)
+            return problem._replace(system=system.restarting(starts), make_form=form)
+        # Of sparse models with no gaps, only contrived ones lose digits, and the fallback is most of the compiling.
+        guarded = not (self.unbroken and (self.pattern is not None or self._is_short("transition_cov")))
+        return problem.in_sequences(starts, pattern, self.shown, guarded=guarded)
 
     def _sparsity(self) -> sparse.Pattern | None:
         """The transition's pattern, if the model is to take the split form."""
         return self.pattern
-
-    def _form(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Form:
-        if self._collapses:
-            problem = self._problem(parameters, y, resumed=resumed, outputs=False)
-            return CollapsedForm(problem, self.shown, variances=parameters["observation_cov"], whole_rows=self.unbroken)
-        problem, pattern = self._problem(parameters, y, resumed=resumed), self._sparsity()
-        general = resumed or y.shape[1] > 1 or "transition" in self.varying or use_parallel_scan(len(y), self._size)
-        if pattern is None or general:
-            return Form(problem, self.shown)
-        # Of sparse models with no gaps, only contrived ones lose digits, and the fallback is most of the compiling.
-        guarded = not (self.unbroken and (self.pattern is not None or self._is_short("transition_cov")))
-        model = Split(self._system(parameters), parameters["starts"], pattern)
-        return SplitForm(problem, self.shown, model=model, guarded=guarded)
 
     def _knowing_gaps(self, y: Any) -> Self:
         """The same model, which is `unbroken` if `y` is known to be."""
@@ -250,11 +240,11 @@ class LinearGaussian(GaussianLatent):
         return self.expectations(y).lag_one_cov
 
     def expectations(self, y: Any) -> gaussian.Smoothed:
-        return self._run(lambda form, _: form.whole_smoother(), y)
+        return self._run(lambda problem, _: problem.form.whole_smoother(), y)
 
     def expected_log_joint(self, expectations: gaussian.Smoothed, y: Any) -> Array:
         def single(parameters: Parameters, y: Array, *moments: Array) -> Array:
-            return self._form(parameters, y).expected_log_joint(gaussian.Smoothed(*moments))
+            return self._problem(parameters, y).form.expected_log_joint(gaussian.Smoothed(*moments))
 
         return self._map(single, (self._values(y), 2), *zip(expectations, (2, 3, 3, 1), strict=True)).sum()
 
@@ -280,8 +270,8 @@ class DiffuseLinearGaussian(LinearGaussian):
         [True, False]
     """
 
-    def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False, outputs: bool = True) -> Problem:
-        problem = super()._problem(parameters, y, resumed=resumed, outputs=outputs)
+    def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
+        problem = super()._problem(parameters, y, resumed=resumed)
         widest = lax.stop_gradient(diagonal(self.in_full(parameters)["initial_cov"]).max())
         # On a log scale, halfway between the initial variance and any that the data can explain.
         return problem._replace(vague=widest / diffuse_ratio(y.dtype))
@@ -320,7 +310,7 @@ class DiffuseLinearGaussian(LinearGaussian):
             if start.ndim:
                 # By Gershgorin's discs, every direction is then nearly as diffuse as the widest.
                 sound &= (2 * diagonal(start) - abs(start).sum(1)).min() > diagonal(start).max() / 32
-            return fast_if(sound, lambda: value, lambda: law._form(parameters, y).log_likelihood())
+            return fast_if(sound, lambda: value, lambda: law._problem(parameters, y).log_likelihood())
 
         return self._map(single, (self._values(value), 2))
 

@@ -92,7 +92,9 @@ def inverse_sqrt(x: Array, keep: Array) -> Array:
 
 def scan_varying(step: Callable[..., Any], model: Any, varying: dict, carry: Any, inputs: Any, reverse: bool) -> Any:
     """`lax.scan` of `step(carry, the model at t, inputs[t])`. `varying` holds the fields that have a time axis."""
-    return loops.scan(lambda x, now: step(x, model._replace(**now[0]), now[1]), carry, (varying, inputs), reverse=reverse)
+    return loops.scan(
+        lambda x, now: step(x, model._replace(**now[0]), now[1]), carry, (varying, inputs), reverse=reverse
+    )
 
 
 def covariance_root(cov: Array, rounding: int = 1) -> Array:

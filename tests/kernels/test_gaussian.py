@@ -1,6 +1,5 @@
 import decimal
 import math
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +14,10 @@ from oracles import dense_gaussian
 from scipy.linalg import block_diag
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
+from seqppl.distributions import DiffuseLinearGaussian
+from seqppl.distributions.linear_gaussian import diffuse_ratio
 from seqppl.kernels import gaussian
-from seqppl.kernels.gaussian import System, diffuse, likelihood
+from seqppl.kernels.gaussian import System, likelihood
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -219,13 +220,15 @@ def test_settled_gains_are_used_and_have_the_right_hessian(monkeypatch):
     point = long_problem()
     direction = random_system(np.random.default_rng(3), 2, 2), np.ones_like(point[1])
     monkeypatch.setattr(
-        likelihood, "_stepwise_score", lambda *args: jax.tree.map(lambda x: x * np.nan, (args[1].sum(), args[:2]))
+        likelihood,
+        "_stepwise_score",
+        lambda system, y, _: likelihood.Score(*jax.tree.map(lambda x: x * np.nan, (y.sum(), system, y, y))),
     )
 
     def change_in(score):
         return quick_jit(lambda point, line: jax.jvp(lambda *args: score(*args)[1], point, line)[1])
 
-    got = change_in(likelihood._value_and_gradient)(point, direction)
+    got = change_in(lambda *args: (None, likelihood.fast_score(*args, None)[1:3]))(point, direction)
     expected = change_in(jax.value_and_grad(plain_log_likelihood, (0, 1)))(point, direction)
     assert_close(got, symmetric(expected), 1e-8)
 
@@ -305,6 +308,10 @@ def test_prediction_is_smoothing_with_no_data():
     assert_close(got, [exact.mean[1:], exact.cov[1:]])
 
 
+def diffuse_log_prob(system, y):
+    return DiffuseLinearGaussian(**system._asdict(), length=len(y)).log_prob(y)
+
+
 @quick_jit
 def diffuse_score(variances, system, y):
     def log_likelihood(variances):
@@ -312,7 +319,7 @@ def diffuse_score(variances, system, y):
             "observation_cov": variances[:1, None],
             "transition_cov": jnp.diag(jnp.append(variances[1:], 0)),
         }
-        return gaussian.diffuse_log_likelihood(system._replace(**noise), y, jnp.array(1e6))
+        return diffuse_log_prob(system._replace(**noise), y)
 
     return jax.value_and_grad(log_likelihood)(variances)
 
@@ -341,33 +348,30 @@ TREND = System(
     np.zeros(2), 1e12 * np.eye(2), np.array([[1.0, 1], [0, 0.9]]), np.array([0.3, -0.1]),
     np.array([[0.5, 0.1], [0.1, 0.2]]), np.array([[1.0, 0.5]]), np.array([[0.7]]),
 )  # fmt: skip
-# Changes to that system, and whether the closed form still serves.
 DIFFUSE_STARTS = {
-    "with drift": ({}, True),
-    "about another mean": ({"initial_mean": np.array([3.0, -2])}, True),
-    "no output noise": ({"observation_cov": np.zeros((1, 1))}, True),
-    "one state known": ({"initial_cov": np.diag([1e12, 1])}, False),
-    "one state never seen": ({"transition": np.eye(2)}, False),
-    "one state barely seen": ({"transition": np.diag([1, 1 - 5e-4])}, False),
+    "with drift": {},
+    "about another mean": {"initial_mean": np.array([3.0, -2])},
+    "no output noise": {"observation_cov": np.zeros((1, 1))},
+    "one state known": {"initial_cov": np.diag([1e12, 1])},
+    "one state never seen": {"transition": np.eye(2)},
+    "one state barely seen": {"transition": np.diag([1, 1 - 5e-4])},
 }
 
 
 @quick_jit
 def both_diffuse_forms(system, y):
-    def marked(*arguments):
-        value, gradient = likelihood.root_score(*arguments)
-        return value + 1000, gradient
+    def in_square_roots(system, y):
+        return gaussian.diffuse_log_likelihood(system, y, jnp.array(1e12 / diffuse_ratio(y.dtype)))
 
-    with mock.patch.object(diffuse, "root_score", marked):
-        return diffuse._score(system, y, jnp.array(1e6)), likelihood.root_score(system, y, jnp.array(1e6))
+    return [jax.value_and_grad(form, (0, 1))(system, y) for form in (diffuse_log_prob, in_square_roots)]
 
 
 @pytest.mark.parametrize("case", DIFFUSE_STARTS)
-def test_a_diffuse_start_takes_the_closed_form_only_where_that_is_right(case):
-    changes, closed = DIFFUSE_STARTS[case]
+def test_the_split_form_matches_square_roots_from_any_diffuse_start(case):
     y = np.random.default_rng(0).normal(size=(500, 1)).cumsum(0)
     y[[2, 40, 41]] = np.nan
-    (value, (system, slopes)), (expected, (exact, exact_slopes)) = both_diffuse_forms(TREND._replace(**changes), y)
-    assert_close([value, slopes], [expected + 1000 * (not closed), exact_slopes], 1e-8)
+    start = TREND._replace(**DIFFUSE_STARTS[case])
+    (value, (system, slopes)), (expected, (exact, exact_slopes)) = both_diffuse_forms(start, y)
+    assert_close([value, slopes], [expected, exact_slopes], 1e-8)
     for name in ("transition_offset", "transition_cov", "observation_cov"):
         assert_close(getattr(system, name), getattr(exact, name), 1e-8)

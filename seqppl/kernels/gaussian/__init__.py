@@ -6,7 +6,7 @@ To pad a batch, append rows of NaN.
 
 from seqppl.kernels.gaussian.banded import banded_log_likelihood
 from seqppl.kernels.gaussian.expectation import expected_log_joint
-from seqppl.kernels.gaussian.likelihood import diffuse_log_likelihood, leave_one_out, log_likelihood
+from seqppl.kernels.gaussian.likelihood import diffuse_log_likelihood, leave_one_out, left_out_shifts, log_likelihood
 from seqppl.kernels.gaussian.posterior import Smoothed, filter, impute, predict, predicted, sample_path, smooth
 from seqppl.kernels.gaussian.system import System
 
@@ -19,6 +19,7 @@ __all__ = [
     "filter",
     "impute",
     "leave_one_out",
+    "left_out_shifts",
     "log_likelihood",
     "predict",
     "predicted",

@@ -73,7 +73,10 @@ def _score(w: Array, autocovariances: Array, position: Array, *, guarded: bool) 
         weights, precision, errors, position, last = now
         fresh = zeros, zeros, position + 1, 1 / precision
         b, a, length, last_variance = map(partial(lax.select, last), fresh, carry[:4])
-        newest = [jnp.where(position >= 0, e * precision - (weights * x).sum(), 0) for e, x in zip(errors, (b, a), strict=True)]
+        newest = [
+            jnp.where(position >= 0, e * precision - (weights * x).sum(), 0)
+            for e, x in zip(errors, (b, a), strict=True)
+        ]
         b, a = map(_delayed, (b, a), newest)
         inverse = (length - 2 * position - lags) * a * (newest[1] * last_variance)
         return (b, a, length, last_variance, carry[4] + b * newest[0] - inverse, carry[5] + inverse[0]), newest[0]
@@ -98,7 +101,13 @@ _LOG_LIKELIHOOD = {guarded: _differentiable(guarded=guarded) for guarded in (Fal
 
 
 def banded_log_likelihood(
-    y: Array, polynomial: Any, autocovariances: Array, starts: Array | None = None, *, mean: Any = 0, guarded: bool = True
+    y: Array,
+    polynomial: Any,
+    autocovariances: Array,
+    starts: Array | None = None,
+    *,
+    mean: Any = 0,
+    guarded: bool = True,
 ) -> tuple[Array, Array]:
     """The log density of y, if polynomial(L) y is a moving average with this mean, and whether that value is sound.
 
@@ -107,7 +116,9 @@ def banded_log_likelihood(
     """
     observed, degree = ~jnp.isnan(y), len(polynomial) - 1
     resumes = observed & ~_delayed(observed, jnp.array(False))
-    unbroken = resumes.sum() <= 1 if starts is None else (loops.count_since(resumes | starts & observed, starts) <= 1).all()
+    unbroken = (
+        resumes.sum() <= 1 if starts is None else (loops.count_since(resumes | starts & observed, starts) <= 1).all()
+    )
     position = jnp.where(observed, loops.count_since(observed, starts) - 1 - degree, -1)
     y = jnp.pad(jnp.where(observed, y, 0), (degree, 0))
     lags = np.flatnonzero(polynomial).tolist() if isinstance(polynomial, np.ndarray) else range(degree + 1)

@@ -24,14 +24,29 @@ from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer, triangularise
 
 
+class Basis(NamedTuple):
+    """B at each step: the observed rows of `columns`, times `whitener`'."""
+
+    columns: Array
+    whitener: Array
+    observed: Array
+
+    def times(self, coordinates: Array) -> Array:
+        return jnp.where(self.observed, matmul(matvec(self.whitener.mT, coordinates), self.columns.T), 0)
+
+    def split(self, y: Array) -> tuple[Array, Array]:
+        """B' y, and e."""
+        y = jnp.where(self.observed, y, 0)
+        coordinates = matvec(self.whitener, matmul(y, self.columns))
+        return coordinates, y - self.times(coordinates)
+
+
 class Collapsed(NamedTuple):
     system: System
     y: Array  # B' y, NaN where B has a column of zeros
     residual: Array  # e
     log_remainder: Array  # its log density at each step
-    # B is the observed rows of `basis`, times `whitener`'.
-    basis: Array
-    whitener: Array
+    basis: Basis
 
 
 def _orthonormal(loadings: Array) -> Array:
@@ -50,36 +65,34 @@ def collapsed(system: System, y: Array, *, whole_rows: bool) -> Collapsed:
     Those may be narrower than the state. `whole_rows` promises that each row is wholly observed or wholly missing.
     """
     loadings, observed = system.observation, ~jnp.isnan(y)
-    (outputs, size), y = loadings.shape, jnp.where(observed, y, 0)
-    basis = _orthonormal(loadings)
+    (outputs, size), columns = loadings.shape, _orthonormal(loadings)
     if whole_rows:
-        gram = matmul(basis.T, basis)
+        gram = matmul(columns.T, columns)
     else:
-        gram = matmul(observed.astype(y.dtype), outer(basis, basis).reshape(outputs, -1)).reshape(-1, size, size)
+        gram = matmul(observed.astype(y.dtype), outer(columns, columns).reshape(outputs, -1)).reshape(-1, size, size)
     # A pivot that should be zero comes out as several roundings of the sum over the outputs.
     root = covariance_root(gram, rounding=16 * outputs)
-    whitener, present = invert_lower(root), (diagonal(root) > 0) & observed.any(1, keepdims=True)
-    projected = matvec(whitener, matmul(y, basis))
-    residual = jnp.where(observed, y - matmul(matvec(whitener.mT, projected), basis.T), 0)
+    basis, present = Basis(columns, invert_lower(root), observed), (diagonal(root) > 0) & observed.any(1, keepdims=True)
+    projected, residual = basis.split(y)
     log_remainder = -((residual**2).sum(1) + (observed.sum(1) - present.sum(1)) * math.log(2 * math.pi)) / 2
-    design = matmul(root.mT, matmul(basis.T, loadings))
+    design = matmul(root.mT, matmul(columns.T, loadings))
     design = jnp.pad(design, [(0, 0)] * (design.ndim - 1) + [(0, len(system.initial_mean) - size)])
     small = system._replace(observation=design, observation_cov=jnp.eye(size, dtype=y.dtype))
-    return Collapsed(small, jnp.where(present, projected, jnp.nan), residual, log_remainder, basis, whitener)
+    return Collapsed(small, jnp.where(present, projected, jnp.nan), residual, log_remainder, basis)
 
 
 def _value_and_gradient(system: System, y: Array, *, whole_rows: bool) -> tuple[Array, Any]:
-    small, projected, residual, log_remainder, basis, whitener = collapsed(system, y, whole_rows=whole_rows)
-    observed, size = ~jnp.isnan(y), basis.shape[1]
+    small, projected, residual, log_remainder, basis = collapsed(system, y, whole_rows=whole_rows)
+    (columns, whitener, observed), size = basis, basis.columns.shape[1]
     found = score(small, projected)
     in_design = matmul(whitener.mT, found.system.observation[..., :size])
     if whole_rows:
-        in_loadings = matmul(basis, in_design)
+        in_loadings = matmul(columns, in_design)
     else:
         summed = matmul(observed.T.astype(y.dtype), in_design.reshape(len(y), -1)).reshape(-1, size, size)
-        in_loadings = (basis[..., None] * summed).sum(1)
+        in_loadings = (columns[..., None] * summed).sum(1)
     in_loadings += matmul(residual.T, found.smoothed[:, :size])
-    in_y = jnp.where(observed, matmul(matvec(whitener.mT, found.y), basis.T), 0) - residual
+    in_y = basis.times(found.y) - residual
     in_system = found.system._replace(observation=in_loadings, observation_cov=system.observation_cov)
     return found.value + log_remainder.sum(), (in_system, in_y)
 

@@ -156,6 +156,21 @@ log_likelihood = with_gradient(lambda *args: _value_and_gradient(*args)[0], _val
 diffuse_log_likelihood = with_gradient(lambda *args: _diffuse_value_and_gradient(*args)[0], _diffuse_value_and_gradient)
 
 
+def _left_out(system: System, y: Array) -> tuple[Array, Array]:
+    """A root L of the precision of y[t] given every other y, and L' times the distance of y[t] from its mean."""
+    gains, _ = root_form.covariances(system, ~jnp.isnan(y))
+    slopes = passes.slopes(system, gains, passes.filter_means(system, gains, y))
+    root = covariance_root(passes.curvatures(system, gains).output)
+    return root, matvec(invert_lower(root), slopes.output)
+
+
+@jax.jit
+def left_out_shifts(key: Array, system: System, y: Array) -> Array:
+    """What to add to each y[t] to make it a draw given every other y."""
+    root, standardised = _left_out(system, y)
+    return matvec(invert_lower(root).mT, jax.random.normal(key, y.shape, y.dtype) - standardised)
+
+
 @jax.jit
 def leave_one_out(system: System, y: Array, vague: Array | float = math.inf) -> Array:
     """log p(y[t] | every other y): that law has precision D[t], and y[t] lies D^-1 u from its mean.
@@ -163,10 +178,7 @@ def leave_one_out(system: System, y: Array, vague: Array | float = math.inf) -> 
     It is NaN where the other observations leave a variance above `vague`.
     """
     observed = ~jnp.isnan(y)
-    gains, _ = root_form.covariances(system, observed)
-    slopes = passes.slopes(system, gains, passes.filter_means(system, gains, y))
-    root = covariance_root(passes.curvatures(system, gains).output)
-    standardised = matvec(invert_lower(root), slopes.output)
+    root, standardised = _left_out(system, y)
     terms = jnp.log(jnp.where(observed, diagonal(root), 1)) - (standardised**2 + math.log(2 * math.pi)) / 2
     terms = jnp.where(diagonal(root) ** 2 < 1 / vague, jnp.nan, terms)
     return jnp.where(observed, terms, 0).sum(-1)

@@ -1,6 +1,5 @@
 """Posteriors in the split form: of some combinations of the states, and last, of the output's mean."""
 
-import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian.split_form import Later, Split, Steps, log_increments, smoothed_cov, smoothed_mean
 from seqppl.kernels.gaussian.split_likelihood import diffuse_steps
 from seqppl.kernels.gaussian.system import System
-from seqppl.kernels.matrices import covariance_root, diagonal, matmul, matvec, symmetrised
+from seqppl.kernels.matrices import covariance_root, diagonal, inverse_sqrt, matmul, matvec, symmetrised
 
 # The rows of a matrix, which multiplies the state; None for the state itself.
 Shown = tuple[tuple[float, ...], ...] | None
@@ -64,10 +62,11 @@ def smoothed(model: Split, steps: Steps, shown: Shown) -> tuple[Array, Array]:
 
 
 @jax.jit
-def leave_one_out(model: Split, steps: Steps, vague: Array | float) -> Array:
-    """As `likelihood.leave_one_out`, where the output is observed."""
+def left_out(model: Split, steps: Steps) -> tuple[Array, Array]:
+    """The root of the precision of y[t] given every other y, and y[t] standardised by that law."""
     u, d = model.backward(steps, lambda later, *_: (None, (later.output_slope, later.output_curvature)))[2]
-    return jnp.where(d < 1 / vague, jnp.nan, (safe_log(d) - u * u / d - math.log(2 * math.pi)) / 2)
+    scale = inverse_sqrt(d, d > 0)
+    return d * scale, u * scale
 
 
 @partial(jax.jit, static_argnames="shown")
