@@ -2,9 +2,8 @@
 
 The predicted covariance is held as P + U U'. U starts as a root of the initial covariance and P as zero, and all the
 noise goes into P. A diffuse start is thus never subtracted from anything, and U, which takes no noise, never has to be
-made triangular again. With f = U' c, and F = c' P c + R + f' f, an observation multiplies U on the right by Potter's
-
-    M = I - shrink f f',  for which  M M = I - f f' / F.
+made triangular again. With f = U' c, and F = c' P c + R + f' f, an observation multiplies U on the right by a root M of
+I - f f' / F.
 
 The smoother is de Jong's, with r and N as in `passes`. It also carries U' r, N U and a root of I - U' N U, since
 under a diffuse start each is a product of something huge and something that is mostly rounding error.
@@ -24,7 +23,7 @@ from jax import Array, lax
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian.sparse import Pattern, Sparse
 from seqppl.kernels.gaussian.system import System
-from seqppl.kernels.matrices import covariance_root, matmul, outer, symmetrised
+from seqppl.kernels.matrices import covariance_root, inverse_sqrt, matmul, outer, symmetrised
 
 # Which combinations of the states are wanted: (an array with the states on its first axis, the output's row) -> theirs.
 Readout = Callable[[Array, Array], Array]
@@ -39,6 +38,37 @@ def _inverse(x: Array, keep: Array) -> Array:
     return jnp.where(keep, 1 / jnp.where(keep, x, 1), 0)
 
 
+class Shrinking(NamedTuple):
+    """M = I - left right', with `column` in place of the column that `pivot` marks, if it marks any.
+
+    If f' f is most of F, a reflection gathers f into one column, which is then scaled, so that nothing cancels however
+    diffuse the start. Otherwise M is Potter's symmetric root, which stays smooth as f vanishes.
+    """
+
+    left: Array
+    right: Array
+    pivot: Array
+    column: Array
+
+    @classmethod
+    def of(cls, loading: Array, precision: Array, share: Array) -> "Shrinking":
+        """`share` is the root of 1 - f' f / F."""
+        index, square = np.arange(len(loading)), _weighted(loading, loading)
+        reflects = square * precision > 1 / 2
+        unit = loading * inverse_sqrt(square, reflects)
+        pivot = reflects & (index == jnp.where(abs(loading) == abs(loading).max(), index, 0).max())
+        largest = jnp.where(pivot, unit, 0)
+        normal = (unit + jnp.where(pivot, jnp.where(unit < 0, -1, 1), 0)) / (1 + abs(largest).sum())
+        left = jnp.where(reflects, normal, loading * (precision / (1 + share)))
+        return cls(left, jnp.where(reflects, unit - largest, loading), pivot, share * unit)
+
+    def times(self, x: Array, axis: int = 0) -> Array:
+        """M x for a vector or a matrix; along axis 1, x M'."""
+        left, right, pivot, column = (lax.broadcast_in_dim(part, x.shape, (axis,)) for part in self)
+        kept, replaced = jnp.where(pivot, 0, x), jnp.where(pivot, x, 0).sum(axis, keepdims=True)
+        return kept - left * (right * x).sum(axis, keepdims=True) + column * replaced
+
+
 class Steps(NamedTuple):
     """What the filter leaves at each step."""
 
@@ -48,7 +78,7 @@ class Steps(NamedTuple):
     prediction: Array
     gain: Array
     loading: Array  # f
-    shrink: Array
+    shrinking: Shrinking
     cancellation: Array  # how many times larger than F are the numbers that it is a difference of
     # The readout of the filtered mean, P and U.
     mean: Array
@@ -126,16 +156,19 @@ class Split:
             informs, has_noise = observed & (variance > 0), observed & (noise > 0)
             precision, noise_gain = _inverse(variance, informs), cross * _inverse(noise, has_noise)
             share = jnp.where(has_noise, jnp.sqrt(jnp.where(has_noise, noise * precision, 1)), 0)
-            shrink, through_root = precision / (1 + share), (root * loading).sum(1)
+            shrinking, through_root = Shrinking.of(loading, precision, share), (root * loading).sum(1)
             gain, innovation = (cross + through_root) * precision, jnp.where(observed, value - prediction, 0)
             largest = jnp.maximum(largest, (cov * identity).sum(0))
 
             mean += gain * innovation
             cov = cov * upward - outer(noise_gain, cross)
-            root -= outer(share * noise_gain + shrink * through_root, loading)
+            # (U - noise_gain f') M, where f' M is share f', or lies in the pivot's column alone.
+            taken = (root * shrinking.left).sum(1) + jnp.where(shrinking.pivot.any(), 0, share) * noise_gain
+            column = (root * shrinking.column).sum(1) - noise_gain * _weighted(loading, shrinking.column)
+            root = jnp.where(shrinking.pivot, column[:, None], root - outer(taken, shrinking.right))
             cancellation = _weighted(row * row, largest) * precision
             wanted = (readout(part, row) for part in (mean, cov, root))
-            found = Steps(innovation, variance, precision, prediction, gain, loading, shrink, cancellation, *wanted)
+            found = Steps(innovation, variance, precision, prediction, gain, loading, shrinking, cancellation, *wanted)
             cov = symmetrised(transition.times(transition.times(cov), 1) + now.transition_cov)
             return (transition.times(mean) + now.transition_offset, cov, transition.times(root), largest), None, found
 
@@ -158,17 +191,16 @@ class Split:
             curvature = symmetrised(pull.times(pull.times(ahead.curvature), 1))
             filtered = Adjoints(slope, curvature, ahead.root_slope, root_curvature, ahead.spread)
 
-            surprise, shrunk = found.innovation * found.precision, found.shrink * found.loading
-            through_gain = _weighted(found.gain, curvature)
+            surprise, through_gain = found.innovation * found.precision, _weighted(found.gain, curvature)
             u, d = surprise - _weighted(found.gain, slope), found.precision + _weighted(found.gain, through_gain)
-            root_curvature -= outer((root_curvature * found.loading).sum(1), shrunk)
+            root_curvature = found.shrinking.times(root_curvature, 1)
             half = d / 2 * row - through_gain
             predicted = Adjoints(
                 slope + row * u,
                 curvature + outer(row, half) + outer(half, row),
-                ahead.root_slope - shrunk * _weighted(found.loading, ahead.root_slope) + found.loading * surprise,
+                found.shrinking.times(ahead.root_slope) + found.loading * surprise,
                 root_curvature + outer(row, found.loading * found.precision - _weighted(found.gain, root_curvature)),
-                ahead.spread - outer(shrunk, _weighted(found.loading, ahead.spread)),
+                found.shrinking.times(ahead.spread),
             )
             return predicted, *visit(Later(ahead, filtered, predicted, u, d, through_gain), found, row, inputs[1])
 
