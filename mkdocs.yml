@@ -25,6 +25,8 @@ nav:
       - fitting.md
       - warnings.md
       - results.md
+      - Checking with ArviZ: arviz.md
+      - Equations and priors: describing.md
       - plots.md
       - files.md
       - scale.md

@@ -9,6 +9,7 @@ from seqppl.backtesting import Backtest, backtest
 from seqppl.distributions import UnsupportedQuery
 from seqppl.each import Fits, fit_each
 from seqppl.fitting import describe, fit
+from seqppl.intervention import Impact, impact
 from seqppl.lazy_imports import attach_submodules
 from seqppl.loading import load
 from seqppl.results import Fit, FitWarning, compare
@@ -21,6 +22,7 @@ __all__ = [
     "Fit",
     "FitWarning",
     "Fits",
+    "Impact",
     "UnsupportedQuery",
     "backtest",
     "compare",
@@ -29,6 +31,7 @@ __all__ = [
     "distributions",
     "fit",
     "fit_each",
+    "impact",
     "load",
     "reference",
     "zoo",

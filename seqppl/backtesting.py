@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from seqppl.density.padding import common_lengths, padded
 from seqppl.distributions import SequenceDistribution
 from seqppl.fitting import as_model, fit_prepared, read
 from seqppl.results import Fit, FitWarning, forecasts, history
+from seqppl.results.held_back import held_back
 from seqppl.results.parameters import unwrap
 from seqppl.results.tables import tails
 from seqppl.runtime.placement import on_host
@@ -61,18 +62,6 @@ def crps(paths: np.ndarray, observed: np.ndarray) -> np.ndarray:
     return np.abs(errors).mean(0) - np.tensordot(ranks, errors, 1)
 
 
-def _without_future(model: Model, data: Sequences, future: np.ndarray) -> Sequences:
-    """The data with every later value missing. Covariates that a forecast needs remain."""
-    values = data.values.copy()
-    values[future] = np.nan
-    covariates = data.covariates
-    if covariates is not None:
-        covariates = covariates.assign(
-            **{name: covariates[name].mask(future) for name in covariates if name not in model.needed_ahead}
-        )
-    return replace(data, values=values, covariates=covariates)
-
-
 def _fit_at(
     model: Model, data: Sequences, origin: int, horizon: int, length: int, fixed: Any, options: dict[str, Any]
 ) -> tuple[Fit, ObservedData, ObservedData]:
@@ -84,14 +73,8 @@ def _fit_at(
     # Origins that share a length share the programs of their fits and queries.
     if options.get("method") not in ("least_squares", "yule_walker"):
         past, data = padded(prepared, past, length), padded(prepared, data, length)
-    future = positions(data.lengths) >= origin
-    blanked = _without_future(prepared, data, future)
     fit = fit_prepared(prepared, past, length=length, progress=False, **options)
-    fit.replay.site.require_generative("A backtest")
-    truth = fit.replay.observe(data)
-    if truth.batch or len(truth.data.values) != len(data.values):
-        raise ValueError("A backtest needs a model whose observed site has the data's own time axis.")
-    return fit, fit.replay.site.blanked(fit.replay.first_terms, truth, blanked, future), truth
+    return fit, *held_back(fit.replay, data, positions(data.lengths) >= origin, "A backtest")
 
 
 def _after_filling(law: SequenceDistribution, y: Any, key: Any) -> Any:
