@@ -64,6 +64,7 @@ class VectorAutoregressive(GaussianLatent):
     }
     axes: ClassVar = dict(zip(arg_constraints, ("pEE", "E", "EE", "E", "E", "E"), strict=True))
     coefficients: Array
+    noise_cov: Array
 
     def __init__(
         self,
@@ -102,13 +103,14 @@ class VectorAutoregressive(GaussianLatent):
         return coefficients.reshape(*coefficients.shape[:-2], -1)
 
     def _complete_log_prob(self, parameters: Parameters, y: Array) -> Array:
-        y = jnp.nan_to_num(y) - parameters["offset"]
+        """For rows that are whole, or else missing at the end of their sequence."""
+        seen, y = ~jnp.isnan(y), jnp.where(jnp.isnan(y), 0, y - parameters["offset"])
         position = windows.positions(parameters["starts"], len(y))
         past = windows.lagged(y, self.order, position).reshape(len(y), -1)
         whitener = invert_lower(covariance_root(parameters["noise_cov"]))
         errors = matvec(whitener, y - parameters["intercept"] - matvec(self._weights(parameters), past))
         terms = safe_log(diagonal(whitener)) - (errors**2 + math.log(2 * math.pi)) / 2
-        return jnp.where(position[:, None] >= self.order, terms, 0).sum()
+        return jnp.where(seen & (position[:, None] >= self.order), terms, 0).sum()
 
     def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
         offset = parameters["offset"]
@@ -122,11 +124,14 @@ class VectorAutoregressive(GaussianLatent):
         return states[:, : y.shape[1]] + problem.offset
 
     def log_prob(self, value: Any) -> Array:
-        return self._unless_gaps(
+        return self._unless_broken(
             value,
             lambda: self._map(self._complete_log_prob, (self._values(value), 2)),
             lambda: GaussianLatent.log_prob(self, value),
         )
+
+    def autoregression(self) -> tuple[Array, Array]:
+        return jnp.asarray(self.coefficients), covariance_root(jnp.asarray(self.noise_cov, float))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """The first p rows are the offset."""

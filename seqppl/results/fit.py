@@ -22,6 +22,7 @@ from seqppl.results.queries.checks import CheckQueries
 from seqppl.results.queries.components import ComponentQueries
 from seqppl.results.queries.export import ExportQueries
 from seqppl.results.queries.prediction import PredictionQueries
+from seqppl.results.queries.shocks import ShockQueries
 from seqppl.results.queries.states import StateQueries
 from seqppl.results.replay import Replay
 from seqppl.zoo.base import Model
@@ -33,6 +34,7 @@ class Fit(
     PredictionQueries,
     CheckQueries,
     ComponentQueries,
+    ShockQueries,
     ExportQueries,
     BaseFit,
 ):

@@ -22,12 +22,14 @@ class VAR(VAREstimation):
         y[t] = intercept + sum of coefficients[i] y[t-1-i] + noise
         noise ~ N(0, diag(noise_sd) correlation diag(noise_sd))
 
-    The prior of the coefficients narrows with the lag, as the Minnesota prior does, but is centred on zero.
+    The coefficients have the Minnesota prior. It narrows with the lag, and is centred on a random walk for a column in
+    levels, and on white noise for one that keeps less than half of its last value.
     `method="mle"` is least squares, and missing entries are integrated out.
 
     Args:
         order: the number of lags.
         regressors: a formula for the intercept.
+        tightness: the prior sd of a column's own first lag. By default the data chooses it, from 0.2 to 5.
 
     Example:
         >>> import numpy as np
@@ -42,12 +44,17 @@ class VAR(VAREstimation):
     order: int
     _: KW_ONLY
     regressors: str | None = None
+    tightness: float | None = None
 
     def generate(self, y: Any) -> Any:
         m, s = self.scales["mean"], self.scales["sd"]
-        ratio, lag = s[:, None] / s, np.arange(1, self.order + 1)[:, None, None]
+        lag = np.arange(1, self.order + 1)[:, None, None]
+        # A fit that was saved without this prior keeps the wide one about zero that it had.
+        prior = self.scales.get("minnesota", {"own_lag": 0, "noise": s, "tightness": 2})
+        centre, ratio = (lag == 1) * np.eye(len(s)) * prior["own_lag"], prior["noise"][:, None] / prior["noise"]
+        minnesota = dist.Normal(centre, prior["tightness"] * ratio / lag)
         with whitened(self.scales["whitening"]):
-            coefficients = self.parameter("coefficients", dist.Normal(0, 2 * ratio / lag), 0.3 * ratio)
+            coefficients = self.parameter("coefficients", minnesota, 0.3 * s[:, None] / s)
         # The equation is written for y - m.
         intercept = centred_intercept(self, dist.Normal(0, 2.5 * s), self.centring(self.at_baseline["coefficients"]), s)
         noise_sd = self.parameter("noise_sd", dist.HalfNormal(2.5 * s))

@@ -122,12 +122,21 @@ class LagRegression:
             return values | {"correlation": cov / np.outer(sd, sd)}
         return {name: value[:, 0, 0] if name == "coefficients" else value[0] for name, value in values.items()}
 
-    def whitening(self) -> dict[str, np.ndarray]:
-        """For `whitening.whitened`: the estimate of the coefficients, and the factors of its covariance."""
-        size, ridge = self.x.shape[1], self._ridge
+    def with_rows(self, rows: np.ndarray) -> np.ndarray:
+        """The triangle of the constant and terms, the lags and the responses, given these rows of the last two."""
+        size, others = self.x.shape[1], self.x.shape[1] - self.lags
         # With the constant first, the lags' block is that of lags about their own means.
-        x = np.roll(self.x, size - self.lags, 1)
-        upper = _triangle(np.block([[x, self.y], [np.eye(size, size + len(ridge)) * ridge.min() / 2]]))
+        data = np.hstack([np.roll(self.x, others, 1), self.y])
+        wide_prior = np.eye(others if len(rows) else size, data.shape[1]) * self._ridge.min() / 2
+        return _triangle(np.vstack([data, wide_prior, np.pad(rows, ((0, 0), (others, 0)))]))
+
+    def whitening(self, prior: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """For `whitening.whitened`: the estimate of the coefficients, and the factors of its covariance.
+
+        `prior` is a prior of theirs, as further rows of the lags and the responses.
+        """
+        size, ridge = self.x.shape[1], self._ridge
+        upper = self.with_rows(np.zeros((0, self.lags + len(ridge))) if prior is None else prior)
         lags = slice(size - self.lags, size)
         inverse = solve_triangular(upper[lags, lags], np.eye(self.lags)).T / np.tile(self.unit, self.order)
         noise = _triangle(np.vstack([upper[size:, size:], np.diag(ridge)])).T / np.sqrt(self.rows + 1)
@@ -139,6 +148,8 @@ def maximum_likelihood(model: Model, data: Sequences, order: int) -> Values | No
     """The estimate, where least squares is that: each equation has the same predictors, and no gap is among them."""
     noise_is_separate = ("noise_sd" in model.fixed) == ("correlation" in model.fixed) or data.table.shape[1] == 1
     if model.priors or model.partly_fixed or model.formulas.keys() - {"intercept"} or not noise_is_separate:
+        return None
+    if any(design.shared_terms or design.formula.offsets for design in model.designs.values()):
         return None
     regression = LagRegression(model, model.scales, data, order)
     if not regression.exact:

@@ -1,5 +1,6 @@
 """The encoding of a formula's covariates, frozen to the training data."""
 
+import itertools
 import math
 from typing import Any
 
@@ -11,7 +12,7 @@ from seqppl.data.identity import find_labels
 from seqppl.data.labels import first_few
 from seqppl.zoo.formulas.readers import reader_for
 from seqppl.zoo.formulas.terms import Formula
-from seqppl.zoo.formulas.transforms import columns_of
+from seqppl.zoo.formulas.transforms import as_numbers, columns_of
 
 __all__ = ["Design", "Formula"]
 
@@ -32,23 +33,42 @@ class Design:
         }
         values, self._spec = self._matrix(table, data)
         # A spline that keeps its whole basis has the labels that it had when that was the default.
-        self.terms = tuple(name.replace(", constraints=None", "") for name in self._spec.column_names[1:])
-        for term, column in zip(self.terms, values.T, strict=True):
+        names = [name.replace(", constraints=None", "") for name in self._spec.column_names[1:]]
+        shared = [place - 1 for term in formula.shared for place in self._spec.term_indices[term]]
+        self._shared = np.isin(np.arange(len(names)), shared)
+        self.terms, self.shared_terms = (tuple(itertools.compress(names, own)) for own in (~self._shared, self._shared))
+        for term, column in zip(names, values.T, strict=True):
             if np.ptp(column) == 0:
                 raise ValueError(f"The term {term!r} of {formula.text!r} never varies, so it has no effect. Drop it.")
         indicator = np.isin(values, (0, 1)).all(0)
-        self.centre = np.where(indicator, 0, values.mean(0))
+        self._centres, spread = np.where(indicator, 0, values.mean(0)), np.where(indicator, 1, values.std(0))
+        self.centre = self._centres[~self._shared]
         self.groups = {
             name: table[name].astype("category").cat.remove_unused_categories().cat.categories
             for name in formula.groups
         }
-        self.scales = {
-            "spread": np.where(indicator, 1, values.std(0)),
+        self.scales: dict[str, Any] = {
+            "spread": spread[~self._shared],
             "rows": {
                 name: np.bincount(find_labels(table[name], levels), minlength=len(levels)) * 1.0
                 for name, levels in self.groups.items()
             },
         }
+        if self.shared_terms:
+            self.scales["shared_spread"] = spread[self._shared]
+        if formula.offsets:
+            self.scales["offset"] = self._offset(table, data).mean()
+
+    def _offset(self, table: pd.DataFrame, data: Sequences) -> np.ndarray:
+        columns, total = {name: read(table[name]) for name, read in self._readers.items()}, np.zeros(len(table))
+        for offset in self.formula.offsets:
+            total += as_numbers(offset.evaluate(columns, self._state))
+            if (unusable := ~np.isfinite(total)).any():
+                raise ValueError(
+                    f"The offset {offset.name!r} is not a finite number at {first_few(unusable, data.label)}. "
+                    "An exposure whose logarithm is taken must be above zero."
+                )
+        return total
 
     def _require_small(self, widths: dict[str, int], rows: int) -> None:
         terms = [term for term in self.formula.terms if str(term) != "1"]
@@ -83,9 +103,12 @@ class Design:
         return terms, matrix.model_spec
 
     def encode(self, data: Sequences) -> dict[str, Any]:
-        """The centred design matrix, and each row's level in each group; new levels are -1, -2, and so on."""
+        """The centred design matrices, the offset, and each row's level in each group; new levels are -1, -2, ...."""
         table = covariate_table(data, self.formula.variables)
+        matrix = self._matrix(table, data)[0] - self._centres
         return {
-            "matrix": self._matrix(table, data)[0] - self.centre,
+            "matrix": matrix[:, ~self._shared],
+            **({"shared": matrix[:, self._shared]} if self.shared_terms else {}),
+            **({"offset": self._offset(table, data)} if self.formula.offsets else {}),
             "levels": {name: find_labels(table[name], levels) for name, levels in self.groups.items()},
         }

@@ -1,8 +1,8 @@
 """Covariates and random intercepts on any parameter.
 
-    link(parameter[t]) = link(parameter) + effect . x[t] + intercept[group[t]]
+    link(parameter[t]) = link(parameter) + effect . x[t] + shared effect . z[t] + offset[t] + intercept[group[t]]
 
-So the parameter itself is the value at average covariates, baseline levels and no random intercept.
+So the parameter itself is the value at average covariates, baseline levels, no offset and no random intercept.
 """
 
 import math
@@ -16,6 +16,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.transforms import AffineTransform, ComposeTransform, Transform
 
 from seqppl.distributions import StateSpace, TimeVarying
 from seqppl.distributions.base import constant
@@ -26,6 +27,9 @@ from seqppl.zoo.priors.supports import SparseSimplex, ZeroElsewhere
 
 if TYPE_CHECKING:
     from seqppl.zoo.base import Labels, Model
+
+# Axes with these names run over hidden states, so they change when the states are relabelled.
+STATE_DIMS = ("state", "next_state")
 
 
 class Link(NamedTuple):
@@ -80,6 +84,16 @@ def with_effects(model: "Model", name: str, value: Any, link: Link) -> Any:
     if len(scales["spread"]):
         effect = model.parameter(f"{name}_effect", on_free(dist.Normal(0, 2 * unit[..., None] / scales["spread"])))
         total += (rows["matrix"] @ effect.reshape(-1, effect.shape[-1]).T).reshape(total.shape)
+    free = np.ones(shape, bool) if link.free is None else np.broadcast_to(link.free, shape)
+    if "shared_spread" in scales:
+        axes = _shared_axes(model.parameter_dims()[name])
+        prior = dist.Normal(0, 2 * unit.mean(axes)[..., None] / scales["shared_spread"])
+        if not (used := free.any(axes)[..., None]).all():
+            prior = ZeroElsewhere(prior, np.broadcast_to(used, prior.shape()))
+        effect = jnp.expand_dims(model.parameter(f"{name}_shared_effect", prior), axes)
+        total += free * jnp.moveaxis(effect @ rows["shared"].T, -1, 0)
+    if "offset" in scales:
+        total += free * rows["offset"].reshape(-1, *[1] * len(shape))
     for group, counts in scales["rows"].items():
         sd = model.parameter(f"{name}_{group}_sd", on_free(dist.HalfNormal(unit)))[..., None]
         # Scores are standardised where a group says little (sd^2 I << 1) and unscaled where it says much,
@@ -92,6 +106,44 @@ def with_effects(model: "Model", name: str, value: Any, link: Link) -> Any:
         table = jnp.concatenate([jnp.moveaxis(intercepts, -1, 0), unseen[::-1]])
         total += table[jnp.maximum(rows["levels"][group], -len(unseen))]
     return TimeVarying(link.shift(value, total))
+
+
+def _shared_axes(dims: tuple[str, ...]) -> tuple[int, ...]:
+    """Those along which a shared effect is the same: the states', or all of them if the parameter has none."""
+    return tuple(axis for axis, dim in enumerate(dims) if dim in STATE_DIMS) or tuple(range(len(dims)))
+
+
+def _at_no_offset(model: "Model", name: str, support: Any) -> Transform | None:
+    """The map from a parameter at the data's mean offset to the same at none."""
+    scales, support = model.scales.get("effects", {}).get(name, {}), base_support(support)
+    if "offset" not in scales or support.event_dim:
+        return None
+    if support is constraints.real:
+        return AffineTransform(-scales["offset"], 1)
+    if support is constraints.positive:
+        return AffineTransform(0, jnp.exp(-scales["offset"]), domain=support)
+    link = dist.biject_to(support)
+    return ComposeTransform([link.inv, AffineTransform(-scales["offset"], 1), link])
+
+
+class WithoutOffset(dist.TransformedDistribution):
+    """A prior moved along its link, which leaves its support as it was."""
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return self.base_dist.support
+
+
+def prior_without_offset(model: "Model", name: str, prior: Distribution) -> Distribution:
+    """A default prior is scaled to the data, offset and all, whereas a rate, say, is for one unit of exposure."""
+    shift = _at_no_offset(model, name, prior.support)
+    return prior if shift is None else WithoutOffset(prior, shift)
+
+
+def guess_without_offset(model: "Model", name: str, value: np.ndarray, support: Any) -> np.ndarray:
+    """Likewise for a starting value that was estimated from the data as it is."""
+    shift = _at_no_offset(model, name, support)
+    return value if shift is None else np.asarray(shift(value))
 
 
 def scores_site(name: str, group: str) -> str:
@@ -113,6 +165,9 @@ def _group_dim(group: str) -> str:
 
 def effect_dims(name: str, own: tuple[str, ...], design: Design) -> dict[str, tuple[str, ...]]:
     named = {f"{name}_effect": (*own, f"{name}_term")} if design.terms else {}
+    if design.shared_terms:
+        kept = (dim for axis, dim in enumerate(own) if axis not in _shared_axes(own))
+        named[f"{name}_shared_effect"] = (*kept, f"{name}_shared_term")
     for group in design.groups:
         named |= {
             f"{name}_{group}_sd": own,
@@ -123,7 +178,8 @@ def effect_dims(name: str, own: tuple[str, ...], design: Design) -> dict[str, tu
 
 
 def effect_labels(name: str, design: Design) -> "Labels":
-    return {f"{name}_term": design.terms} | {_group_dim(group): list(levels) for group, levels in design.groups.items()}
+    terms = {f"{name}_term": design.terms, f"{name}_shared_term": design.shared_terms}
+    return terms | {_group_dim(group): list(levels) for group, levels in design.groups.items()}
 
 
 def join(law: Callable[..., Any], *parameters: Any) -> Any:

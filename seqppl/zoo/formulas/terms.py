@@ -9,12 +9,14 @@ from seqppl.zoo.formulas.expressions import Expression, column, parse
 MAX_CHARACTERS = 10_000
 MAX_PRODUCTS = 10_000
 MAX_INTERACTION = 7
+_MARKER = re.compile(r"(shared|offset)\s*\((.*)\)", re.DOTALL)
 _RANDOM_INTERCEPT = re.compile(r"\( 1 \| (f\d+) \)")
 
 
 class Formula:
     """The right-hand side of a formula: terms as formulaic expands them, plus random intercepts, (1 | group).
 
+    Terms within shared(...) have one coefficient for all states, and offset(...) has the coefficient 1.
     formulaic would pass a computed factor to `eval`, so it only ever sees a stand-in, to be looked up by name.
     """
 
@@ -28,7 +30,8 @@ class Formula:
             self._read()
         except ValueError as error:
             raise ValueError(f"The formula {text!r} {error}") from None
-        self.term_variables = tuple(dict.fromkeys(name for one in self.factors.values() for name in one.variables))
+        computed = (*self.factors.values(), *self.offsets)
+        self.term_variables = tuple(dict.fromkeys(name for one in computed for name in one.variables))
         self.variables = tuple(dict.fromkeys([*self.term_variables, *self.groups]))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -41,7 +44,9 @@ class Formula:
         import formulaic  # Slow to import, and most fits do without it.
         from formulaic.parser.types import Factor, Term
 
-        skeleton, expressions = _with_stand_ins(self.text)
+        skeleton, expressions, marked = _with_stand_ins(self.text)
+        self.offsets = tuple(expressions[key] for key in marked["offset"])
+        shared = {term for part in marked["shared"] for term in _expand(part) if str(term) != "1"}
         groups = {f"g{key}": expressions[key] for key in _RANDOM_INTERCEPT.findall(skeleton)}
         skeleton = _RANDOM_INTERCEPT.sub(r"g\1", skeleton)
         if "~" in skeleton[1:]:
@@ -54,7 +59,7 @@ class Formula:
             raise ValueError("must keep the intercept: it is the parameter itself.")
 
         self.factors: dict[str, Expression] = {}
-        terms, grouped = [], []
+        terms, grouped, self.shared = [], [], []
         for term in expanded:
             if len(term.factors) > MAX_INTERACTION:
                 raise ValueError(f"has an interaction of {len(term.factors)} factors; the limit is {MAX_INTERACTION}.")
@@ -76,6 +81,7 @@ class Formula:
                 else:
                     factors.append(Factor(factor.expr, eval_method="literal"))
             terms.append(Term(factors))
+            self.shared += terms[-1:] * (term in shared)
         self.terms: Any = formulaic.Formula(terms)
         self.groups = tuple(dict.fromkeys(grouped))
 
@@ -90,23 +96,45 @@ def _tokens(text: str) -> list[tuple[str, str]]:
         raise ValueError(f"cannot be read: {str(error).splitlines()[0]}") from None
 
 
-def _with_stand_ins(text: str) -> tuple[str, dict[str, Expression]]:
-    """The formula in nothing but operators, numbers and the names f0, f1, ...; and the factor behind each name."""
+def _with_stand_ins(text: str) -> tuple[str, dict[str, Expression], dict[str, list[str]]]:
+    """The formula in nothing but operators, numbers and the names f0, f1, ...; and the factor behind each name.
+
+    Last come the parts of it that stood within shared(), and the names that stood within offset().
+    """
     keys: dict[tuple[str, ...], str] = {}
-    words, expressions = [], {}
-    for kind, token in _tokens(text):
-        if kind in ("name", "python"):
-            expression = Expression(column(token) if kind == "name" else parse(token))
-            key = keys.setdefault((expression.name, *expression.variables), f"f{len(keys)}")
-            expressions[key] = expression
-            words.append(key)
-        elif (kind, token) == ("operator", "in"):
-            words.append("%in%")
-        elif re.fullmatch(r"[-+*/:^~|]+|[()\[\]]|[0-9]{1,15}(\.[0-9]*)?|\.[0-9]+", token):
-            words.append(token)
-        else:
-            raise ValueError(f"cannot be read at {token!r}. Write a name with spaces or signs in backticks.")
-    return " ".join(words), expressions
+    expressions: dict[str, Expression] = {}
+    marked: dict[str, list[str]] = {"shared": [], "offset": []}
+
+    def stand_in(tree: ast.expr) -> str:
+        expression = Expression(tree)
+        key = keys.setdefault((expression.name, *expression.variables), f"f{len(keys)}")
+        expressions[key] = expression
+        return key
+
+    def skeleton(text: str, outermost: bool) -> str:
+        words: list[str] = []
+        tokens = _tokens(text)
+        for place, (kind, token) in enumerate(tokens):
+            if kind == "python" and (marker := _MARKER.fullmatch(token)):
+                name, inner = marker.groups()
+                beside = {word for _, word in (*tokens[max(place - 1, 0) : place], *tokens[place + 1 : place + 2])}
+                if not outermost or beside - {"~", "+"} or words.count("(") > words.count(")"):
+                    raise ValueError(f'must add {name}(...) as a term of its own, as in "~ x + {name}(z)".')
+                marked[name].append(skeleton(inner, False) if name == "shared" else stand_in(parse(inner)))
+                if re.search("[|~]", marked[name][-1]):
+                    raise ValueError("has more than terms within shared(...). A random intercept cannot be shared.")
+                words.append(f"( {marked[name][-1]} )" if name == "shared" else "1")
+            elif kind in ("name", "python"):
+                words.append(stand_in(column(token) if kind == "name" else parse(token)))
+            elif (kind, token) == ("operator", "in"):
+                words.append("%in%")
+            elif re.fullmatch(r"[-+*/:^~|]+|[()\[\]]|[0-9]{1,15}(\.[0-9]*)?|\.[0-9]+", token):
+                words.append(token)
+            else:
+                raise ValueError(f"cannot be read at {token!r}. Write a name with spaces or signs in backticks.")
+        return " ".join(words)
+
+    return skeleton(text, True), expressions, marked
 
 
 def _expand(skeleton: str) -> list[Any]:
