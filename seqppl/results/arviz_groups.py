@@ -175,18 +175,11 @@ def _given_the_past(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return _in_turn(law, y, key, jnp.greater_equal)
 
 
-def _samples_what_it_scores(law: SequenceDistribution) -> bool:
-    """A subclass with its own `leave_one_out` inherits a `sample_left_out` that may be for another law."""
-    names = ("sample_left_out", "leave_one_out")
-    sampler, scorer = (next(base for base in type(law).__mro__ if name in vars(base)) for name in names)
-    return law.provides(names[0]) and issubclass(sampler, scorer)
-
-
 def _question_by(unit: str, replay: Replay) -> Question:
     """What draws from the law that the log-likelihood by this unit scores."""
     if unit == "sequence":
         return _replica
-    if unit == "point" and _samples_what_it_scores(replay.law):
+    if unit == "point" and replay.law.provides("sample_left_out"):
         return _left_out
     steps, entries = replay.observe().data.table.shape
     affordable = MAX_IMPUTING // (steps**2 * max(entries, replay.law.step_cost(gaps=True)))

@@ -101,8 +101,8 @@ def test_the_terms_for_power_scaling_are_the_prior_and_the_whole_likelihood(smal
 @pytest.mark.slow
 def test_a_distribution_that_only_scores_has_each_step_imputed(series, monkeypatch):
     class Scoring(Autoregressive):
-        def leave_one_out(self, y):
-            return super().leave_one_out(y)
+        def provides(self, query):
+            return query != "sample_left_out" and super().provides(query)
 
     def model(y):
         numpyro.sample("y", Scoring([0.6], 0.0, numpyro.sample("sd", dist.HalfNormal(3.0)), length=len(y)), obs=y)

@@ -20,11 +20,9 @@ _MIN_PRIOR_DRAWS = 1000
 
 class ExportQueries(Queries, BaseFit):
     def _description(self) -> Description:
-        from seqppl.zoo.description.models import describe_model  # Few programs need it.
-
         if len(self.replay.info.observed) == 1:
             self.replay.site.require_unchanged()
-        return describe_model(self.model, self.data)
+        return self.model.describe(self.data)
 
     def to_arviz(
         self,

@@ -164,6 +164,11 @@ def _assembled(
     graph = graph_of([*lines, *added], observed, [*parameters, *names], order)
     shown = [line for own in sections.values() for line in own]
     legend = [
+        *(
+            f"{name}[t] is a further term in the equation for y[t]."
+            for name in names
+            if name not in parameters and not mentions(lines, name)
+        ),
         *["A name that starts with _ serves only to build other parameters."]
         * any(line.left[:1] == "_" for line in shown),
         *["f(...) is a function that is too long to show."]

@@ -104,6 +104,9 @@ class Reading(Messenger):
         whole = jnp.shape(msg["value"])
         if self._open is not None and len(whole) > len(shape) and whole[0] == self._length:
             msg["value"] = jnp.asarray(msg["value"])[0]
+        if law.support.is_discrete:
+            # Gaps make floats of the codes, and a story may index by what the site returns.
+            msg["value"] = jnp.asarray(msg["value"]).astype(int)
         return Site(name, "observed", shape, phrase(law, self._keep), value)
 
     def _scan(self, step: Callable[..., Any], first: Any, inputs: Any, length: int | None) -> Any:
