@@ -28,6 +28,8 @@ def _apart(first: Any, second: Any) -> np.ndarray:
 def scores(probe: Probe) -> str:
     probe.require_exact()
     probe.require_unlabelled()
+    if probe.replay.law.provides("log_correction"):
+        raise NotApplicable("its filter and its density are two different approximations")
     total = np.nansum(probe.answer(one_step))
     density = probe.density(probe.z, probe.obs.data.values)[0]
     if not np.isclose(total, density, rtol=1e-7, atol=1e-6):
@@ -68,7 +70,8 @@ def filtering(probe: Probe) -> str:
     probe.require_exact()
     probe.replay.law.require("filter", "smooth")
     data, filtered = probe.obs.data, probe.answer(states.filtered)
-    if (apart := _apart(filtered, probe.answer(states.smoothed)) & np.roll(data.starts, -1)).any():
+    ends = np.roll(data.starts, -1) & (not probe.replay.law.provides("log_correction"))
+    if (apart := _apart(filtered, probe.answer(states.smoothed)) & ends).any():
         raise Disagreement(
             f"At {data.label(apart.argmax())}, the end of a sequence, `filter` and `smooth` have seen the same data "
             "but differ. Check that the filter gives the state after its update, not the prediction before it."
@@ -80,7 +83,7 @@ def filtering(probe: Probe) -> str:
             f"The filter's answer at {data.label(apart.argmax())} changes with later data. It should use only the "
             "observations up to each step."
         )
-    return "uses only the past, and ends where the smoother does"
+    return "uses only the past" + ", and ends where the smoother does" * bool(ends.any())
 
 
 def _sample_paths(probe: Probe) -> np.ndarray:

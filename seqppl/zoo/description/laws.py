@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import Distribution
 from numpyro.distributions.transforms import AffineTransform
 
+from seqppl.zoo.formulas.effects import WithoutOffset
 from seqppl.zoo.identification.basis import CovariancePrior, noise_prior
 from seqppl.zoo.priors.fixing import PartlyFixed
 from seqppl.zoo.priors.spreads import FadingNearZero
@@ -90,7 +91,7 @@ def phrase(law: Any, keep: Callable[[Any], int]) -> Phrase:
         return Phrase("{}, fading to 0 below {}", [inner(law.base_dist), keep(law.knee)])
     if isinstance(law, CovariancePrior):
         return Phrase("standard deviations {}, with LKJ(2) correlations", [inner(noise_prior(law.step))])
-    if type(law) is dist.TransformedDistribution:
+    if type(law) in (dist.TransformedDistribution, WithoutOffset):
         result = inner(law.base_dist)
         for step in law.transforms:
             if isinstance(step, AffineTransform):

@@ -114,6 +114,9 @@ def _formula_lines(model: "Model", reading: Reading) -> list[Line]:
         if design.terms:
             read = ", ".join(f"{variable}[t]" for variable in design.formula.term_variables)
             terms.append(f"{name}_effect @ terms({read})")
+        if design.shared_terms:
+            terms.append(f"{name}_shared_effect @ terms({listing(design.shared_terms, _MAX_TERMS)})")
+        terms += [f"offset({offset.name})" for offset in design.formula.offsets]
         terms += [f"{name}_by_{group}[{group}]" for group in design.groups]
         note = f"terms: {listing(design.terms, _MAX_TERMS)}" + ", centred" * bool(np.any(design.centre))
         lines.append(Line(wrap(f"{name}[t]"), "=", " + ".join(terms), note if design.terms else ""))
