@@ -10,10 +10,13 @@ from jax import Array
 from numpyro.distributions import constraints
 
 from seqppl.distributions.base import Parameters, StateMoments
-from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
+from seqppl.distributions.gaussian_forms import Problem
+from seqppl.distributions.gaussian_latent import GaussianLatent
 from seqppl.distributions.linear_gaussian import diffuse_ratio
 from seqppl.kernels import arma, gaussian
+from seqppl.kernels.gaussian.sparse import pattern_of
 from seqppl.kernels.matrices import outer
+from seqppl.kernels.parallel_scan import use_parallel_scan
 
 
 class IntegratedARMA(GaussianLatent):
@@ -55,6 +58,8 @@ class IntegratedARMA(GaussianLatent):
     }
     axes: ClassVar = {"ar": "p", "ma": "q"}
     pytree_aux_fields = ("differences",)
+    ar: Array
+    ma: Array
 
     def __init__(
         self,
@@ -81,34 +86,56 @@ class IntegratedARMA(GaussianLatent):
     def conditioned_on(self) -> int:
         return sum(self.differences)
 
-    def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
+    def _system(self, parameters: Parameters, wide: Array) -> gaussian.System:
+        """Within one sequence."""
+
         def unit_system(ar: Array, ma: Array) -> tuple[Any, Array, Array]:
             # With no stationary law nothing has variance, so that every observation is impossible.
             possible = arma.is_stationary(ar)
             transition, response, stationary = arma.state_space(ar * possible, ma, self.differences)
-            return jnp.asarray(transition, y.dtype), possible * outer(response, response), possible * stationary
+            return jnp.asarray(transition, wide.dtype), possible * outer(response, response), possible * stationary
 
         axes = tuple(0 if name in self.varying else None for name in ("ar", "ma"))
-        build = jax.vmap(unit_system, axes) if 0 in axes else unit_system
+        build = jax.vmap(unit_system, axes, (axes[0], 0, 0)) if 0 in axes else unit_system
         transition, moves, stationary = build(parameters["ar"], parameters["ma"])
         variance, size = parameters["noise_sd"][..., None, None] ** 2, moves.shape[-1]
-        wide = (diffuse_ratio(y.dtype) * jax.lax.stop_gradient(parameters["spread"]).max()) ** 2
         initial_cov = variance * stationary + wide * np.diag(np.arange(size) < self.conditioned_on)
-        zeros = jnp.zeros(size, y.dtype)
-        system = gaussian.System(
-            zeros, initial_cov, transition, zeros, variance * moves, jnp.eye(1, size, dtype=y.dtype), zeros[:1, None]
-        )
+        zeros, first = jnp.zeros(size, wide.dtype), jnp.eye(1, size, dtype=wide.dtype)
+        return gaussian.System(zeros, initial_cov, transition, zeros, variance * moves, first, zeros[:1, None])
+
+    def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
+        wide = (diffuse_ratio(y.dtype) * jax.lax.stop_gradient(parameters["spread"]).max()) ** 2
         offset = jnp.broadcast_to(parameters["offset"], len(y))[:, None]
         vague = wide / diffuse_ratio(y.dtype) if self.differences else math.inf
-        return Problem(system.restarting(None if resumed else parameters["starts"]), y - offset, offset, vague)
+        problem = Problem(self._system(parameters, wide), y - offset, offset, vague)
+        mask = arma.transition_pattern(self.conditioned_on, self.ar.shape[-1], self.ma.shape[-1])
+        starts, pattern = (None, None) if resumed else (parameters["starts"], pattern_of(mask))
+        first_entry = (tuple(np.eye(1, len(mask))[0].tolist()),)
+        return problem.in_sequences(starts, pattern, first_entry, guarded=not self.unbroken)
 
     def _shown(self, problem: Problem, y: Array, states: Array) -> Array:
-        return states[:, :1] + problem.offset
+        return states + problem.offset
+
+    def _by_differencing(self, parameters: Parameters, y: Array) -> Array:
+        """The log-likelihood where no sequence resumes after a gap, in O(order) a step."""
+        ar, y, starts = parameters["ar"], y - parameters["offset"], parameters["starts"]
+        possible, polynomial = arma.is_stationary(ar), arma.differencing(self.differences)
+        size = max(len(ar), len(parameters["ma"]) + 1) + bool(len(ar))
+        autocovariances = parameters["noise_sd"] ** 2 * arma.autocovariances(ar * possible, parameters["ma"], size)
+        if len(ar):
+            value = arma.log_likelihood(y, polynomial, ar * possible, autocovariances, starts)
+        else:
+            value, _ = gaussian.banded_log_likelihood(y, polynomial, autocovariances, starts, guarded=False)
+        return jnp.where(possible & ~jnp.isnan(value), value, -jnp.inf)
 
     def log_prob(self, value: Any) -> Array:
-        if not self.differences:
-            return super().log_prob(value)
-        return self._run(lambda p, _: gaussian.diffuse_log_likelihood(p.system, p.y, p.vague), value)
+        def by_filter() -> Array:
+            return GaussianLatent.log_prob(self, value)
+
+        # Past two differences, a moving average that undoes them is too ill-conditioned to factor.
+        if self.varying - {"offset"} or len(self.differences) > 2 or use_parallel_scan(self.length, 1):
+            return by_filter()
+        return self._unless_broken(value, lambda: self._map(self._by_differencing, (self._values(value), 1)), by_filter)
 
     def _checked(self, y: Any, mean: Array, cov: Array, log_increments: Array) -> StateMoments:
         return super()._checked(y, mean, cov, jnp.nan_to_num(self.one_step(y), neginf=-jnp.inf))

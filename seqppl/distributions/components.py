@@ -1,15 +1,16 @@
 """Linear-Gaussian systems of one output that is a sum of labelled terms, such as a level and a season."""
 
-import copy
+import math
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from seqppl.distributions.base import Parameters, StateMoments, constant
 from seqppl.distributions.gaussian_latent import Problem
-from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGaussian
-from seqppl.kernels.matrices import diagonal, matmul, matvec, outer
+from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGaussian, diffuse_ratio
+from seqppl.kernels.gaussian import System, exact_start
+from seqppl.kernels.matrices import diagonal, outer
 
 
 def term_moments(states: StateMoments, terms: tuple[int, ...], loadings: Array) -> tuple[Array, Array]:
@@ -18,26 +19,16 @@ def term_moments(states: StateMoments, terms: tuple[int, ...], loadings: Array) 
     return states.mean[..., chosen] * loadings, states.cov[..., chosen, :][..., chosen] * outer(loadings, loadings)
 
 
-class StationaryComponents(LinearGaussian):
+class Components(LinearGaussian):
     """A `LinearGaussian` whose output is the sum of loadings[c] * state[terms[c]], any offset, and noise."""
 
-    pytree_data_fields = ("loadings", "readout")
-    pytree_aux_fields = ("terms", "has_offset")
+    pytree_data_fields = ("loadings",)
+    pytree_aux_fields: tuple[str, ...] = ("terms", "has_offset")
 
-    def __init__(self, *system: Any, terms: tuple[int, ...], loadings: Any, readout: Any, **options: Any) -> None:
+    def __init__(self, *system: Any, terms: tuple[int, ...], loadings: Any, **options: Any) -> None:
         super().__init__(*system, **options)
-        self.terms, self.loadings, self.readout = terms, constant(loadings), readout
+        self.terms, self.loadings = terms, constant(loadings)
         self.has_offset = options.get("observation_offset") is not None
-
-    def _shown(self, problem: Problem, y: Array, states: Array) -> Array:
-        return matvec(self.readout, states)
-
-    def _moments(self, problem: Problem, y: Array, states: Any) -> tuple[Array, Array, Array]:
-        cov = matmul(matmul(self.readout, states.cov), self.readout.T)
-        return self._shown(problem, y, states.mean), cov, problem.scored(states.log_increments, 0)
-
-    def tracked_column(self, entry: int) -> int | None:
-        return super().tracked_column(entry) if entry == 0 else None
 
     def components(self, y: Any) -> tuple[Array, Array]:
         """Given `y`, the mean and variance of each term, then of any offset, then of the noise."""
@@ -45,7 +36,7 @@ class StationaryComponents(LinearGaussian):
         mean, cov = term_moments(self.smooth(y), self.terms, self.loadings)
         offset, seen = jnp.broadcast_to(self.observation_offset, y.shape), ~jnp.isnan(y)
         noise_mean = jnp.where(seen, y - offset - mean.sum(-1, keepdims=True), 0)
-        noise_variance = jnp.where(seen, cov.sum((-2, -1))[..., None], self.observation_cov[..., 0])
+        noise_variance = jnp.where(seen, cov.sum((-2, -1)).clip(0)[..., None], self.observation_cov[..., 0])
         known = [offset] * self.has_offset
         return (
             jnp.concatenate([mean, *known, noise_mean], -1),
@@ -53,14 +44,57 @@ class StationaryComponents(LinearGaussian):
         )
 
 
-class DiffuseComponents(StationaryComponents, DiffuseLinearGaussian):
-    """The same, when some of the states start diffuse."""
+class DiffuseComponents(Components, DiffuseLinearGaussian):
+    """The same with diffuse states, each of which some observation plainly pins down."""
+
+
+class FaintlyPinnedComponents(DiffuseComponents):
+    """The same, when the first observations may see the `diffuse` states faintly or late; see `exact_start`."""
+
+    pytree_aux_fields = ("diffuse",)
+
+    def __init__(self, *system: Any, diffuse: tuple[int, ...], **options: Any) -> None:
+        super().__init__(*system, **options)
+        self.diffuse = diffuse
+
+    def _system(self, parameters: Parameters) -> System:
+        """Within one sequence."""
+        full = self.in_full(parameters)
+        return System(**{name: full[name] for name in System._fields})
 
     def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
-        vague = super()._problem(parameters, y, resumed=resumed).vague
-        return LinearGaussian._problem(self, parameters, y, resumed=resumed)._replace(vague=vague)
+        problem = super()._problem(parameters, y, resumed=resumed)
+        # A drifting coefficient has units of its own, so the widths are compared as the output sees them.
+        seen = diagonal(problem.system.initial_cov) * problem.system.observation[..., 0, :] ** 2
+        return problem._replace(vague=lax.stop_gradient(seen.max()) / diffuse_ratio(y.dtype))
 
-    def replicate(self, key: Array, y: Any) -> Array:
-        whole = copy.copy(self)
-        whole.readout = jnp.eye(self.readout.shape[1])
-        return DiffuseLinearGaussian.replicate(whole, key, y)
+    def log_prob(self, value: Any) -> Array:
+        law = self._knowing_gaps(value)
+
+        def single(parameters: Parameters, y: Array) -> Array:
+            every_term = law._problem(parameters, y)._replace(vague=math.inf).log_likelihood()
+            pins = exact_start.echelon(
+                self._system(parameters), self.diffuse, ~jnp.isnan(y[:, 0]), parameters["starts"]
+            )
+            return every_term - exact_start.log_density_of_pins(pins.pivots)
+
+        return self._map(single, (self._values(value), 2))
+
+    def _errors(self, y: Any) -> tuple[Array, Array]:
+        """The standardised one-step errors, and the logarithms of their scales; NaN where not scored."""
+
+        def single(parameters: Parameters, y: Array) -> tuple[Array, Array]:
+            system, y = self._system(parameters), (y - parameters["observation_offset"])[:, 0]
+            error, precision = exact_start.one_step_errors(system, self.pattern, self.diffuse, y, parameters["starts"])
+            scale = lax.rsqrt(jnp.where(precision > 0, precision, jnp.nan))
+            return error / scale, jnp.log(scale)
+
+        return self._map(single, (self._values(y), 2))
+
+    def one_step(self, y: Any) -> Array:
+        standardised, log_scale = self._errors(y)
+        return -log_scale - (standardised**2 + math.log(2 * math.pi)) / 2
+
+    def residual_bounds(self, y: Any) -> tuple[Array, Array]:
+        standardised = self._errors(y)[0][..., None]
+        return standardised, standardised

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import block_diag, solve_triangular
 
+from seqppl.kernels import loops, windows
 from seqppl.kernels.autoregression import short_history_predictors
 
 
@@ -100,3 +101,29 @@ def state_space(ar: Array, ma: Array, lags: tuple[int, ...]) -> tuple[Array | np
     if len(ar):
         return transition + jnp.pad(ar[None, ::-1], ((size - 1, 0), (size - len(ar), 0))), response, stationary
     return transition, response, stationary
+
+
+def log_likelihood(y: Array, polynomial: np.ndarray, ar: Array, autocovariances: Array, starts: Array | None) -> Array:
+    """That of y given the first values of each sequence, if polynomial(B) y is ARMA and only last values are missing.
+
+    This is the Schur recursion of the banded form, in which the autoregression continues each vector past its end
+    (Morf, Sidhu and Kailath). It needs the autocovariances up to lag max(p, q + 1).
+    """
+    degree, zeros = len(polynomial) - 1, jnp.zeros_like(autocovariances[1:])
+    position = windows.positions(starts, len(y)) - degree
+    scored, y = ~jnp.isnan(y) & (position >= 0), jnp.pad(jnp.nan_to_num(y), (degree, 0))
+    w = sum(int(polynomial[lag]) * y[degree - lag : len(y) - lag] for lag in np.flatnonzero(polynomial))
+    weights, fresh = jnp.pad(ar[::-1], (len(zeros) - len(ar), 0)), (autocovariances[:-1], autocovariances[1:], zeros)
+
+    def advanced(x: Array) -> Array:
+        return jnp.append(x[1:], (weights * x).sum())
+
+    def step(carry: tuple[Array, ...], now: tuple[Array, Array]) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
+        column, other, forecasts = (jnp.where(now[1] <= 0, *pair) for pair in zip(fresh, carry, strict=True))
+        error, reflection = now[0] - forecasts[0], other[0] / column[0]
+        shorter = column - reflection * other
+        other = (1 - reflection) * (1 + reflection) * other - reflection * shorter
+        return (shorter, advanced(other), advanced(forecasts + column * (error / column[0]))), (error, column[0])
+
+    error, variance = loops.scan(step, fresh, (w, position))[1]
+    return -jnp.where(scored, error**2 / variance + jnp.log(2 * np.pi * variance), 0).sum() / 2

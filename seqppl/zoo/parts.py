@@ -4,6 +4,7 @@ Any parameter may be `TimeVarying`. A matrix that holds no parameter stays a Num
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -11,9 +12,10 @@ import numpy as np
 import scipy.linalg
 from jax.scipy.linalg import block_diag
 
-from seqppl.distributions.components import DiffuseComponents, StationaryComponents
-from seqppl.distributions.linear_gaussian import LinearGaussian
+from seqppl.distributions.components import Components, DiffuseComponents, FaintlyPinnedComponents
+from seqppl.distributions.linear_gaussian import Diagonal, LinearGaussian
 from seqppl.kernels import arma
+from seqppl.kernels.gaussian.reduced_form import reduced_form
 from seqppl.zoo.formulas.effects import lift
 
 
@@ -23,12 +25,14 @@ class Part(NamedTuple):
     transition: Any
     variances: Any  # of the first states; the others get no noise
     observation: Any
-    shown: Any  # [labelled state, state]
+    shown: np.ndarray  # [labelled state, state]
     diffuse: int = 0  # so many first states start diffuse
     stationary_cov: Any = np.zeros((0, 0))  # that of the others
     pattern: np.ndarray | None = None  # where a transition that holds parameters may be non-zero
     loadings: Any = np.ones(1)  # what each labelled state is multiplied by in the signal
     silent: int = 0  # so many last labelled states do not enter it, and have no loadings
+    units: Any = np.ones(1)  # of the diffuse states: roughly, what one unit of each adds to the signal
+    whole_period: bool = True  # whether the diffuse states reach the signal alike in every period of some length
 
 
 def _squares(*sds: Any) -> Any:
@@ -77,7 +81,8 @@ def trigonometric_season(period: float, harmonics: Sequence[int], sd: Any) -> Pa
     turns = [-np.ones((1, 1)) if 2 * j == period else _rotation(2 * np.pi * j / period) for j in harmonics]
     observation = np.hstack([_first(len(turn)) for turn in turns])
     variances = lift(lambda sd: jnp.full(observation.size, sd**2), sd)
-    return Part(scipy.linalg.block_diag(*turns), variances, observation[0], observation, diffuse=observation.size)
+    transition, whole = scipy.linalg.block_diag(*turns), period == int(period)
+    return Part(transition, variances, observation[0], observation, diffuse=observation.size, whole_period=whole)
 
 
 def cycle(sd: Any, period: Any, damping: Any) -> Part:
@@ -111,14 +116,10 @@ def autoregression(order: int, coefficients: Any, sd: Any) -> Part:
 
 
 def drifting_coefficients(covariates: Any, sds: Any, units: Any) -> Part:
-    """Coefficients that are random walks. Each state is one times the unit of its covariate, and so on y's scale."""
+    """Coefficients that are random walks. `units` are the typical sizes of their covariates."""
+    identity = np.eye(len(units))
     return Part(
-        np.eye(len(units)),
-        _squares(lift(lambda sds: sds * units, sds)),
-        lift(lambda row: row / units, covariates),
-        jnp.diag(1 / units),
-        diffuse=len(units),
-        loadings=covariates,
+        identity, _squares(sds), covariates, identity, len(units), loadings=covariates, units=units, whole_period=False
     )
 
 
@@ -133,25 +134,32 @@ class Signal(NamedTuple):
     offset: Any  # None if there is none
     diffuse: tuple[int, ...]
     pattern: np.ndarray
-    shown: Any  # the labelled states are shown @ x
+    shown: np.ndarray  # the labelled states are shown @ x
     terms: tuple[int, ...]  # those of them that enter the signal
     loadings: Any  # what these are multiplied by there
+    plainly_pinned: bool  # whether an observation sees a new diffuse direction clearly or not at all
 
     def observed(self, sd: Any, length: int) -> LinearGaussian:
         """The law of the signal plus N(0, sd)."""
-        size = len(self.pattern)
-        return (DiffuseComponents if self.diffuse else StationaryComponents)(
+        law: Any = DiffuseComponents if self.diffuse else Components
+        initial_cov = self.initial_cov
+        if not self.plainly_pinned:
+            law = partial(FaintlyPinnedComponents, diffuse=self.diffuse)
+        elif len(self.diffuse) == len(self.pattern):
+            initial_cov = initial_cov[0, 0]  # One number tells the kernels that every state is diffuse.
+        return law(
             self.initial_mean,
-            self.initial_cov,
+            initial_cov,
             self.transition,
-            lift(lambda variances: jnp.diag(jnp.pad(variances, (0, size - len(variances)))), self.variances),
+            Diagonal(self.variances),
             lift(lambda row: row[None], self.observation),
             lift(lambda sd: jnp.reshape(sd**2, (1, 1)), sd),
             observation_offset=None if self.offset is None else lift(lambda shift: shift[None], self.offset),
-            readout=self.shown,
+            length=length,
+            pattern=self.pattern,
+            shown=self.shown,
             terms=self.terms,
             loadings=self.loadings,
-            length=length,
         )
 
 
@@ -169,31 +177,40 @@ def _end_to_end(vectors: Sequence[Any]) -> Any:
     return _joined(vectors, lambda *vectors: np.hstack(vectors), lambda *vectors: jnp.hstack(vectors))
 
 
+def _plainly_pinned(parts: Sequence[Part]) -> bool:
+    if not all(part.whole_period for part in parts):
+        return False
+    # Of a damped trend, only the level is diffuse.
+    blocks = [np.eye(part.diffuse) if part.pattern is not None else part.transition for part in parts]
+    row = np.hstack([part.observation[: part.diffuse] for part in parts])
+    return not len(row) or reduced_form(scipy.linalg.block_diag(*blocks), row) is not None
+
+
+def _leading(sizes: Sequence[int], counts: Sequence[int]) -> tuple[int, ...]:
+    """The places of the first `counts` entries of blocks that lie end to end."""
+    leads = np.hstack([np.arange(size) < count for size, count in zip(sizes, counts, strict=True)])
+    return tuple(np.flatnonzero(leads).tolist())
+
+
 def compose(parts: Sequence[Part], offset: Any, start: Any, diffuse_sd: Any) -> Signal:
-    """The sum of the parts. The first state starts at `start`, and diffuse ones have this spread."""
-    wide = diffuse_sd**2
-    sizes = [part.shown.shape[1] for part in parts]
-    first_states, first_labels = np.cumsum([0, *sizes]), np.cumsum([0, *(len(part.shown) for part in parts)])
+    """The sum of the parts. The first state starts at `start`, and `diffuse_sd` is on the signal's scale."""
+    starts = [((diffuse_sd / part.units) ** 2 * np.eye(part.diffuse), part.stationary_cov) for part in parts]
+    labels, sizes = zip(*(part.shown.shape for part in parts), strict=True)
     variances = [
         lift(lambda own, size=size: jnp.pad(own, (0, size - len(own))), part.variances)
         for part, size in zip(parts[:-1], sizes, strict=False)
     ]
     return Signal(
         initial_mean=start * _first(sum(sizes))[0],
-        initial_cov=_diagonally([cov for part in parts for cov in (wide * np.eye(part.diffuse), part.stationary_cov)]),
+        initial_cov=_diagonally([cov for own in starts for cov in own]),
         transition=_diagonally([part.transition for part in parts]),
         variances=_end_to_end([*variances, parts[-1].variances]),
         observation=_end_to_end([part.observation for part in parts]),
         offset=offset,
-        diffuse=tuple(
-            int(first + k) for first, part in zip(first_states, parts, strict=False) for k in range(part.diffuse)
-        ),
+        diffuse=_leading(sizes, [part.diffuse for part in parts]),
         pattern=_diagonally([part.transition != 0 if part.pattern is None else part.pattern for part in parts]),
         shown=_diagonally([part.shown for part in parts]),
-        terms=tuple(
-            int(first + k)
-            for first, part in zip(first_labels, parts, strict=False)
-            for k in range(len(part.shown) - part.silent)
-        ),
+        terms=_leading(labels, [len(part.shown) - part.silent for part in parts]),
         loadings=_end_to_end([part.loadings for part in parts]),
+        plainly_pinned=_plainly_pinned(parts),
     )
