@@ -317,6 +317,10 @@ class SequenceDistribution(SequenceLayout):
         """Mean and variance, given `y`, of each part of a sum such as a level plus a season; parts on the last axis."""
         raise self._unsupported("components", "zoo.Structural has components.")
 
+    def autoregression(self) -> tuple[Array, Array]:
+        """For impulse responses: the coefficients [lag, column, lagged column], and the noise's Cholesky factor."""
+        raise self._unsupported("autoregression")
+
     def continuation(self, y: Any, rows: Array) -> Any:
         """The law of the future `rows` given `y`, which `sample` draws from without another pass over the data."""
         raise self._unsupported("continuation")

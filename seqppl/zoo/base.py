@@ -17,15 +17,13 @@ from seqppl.distributions.validation import is_concrete
 from seqppl.runtime.placement import on_host
 from seqppl.zoo.description import Description
 from seqppl.zoo.formulas.design import Design, Formula
-from seqppl.zoo.formulas.effects import Link, effect_dims, effect_labels, link_for, with_effects
+from seqppl.zoo.formulas.effects import STATE_DIMS as STATE_DIMS
+from seqppl.zoo.formulas.effects import Link, effect_dims, effect_labels, link_for, prior_without_offset, with_effects
 from seqppl.zoo.priors.sites import sample_site, split_fixed
 
 Values = dict[str, np.ndarray]
 Dims = dict[str, tuple[str, ...]]
 Labels = dict[str, Sequence[Any]]
-
-# Axes with these names run over hidden states, so they change when the states are relabelled.
-STATE_DIMS = ("state", "next_state")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -263,7 +261,7 @@ class Model:
             effects: false if the caller applies the formula itself, with `with_effects`.
         """
         if build is None or self.given(name):
-            value = sample_site(self, name, default)
+            value = sample_site(self, name, prior_without_offset(self, name, default))
         else:
             value = numpyro.deterministic(name, build())
         self.at_baseline[name] = value
