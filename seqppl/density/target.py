@@ -1,5 +1,6 @@
 """The posterior as a function of one unconstrained vector, z."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from jax import Array
 from jax.scipy.special import logsumexp
 from numpyro.distributions import biject_to, constraints
 from scipy.optimize import linear_sum_assignment
+from tqdm import tqdm
 
 from seqppl.density.program import (
     Program,
@@ -26,11 +28,15 @@ from seqppl.density.program import (
 )
 from seqppl.density.shards import Shards
 from seqppl.distributions.validation import base_support
-from seqppl.runtime.compiling import as_key, compiled, for_all, over_draws
+from seqppl.runtime.compiling import compiled, for_all, over_draws
+from seqppl.runtime.quick_keys import quick_key
+from seqppl.runtime.threads import side_by_side
 from seqppl.zoo.base import Values
 from seqppl.zoo.priors.supports import Masked, SparseSimplex
 
-_CHUNK = 64
+_CHUNK, _CELLS_IN_CHUNK = 256, 100_000
+# With so many numbers in the data a density is dear, and one call takes few points, so that Ctrl-C is heard.
+_DEAR_CELLS, _DEAR_POINTS, _CHEAP_POINTS = 4000, 4, 32
 
 Axes = tuple[tuple[str, tuple[int, ...]], ...]
 
@@ -174,7 +180,7 @@ class Target:
 
 
 @compiled
-def _evaluate(problem: tuple[Target, Objective], z: Array) -> Array:
+def _evaluate(problem: tuple[Target, Objective], points: Array, count: Array) -> Array:
     target, objective = problem
 
     def total(z: Array) -> tuple[Array, Array]:
@@ -182,35 +188,59 @@ def _evaluate(problem: tuple[Target, Objective], z: Array) -> Array:
         counted = jnp.where(objective.prior, prior, 0) + jnp.where(objective.jacobian, jacobian, 0)
         return likelihood + counted, jnp.stack([likelihood, prior])
 
-    (value, terms), gradient = jax.value_and_grad(total, has_aux=True)(z) if target.exact else (total(z), 0 * z)
-    return jnp.concatenate([value[None], terms, gradient])
+    def fill(row: Array, table: Array) -> Array:
+        z = points[row]
+        (value, terms), gradient = jax.value_and_grad(total, has_aux=True)(z) if target.exact else (total(z), 0 * z)
+        return table.at[row].set(jnp.concatenate([value[None], terms, gradient]))
+
+    return jax.lax.fori_loop(0, count, fill, jnp.zeros((len(points), 3 + target.size)))
 
 
 class Evaluation(NamedTuple):
-    value: float
-    log_likelihood: float
-    log_prior: float
+    """At one point, or at each of a stack."""
+
+    value: Any
+    log_likelihood: Any
+    log_prior: Any
     gradient: np.ndarray
 
     @property
-    def finite(self) -> bool:
-        return bool(np.isfinite(self.value) and np.isfinite(self.gradient).all())
-
-
-def _unpack(result: Array) -> Evaluation:
-    numbers = np.array(result)
-    value, log_likelihood, log_prior = numbers[:3].tolist()
-    return Evaluation(value, log_likelihood, log_prior, numbers[3:])
+    def finite(self) -> Any:
+        return np.isfinite(self.value) & np.isfinite(self.gradient).all(-1)
 
 
 def evaluate(target: Target, z: np.ndarray, objective: Objective = POSTERIOR) -> Evaluation:
-    return _unpack(_evaluate((target, objective), z))
+    return evaluator(target, objective)(z)
 
 
 def evaluator(target: Target, objective: Objective) -> Callable[[np.ndarray], Evaluation]:
-    """`evaluate` for many points."""
-    function = _evaluate.given((target, objective), np.zeros(target.size))
-    return lambda z: _unpack(function(z))
+    """`evaluate`, to be called many times. Cheap points share a call, and dear ones are spread over the cores."""
+    dear = max(map(np.size, jax.tree.leaves(target))) + target.size >= _DEAR_CELLS
+    size = _DEAR_POINTS if dear else _CHEAP_POINTS
+    function = _evaluate.given((target, objective), np.zeros((size, target.size)), 0)
+
+    def table(points: np.ndarray) -> np.ndarray:
+        padded = np.zeros((size, target.size))
+        padded[: len(points)] = points
+        return np.array(function(padded, len(points)))[: len(points)]
+
+    def at(z: np.ndarray) -> Evaluation:
+        if z.ndim == 1:
+            numbers = table(z[None])[0]
+            return Evaluation(*numbers[:3].tolist(), numbers[3:])
+        parts = np.array_split(z, max(-(-len(z) // size), 2 if dear and len(z) > 1 else 1))
+        if dear and len(z) > 1:
+            tables = side_by_side([lambda _, part=part: table(part) for part in parts], tqdm(disable=True))
+        else:
+            tables = list(map(table, parts))
+        numbers = np.concatenate(tables)
+        return Evaluation(*numbers[:, :3].T, numbers[:, 3:])
+
+    return at
+
+
+def _chunk_size(target: Target) -> int:
+    return int(np.clip(_CELLS_IN_CHUNK // max(target.size, 1), 1, _CHUNK))
 
 
 @over_draws
@@ -220,7 +250,7 @@ def _constrain(target: Target, z: Array) -> dict[str, Array]:
 
 def constrain(target: Target, points: np.ndarray) -> Values:
     """The parameters at each of a stack of points."""
-    return for_all(_constrain, target.unsharded, points, _CHUNK)
+    return for_all(_constrain, target.unsharded, points, _chunk_size(target))
 
 
 def _flatten(target: Target, trace: Trace) -> Array:
@@ -246,27 +276,27 @@ def locate(target: Target, values: Values, otherwise: np.ndarray | None = None) 
     }
     if otherwise is None:
         otherwise = np.zeros((len(next(iter(values.values()))), target.size))
-    return for_all(_locate, target.unsharded, (otherwise, given), _CHUNK)
+    return for_all(_locate, target.unsharded, (otherwise, given), _chunk_size(target))
 
 
 @over_draws
-def _from_prior(target: Target, point: tuple[Array, Array]) -> Array:
-    z, key = point
+def _from_prior(target: Target, point: tuple[Array, Array], kept: tuple[str, ...]) -> Array:
+    z, key = point[0], quick_key(point[1])
     fallback = target.trace(z)
 
     def choose(site: Site) -> Array | None:
-        try:
-            jax.eval_shape(site["fn"].sample, as_key(key))
-        except NotImplementedError:
-            return fallback[site["name"]]["value"]
-        return None
+        if site["name"] not in kept:
+            with contextlib.suppress(NotImplementedError):
+                jax.eval_shape(site["fn"].sample, key)
+                return None
+        return fallback[site["name"]]["value"]
 
-    return _flatten(target, target.program.trace(choose, as_key(key)))
+    return _flatten(target, target.program.trace(choose, key))
 
 
-def from_prior(target: Target, keys: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
-    """A draw of z from the prior for each key. Sites with an improper prior stay as in `otherwise`."""
-    return for_all(_from_prior, target.unsharded, (otherwise, keys), _CHUNK)
+def from_prior(target: Target, keys: np.ndarray, otherwise: np.ndarray, kept: tuple[str, ...] = ()) -> np.ndarray:
+    """A draw of z from the prior for each key. Sites in `kept`, or with an improper prior, stay as in `otherwise`."""
+    return for_all(_from_prior, target.unsharded, (otherwise, keys), _chunk_size(target), kept=kept)
 
 
 def stack(dicts: list[Values]) -> Values:

@@ -113,6 +113,12 @@ class Model:
         """The estimate by this method, if it has a closed form here."""
         return None
 
+    def draw_posterior(
+        self, data: Sequences, rng: np.random.Generator, shape: tuple[int, ...]
+    ) -> tuple[Values, np.ndarray] | None:
+        """Exact draws of every parameter, with the log posterior at each, if the posterior has a closed form here."""
+        return None
+
     def degeneracy(self, values: Values, expectations: Callable[[], Any], data: Sequences) -> str | None:
         """What has gone wrong, if the likelihood is rising without bound at these values."""
         return None
