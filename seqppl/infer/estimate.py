@@ -13,6 +13,8 @@ from seqppl.density.target import Target
 from seqppl.infer.optimise.starts import Starts, find_starts
 from seqppl.zoo.base import Model, Values
 
+_MUCH_DATA = 5000
+
 
 @dataclass(frozen=True)
 class Task:
@@ -31,6 +33,11 @@ class Task:
         return find_starts(target or self.target, self.model, self.data, self.rng, count, self.init)
 
     @property
+    def much_data(self) -> bool:
+        """Whether the density is dear, and likely to be close to a Gaussian's at one commanding peak."""
+        return self.data.values.size >= _MUCH_DATA
+
+    @property
     def searches_widely(self) -> bool:
         """Whether the user has left the search whole, and not cut it down to given values or a few starts."""
         return not self.init and (self.starts is None or self.starts >= self.model.search_width)
@@ -42,7 +49,7 @@ class Task:
         return (
             self.target
             if len(program.y) == len(self.data.values)
-            else replace(self.target, program=program.on(self.data))
+            else replace(self.target, program=replace(program, model=self.model).on(self.data))
         )
 
     def bar(self, description: str, total: int | None, *, leave: bool = False) -> tqdm:
