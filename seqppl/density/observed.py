@@ -1,7 +1,8 @@
 """What a fitted model's sequence site observes: of the training data, of new data, and of the future."""
 
+import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from seqppl.data import Sequences, covariate_table, with_future
 from seqppl.data.covariates import changing_covariates
 from seqppl.data.new_data import read_like
 from seqppl.density.change_detector import ChangeDetector
+from seqppl.density.padding import may_pad, padded, shared_length, with_padding
 from seqppl.density.preparation import ModelInfo, require_indices_inside
 from seqppl.density.program import Program, sequence_sites
 from seqppl.distributions import SequenceDistribution, UnsupportedQuery
@@ -29,6 +31,8 @@ class ObservedData:
     program: Program
     data: Sequences
     batch: tuple[int, ...] = ()  # the site's batch shape, if the model keeps its sequences on their own axis
+    source: Sequences | None = None  # the data that the program was built on, if it varies over time
+    paddable: bool = True  # false once its length is settled
     # What has been inferred from these very values, so that one query's several questions do it once.
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -41,6 +45,15 @@ class ObservedData:
         if len(self.data.lengths) == math.prod(self.batch):
             return None
         return self.data.starts.reshape(*self.batch, -1)
+
+    @cached_property
+    def digest(self) -> Hashable:
+        """Equal for two only if, under one fitted model, they give the same answers."""
+        leaves, structure = jax.tree.flatten((self.program, self.y, self.starts))
+        content = hashlib.sha256()
+        for leaf in map(np.asarray, leaves):
+            content.update(repr((leaf.shape, leaf.dtype.str)).encode() + leaf.tobytes())
+        return structure, content.digest()
 
     def with_values(self, values: np.ndarray) -> "ObservedData":
         """The same distribution, asked about other values."""
@@ -102,13 +115,48 @@ class ObservedSite:
     def trace(self, data: Sequences, point: Values | None = None) -> SiteInfo:
         """The site when the model is run on this data, by default at the first draw."""
         with on_host():
-            return jax.device_get(_site_info(self.program_on(data), point or self.point))
+            return jax.device_get(_site_info.for_work(len(data.values))(self.program_on(data), point or self.point))
 
     @cached_property
     def law(self) -> SequenceDistribution:
         """The distribution at the first draw: good for its shapes, and for what it declares and provides."""
         self.require_unchanged()
-        return self.trace(self.data).law
+        longer = self.data if self.model.covariates else padded(self.model, self.data)
+        law = self.trace(longer).law
+        if longer is self.data:
+            return law
+        if law.varying or law.stochastic:
+            return self.trace(self.data).law
+        program = self.program
+        return law.laid_out(len(program.y), program.starts, complete=self.data.complete, unbroken=law.unbroken)
+
+    @cached_property
+    def may_continue(self) -> bool:
+        """Whether missing steps may be added after any data, without running the model on them."""
+        return self.info.exact and not (self.law.varying or self.values_move or self.law.provides("network"))
+
+    @cached_property
+    def _shared_program(self) -> Program:
+        """For a distribution in which nothing varies over time: the training program, at its shared length."""
+        return self.program_on(padded(self.model, self.data))
+
+    def padded(self, obs: ObservedData, rows: int = 0) -> ObservedData:
+        """The same at a length that other data shares, where that is allowed. More `rows` need `may_continue`."""
+        own = len(obs.data.values)
+        allowed = self.info.exact and may_pad(self.model) and not self.law.provides("network")
+        if obs.batch or not obs.paddable or not (allowed or rows > own):
+            return obs
+        length = shared_length(max(rows, own))
+        if (key := f"padded to {length}") not in obs.memo:
+            lengths = (*obs.data.lengths[:-1], obs.data.lengths[-1] + length - own)
+            data = with_padding(self.model, replace(obs.data, covariates=None), np.arange(own), lengths)
+            if obs.source is None:
+                longer = ObservedData(self._shared_program if allowed else obs.program, data)
+            else:
+                source = padded(self.model, obs.source, length)
+                longer = ObservedData(self.program_on(source), data, source=source)
+            obs.memo[key] = replace(longer, paddable=False)
+        return obs.memo[key]
 
     @cached_property
     def changing(self) -> list[str]:
@@ -135,7 +183,8 @@ class ObservedSite:
     def _observe(self, data: Sequences) -> ObservedData:
         program = self.program_on(data)
         # Where it can, the training program gives the distribution, so that new data moves none of its constants.
-        return ObservedData(program if self.law.varying else self.program, replace(data, values=program.y))
+        seen = replace(data, values=program.y)
+        return ObservedData(program, seen, source=data) if self.law.varying else ObservedData(self.program, seen)
 
     @cached_property
     def training(self) -> ObservedData:
@@ -159,7 +208,7 @@ class ObservedSite:
         if self.law.varying:
             try:
                 continued = with_future(source, steps, future, self.model.needed_ahead, self.changing)[0]
-                ahead = replace(ahead, program=self.program_on(continued))
+                ahead = replace(ahead, program=self.program_on(continued), source=continued)
             except ValueError as error:
                 if future is not None:
                     raise

@@ -16,7 +16,7 @@ from seqppl.plots.canvas import new_page
 from seqppl.plots.densities import draw_emissions
 from seqppl.plots.matrix import draw_transition
 from seqppl.plots.progress import trace
-from seqppl.plots.selection import Selection, select, thinned
+from seqppl.plots.selection import Selection, affordable_draws, select, thinned
 from seqppl.plots.series import draw_series
 
 Panel = Callable[[Axes], Any]
@@ -131,11 +131,12 @@ def _plan_summaries(plan: _Plan, fit: Fit, columns: list[Selection]) -> None:
         with plan.if_supported("simulations"):
             add(_predictive_panel(_simulations(fit), "distribution", first))
     if fit.has_discrete_states:
+        few = fit.thin(affordable_draws(fit)) if fit.transition_covariates or fit.model.formulas else fit
         with plan.if_supported("transition matrix"):
-            add(partial(draw_transition, table=fit.n_step(1)))
+            add(partial(draw_transition, table=few.n_step(1)))
         for covariate in fit.transition_covariates[:1]:
             with plan.if_supported("long-run probabilities"):
-                add(partial(curves.draw_stationary, table=fit.stationary_curves(covariate)))
+                add(partial(curves.draw_stationary, table=few.stationary_curves(covariate)))
     with plan.if_supported("forecast"):
         if needed := fit.future_covariates:
             raise UnsupportedQuery(f"It needs future values of {', '.join(needed)}.")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy import stats
+from scipy.special import betaincinv, ndtr, ndtri
 
 from seqppl import Fit, UnsupportedQuery
 from seqppl.data.autocorrelation import autocorrelations
@@ -17,7 +17,7 @@ from seqppl.plots.style import GREY, MODEL, PALE
 from seqppl.plots.timeline import Timeline
 
 _TAILS = (0.025, 0.975)
-_BOUND = stats.norm.ppf(_TAILS[1])
+_BOUND = ndtri(_TAILS[1])
 _MAX_LAGS = 30
 
 
@@ -87,11 +87,11 @@ def _quantiles(ax: Axes, shown: Selection, errors: np.ndarray) -> None:
     ranks = np.arange(count)
     if count > MAX_POINTS:
         # Evenly along the axis, which keeps every point of the tails.
-        reach = stats.norm.isf(0.5 / count)
-        ranks = np.unique((stats.norm.cdf(np.linspace(-reach, reach, MAX_POINTS // 4)) * count).astype(int))
-    expected = stats.norm.ppf((ranks + 0.5) / count)
+        reach = -ndtri(0.5 / count)
+        ranks = np.unique((ndtr(np.linspace(-reach, reach, MAX_POINTS // 4)) * count).astype(int))
+    expected = ndtri((ranks + 0.5) / count)
     # Each order statistic of uniform values has a beta distribution.
-    lower, upper = (stats.norm.ppf(stats.beta.ppf(tail, ranks + 1, count - ranks)) for tail in _TAILS)
+    lower, upper = (ndtri(betaincinv(ranks + 1, count - ranks, tail)) for tail in _TAILS)
     ax.fill_between(expected, lower, upper, color=PALE, linewidth=0)
     ax.plot(expected, ordered[ranks], **_dots(len(ranks)))
     ax.plot(expected[[0, -1]], expected[[0, -1]], color=GREY, linewidth=0.7, zorder=1)

@@ -11,7 +11,7 @@ import pandas as pd
 from seqppl import Fit
 from seqppl.data import Sequences
 
-# By default a plot uses as many draws as make so many time steps in all, within these bounds.
+# By default a plot simulates as many data sets as make so many time steps in all, within these bounds.
 _STEPS_IN_ALL = 1_000_000
 _DRAWS = (10, 400)
 _MAX_LISTED = 8
@@ -26,10 +26,10 @@ def affordable_draws(fit: Fit) -> int:
     return int(np.clip(_STEPS_IN_ALL // len(fit.data.values), *_DRAWS))
 
 
-def thinned(fit: Fit, draws: int | None) -> Fit:
-    """The fit, thinned to `draws` or to as many as a plot can afford."""
+def thinned(fit: Fit, draws: Any) -> Fit:
+    """The fit, thinned to `draws` if they are given."""
     require_fit(fit)
-    return fit.thin(affordable_draws(fit) if draws is None else draws)
+    return fit if draws is None else fit.thin(draws)
 
 
 def position(argument: str, wanted: Any, names: list[Any]) -> int:

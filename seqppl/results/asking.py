@@ -1,5 +1,6 @@
 """Putting one question to the observed site's distribution, for a stack of draws."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from seqppl.density.observed import ObservedData
+from seqppl.density.padding import only_ends_missing
 from seqppl.density.program import Program, sequence_sites
 from seqppl.density.target import pick
 from seqppl.distributions import SequenceDistribution
@@ -21,7 +23,7 @@ Question = Callable[[SequenceDistribution, Any, Any], Any]
 Unseen = dict[str, dict[str, Any]]
 
 _MAX_DRAWS_IN_CHUNK = 50
-_CELLS_IN_CHUNK = 200_000
+_CELLS_IN_CHUNK = 400_000
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
@@ -30,6 +32,21 @@ class Continuations(NamedTuple):
 
     paths: int
     answer: str = "sample"
+
+
+class Sample(NamedTuple):
+    """Draws of all that is unknown."""
+
+    chosen: np.ndarray  # of the posterior
+    keys: np.ndarray
+    unseen: Unseen
+
+    def part(self, places: Any) -> "Sample":
+        return jax.tree.map(lambda stack: stack[places], self)
+
+    def nested(self) -> "Sample":
+        """In an order in which every beginning is spread evenly over the whole."""
+        return self.part(np.argsort(phase(np.arange(len(self.chosen))), kind="stable"))
 
 
 def one_step(law: SequenceDistribution, y: Any, key: Any) -> Any:
@@ -66,28 +83,34 @@ def _ask(
     if weighed:
         terms = answer if question is one_step else law.one_step(y)
         answer = law.joint_increments(terms, y), terms, None if question is one_step else answer
-    answer = jax.tree.map(lambda part: part.reshape(-1, *part.shape[batch + 1 :]), answer)
-    return answer if rows is None else jax.tree.map(lambda part: part[rows], answer)
+    return jax.tree.map(lambda part: part.reshape(-1, *part.shape[batch + 1 :]), answer)
 
 
 @dataclass(frozen=True)
 class Asker:
     obs: ObservedData
+    padded: ObservedData  # the same, at the length whose programs it shares
     law: SequenceDistribution  # for its shapes
     draws: Values
     own_values: bool  # whether what the site observes depends on the parameters
 
     @property
     def unbroken(self) -> bool:
-        """Whether values are missing only at the ends of sequences, as in a forecast."""
-        missing = np.isnan(self.obs.data.table)
-        return not (missing[:-1] & ~missing[1:] & ~self.obs.data.starts[1:, None]).any()
+        return only_ends_missing(self.obs.data)
 
     @property
     def cells(self) -> int:
-        """Roughly, the work of one answer."""
+        """Roughly, the size of one answer."""
         values = self.obs.data.values
         return len(values) * max(values[0].size, self.law.step_cost(gaps=not self.unbroken))
+
+    @property
+    def work(self) -> int:
+        """Roughly, the work of one answer. A step of a filter reads all the parameters that hold at that step."""
+        law = self.law
+        shapes = map(np.shape, law.arrays())
+        parameters = sum(math.prod(shape) // (law.length if law.length in shape else 1) for shape in shapes)
+        return len(self.padded.data.values) * max(parameters, self.cells // len(self.obs.data.values))
 
     def __call__(
         self,
@@ -98,24 +121,36 @@ class Asker:
         *,
         rows: np.ndarray | None = None,
         weighed: bool = False,
+        expected: int | None = None,
     ) -> Iterator[Any]:
         """An answer for each of the `chosen` draws, a chunk at a time.
 
-        If `weighed`, it comes after each row's share of the log-likelihood and its one-step score.
+        If `weighed`, it comes after each row's share of the log-likelihood and its one-step score. `expected` is how
+        many answers the program is to be compiled for, if not these.
         """
-        obs = self.obs
+        obs, work, continues = self.padded, self.work, isinstance(question, Continuations)
+        if isinstance(question, Continuations) and rows is not None:
+            work += question.paths * len(rows) * obs.data.values[0].size
+        # The points of an integral come in many calls.
+        function = _ask if weighed else _ask.for_work(work * (1 if len(chosen) == 1 else expected or len(chosen)))
         chunks = in_chunks(
-            _ask,
-            (obs.program, obs.y, obs.starts, rows),
+            function,
+            (obs.program, obs.y, obs.starts, rows if continues else None),
             (pick(self.draws, chosen), keys, unseen),
-            1 if len(chosen) == 1 else int(np.clip(_CELLS_IN_CHUNK // self.cells, 1, _MAX_DRAWS_IN_CHUNK)),
+            1 if len(chosen) == 1 else int(np.clip(_CELLS_IN_CHUNK // work, 1, _MAX_DRAWS_IN_CHUNK)),
             question=question,
             complete=obs.data.complete,
             unbroken=self.unbroken,
             own_values=self.own_values,
             weighed=weighed,
         )
-        return on_host_chunks(chunks)
+
+        def wanted(part: np.ndarray) -> np.ndarray:
+            if rows is not None:
+                return part[:, rows]
+            return part[:, : len(self.obs.data.values)] if part.shape[1] == len(obs.data.values) else part
+
+        return (chunk if continues else jax.tree.map(wanted, chunk) for chunk in on_host_chunks(chunks))
 
 
 def on_host_chunks(chunks: Iterator[Any]) -> Iterator[Any]:

@@ -13,30 +13,22 @@ from seqppl.arguments import require_whole
 from seqppl.data import Sequences
 from seqppl.data.autocorrelation import autocorrelations, lagged_pairs
 from seqppl.density.observed import ObservedData
-from seqppl.distributions import SequenceDistribution
+from seqppl.results import questions, survey
 from seqppl.results.asking import stacked
 from seqppl.results.history import require_scored
 from seqppl.results.parameters import LOWER, UPPER
 from seqppl.results.replay import Replay
 
 
-def _bounds(law: SequenceDistribution, y: Any, key: Any) -> Any:
-    return law.residual_bounds(y)
-
-
-def _replica(law: SequenceDistribution, y: Any, key: Any) -> Any:
-    return law.replicate(key, y)
-
-
 def residuals(replay: Replay, obs: ObservedData, seed: int) -> np.ndarray:
     """[time, column]. A discrete value gets a randomised quantile residual, drawn within its jump of the CDF."""
     replay.require_possible(obs)
     if groups := replay.new_groups(obs):
-        bounds: Any = sum(np.array(part.normal_scores()).sum(1) for part in groups.in_turn(_bounds)) / len(
-            groups.chosen
-        )
+        bounds: Any = sum(
+            np.array(part.normal_scores()).sum(1) for part in groups.in_turn(questions.residual_bounds)
+        ) / len(groups.chosen)
     else:
-        bounds = replay.average(_bounds, obs)
+        bounds = survey.survey(replay, questions.residual_bounds, obs).mean()
     low, high = (bound.reshape(len(bound), -1) for bound in bounds)
     if np.isnan(low).all():
         require_scored(replay, obs, "for residuals")
@@ -81,7 +73,7 @@ def replicas(replay: Replay, obs: ObservedData, draws: int, seed: int) -> Iterat
     """[draw, time, column], in chunks: new data at the same times. Values that the model takes as given are kept."""
     replay.site.require_generative("Simulation")
     require_whole("draws", draws, minimum=1)
-    chunks = replay.ask(_replica, obs, draws=draws, seed=seed)
+    chunks = survey.ask(replay, questions.replica, obs, draws, seed)
     return (chunk.reshape(len(chunk), len(obs.data.values), -1).astype(float) for chunk in chunks)
 
 

@@ -10,9 +10,13 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from seqppl.arguments import require_choice
-from seqppl.distributions import Columns, Rounded, SequenceDistribution, UnsupportedQuery
+from seqppl.distributions import SequenceDistribution, UnsupportedQuery
 from seqppl.distributions.emission import log_density, sample
+from seqppl.results import questions
+from seqppl.results.asking import stacked
+from seqppl.results.emission_mixture import alone, has_emissions, wrappers
 from seqppl.results.replay import Replay
+from seqppl.results.survey import survey
 
 _GRID_POINTS = 300
 _MAX_BINS = 60
@@ -62,14 +66,30 @@ def _weighted_samples(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return weights, jnp.moveaxis(samples, 0, weights.ndim - 2)
 
 
-def has_emissions(replay: Replay) -> bool:
-    return replay.law.state_kind == "discrete" and replay.law.provides("emission")
+def _densities(law: SequenceDistribution, y: Any, key: Any) -> Any:
+    return jnp.exp(log_density(law.emission, y[:, None], False))
+
+
+def _weighted_densities(replay: Replay, column: int, points: np.ndarray) -> np.ndarray:
+    """[point, state]: each state's density, times the expected number of the column's values that come from it."""
+    obs, law = replay.observe(), replay.law
+    if law.varying or obs.batch:
+        steps = _VARYING_STEPS if "emission" in law.varying else 10 * _VARYING_STEPS
+        draws = replay.answers(obs, max(steps // len(obs.data.values), 2))
+        return replay.average(_WeightedDensities(tuple(points.tolist()), column), obs, draws=draws).sum(0)
+    summary = survey(replay, questions.occupancy, obs)
+    occupancy = summary.tallies.draws()[:, 0, :, column]
+    # With the other columns missing, the density is this column's marginal.
+    table = np.full((len(points), len(obs.data.columns)), np.nan)
+    table[:, column] = points
+    densities = stacked(summary.again(_densities, len(occupancy), alone(obs, table)), len(occupancy))
+    return np.einsum("dk,dpk->pk", occupancy, densities) / len(occupancy)
 
 
 def emission_densities(replay: Replay, name: str | None) -> EmissionDensities:
     if not has_emissions(replay):
         raise UnsupportedQuery(f"{replay.model} has no emission for each state. Use plots.predictive_check.")
-    data = (obs := replay.observe()).data
+    data = replay.observe().data
     name = data.columns[0] if name is None else str(name)
     require_choice("column", name, data.columns)
     column = data.columns.index(name)
@@ -77,17 +97,14 @@ def emission_densities(replay: Replay, name: str | None) -> EmissionDensities:
     values, symbols = data.table[seen, column], data.alphabet(name)
     if not len(values):
         raise UnsupportedQuery(f"{name!r} has no observed values.")
-    family = _family(replay.law.emission, column)
+    family = wrappers(replay.law.emission, column)[-1]
     discrete = bool(family.support.is_discrete)
     hurdle = not discrete and isinstance(family, dist.HurdleProbs | dist.HurdleLogits) and bool(values.any())
     binned = values[values != 0] if hurdle else values
     edges, grid = _bins(binned, discrete, symbols)
     histogram = np.histogram(binned, edges)[0] / np.diff(edges) / len(values)
 
-    varies = "emission" in replay.law.varying
-    draws = replay.answers(obs, max(_VARYING_STEPS // len(seen), 2)) if varies else None
-    question = _WeightedDensities((*grid.tolist(), 0.0), column)
-    parts = replay.average(question, obs, draws=draws).sum(0) / len(values)
+    parts = _weighted_densities(replay, column, np.append(grid, 0.0)) / len(values)
     zeros = (float(np.mean(values == 0)), float(parts[-1].sum())) if hurdle else None
     parts = parts[:-1]
     if np.isnan(parts).all():
@@ -95,15 +112,6 @@ def emission_densities(replay: Replay, name: str | None) -> EmissionDensities:
     index = pd.Index(grid if symbols is None else symbols, name=name, tupleize_cols=False)
     densities = pd.DataFrame(parts, index, replay.state_labels(parts.shape[1]))
     return EmissionDensities(densities, histogram, edges, discrete, zeros)
-
-
-def _family(emission: Any, column: int) -> Any:
-    """The NumPyro family that gives this column its kind of support."""
-    if isinstance(emission, Columns):
-        return _family(emission.parts[column], 0)
-    if isinstance(emission, dist.Independent | dist.ExpandedDistribution | Rounded):
-        return _family(emission.base_dist, column)
-    return emission
 
 
 def _bins(values: np.ndarray, discrete: bool, symbols: Any) -> tuple[np.ndarray, np.ndarray]:

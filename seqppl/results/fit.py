@@ -7,14 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from seqppl.arguments import require_whole
 from seqppl.data import Sequences
 from seqppl.density.preparation import ModelInfo
 from seqppl.density.program import Program
-from seqppl.density.target import pick
 from seqppl.infer.estimate import Estimate
 from seqppl.results import diagnostics, pointwise
-from seqppl.results.asking import evenly
 from seqppl.results.base import BaseFit
 from seqppl.results.parameters import Naming
 from seqppl.results.queries.chain import ChainQueries
@@ -24,7 +21,7 @@ from seqppl.results.queries.export import ExportQueries
 from seqppl.results.queries.prediction import PredictionQueries
 from seqppl.results.queries.shocks import ShockQueries
 from seqppl.results.queries.states import StateQueries
-from seqppl.results.replay import Replay
+from seqppl.results.replay import Draws, Replay
 from seqppl.zoo.base import Model
 
 
@@ -42,7 +39,8 @@ class Fit(
 
     Methods that take `data` answer for that data, at the fitted parameters, and for the training data
     without it. The random intercepts of a new subject are inferred from its data and integrated over.
-    `draws` thins the posterior evenly, for speed.
+    An average takes draws until its Monte Carlo error is at most 0.01 for a probability, and otherwise 3% of the sd.
+    `draws` asks instead for so many evenly spaced draws, or for "all".
 
     Attributes:
         model: the model, with its priors frozen to the training data.
@@ -73,8 +71,8 @@ class Fit(
         self.data, self._has_unknowns = data, bool(info.latent_sites)
         self.replay = Replay(model, program, info, data, estimate.draws)
 
-    def thin(self, draws: int) -> Self:
-        """A copy whose states, forecasts and checks come from so many evenly spaced draws, for speed.
+    def thin(self, draws: Draws) -> Self:
+        """A copy whose states, forecasts and checks come from so many evenly spaced draws, or from "all".
 
         Its parameters, their summary and a saved file still have every draw.
 
@@ -85,11 +83,8 @@ class Fit(
             >>> fit.thin(5).forecast(4).shape
             (4, 4)
         """
-        if require_whole("draws", draws, minimum=1) >= self.replay.count:
-            return self
         thinned = copy.copy(self)
-        thinned.replay = copy.copy(self.replay)
-        thinned.replay.draws, thinned.replay.count = pick(self.replay.draws, evenly(draws, self.replay.count)), draws
+        thinned.replay = self.replay.thin(draws)
         return thinned
 
     @property

@@ -8,19 +8,16 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from seqppl.density.observed import ObservedData
-from seqppl.distributions import SequenceDistribution, UnsupportedQuery
-from seqppl.results import states
+from seqppl.distributions import SequenceDistribution
+from seqppl.results import questions, states, survey
 from seqppl.results.asking import Continuations, one_step
 from seqppl.results.history import require_history
-from seqppl.results.parameters import unwrap
+from seqppl.results.predictive import Prediction, symbol_table
 from seqppl.results.replay import Replay
-from seqppl.results.tables import mixture_statistics, statistics_table, tails
-from seqppl.zoo.emissions.circular import angle_columns
 
-# Where intervals are simulated, the number of paths: as many as so many steps in all allow, within these bounds.
-_SIMULATED_STEPS = 2e7
-_PATHS = (1000, 8000)
-_ROWS_IN_BLOCK = 1000
+# Where intervals are simulated, the number of paths: as many as so many cells in all allow, within these bounds.
+_SIMULATED_CELLS, _CONTINUED_CELLS = 2e7, 2e6
+_PATHS, _CONTINUED_PATHS = (1000, 16_000), (1000, 64_000)
 # A network reads the data once for each draw of its weights, and its steps are dear.
 _PASSES, _NETWORK_PATHS = 100, 2000
 
@@ -29,36 +26,49 @@ def _imputed(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.impute(key, y)
 
 
-def _moments(law: SequenceDistribution, y: Any, key: Any) -> Any:
-    return law.fitted_moments(y)
-
-
-def _symbol_probs(law: SequenceDistribution, y: Any, key: Any) -> Any:
-    return law.fitted_probs(y)
-
-
 def continued(
     replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, answer: str, draws: int, passes: int = _PASSES
 ) -> np.ndarray:
     """[pass, ...]: an answer of the law's `continuation`, from at least `draws` paths in all."""
-    passes = min(passes, draws, replay.count)
+    passes = min(passes, draws, replay.answers(obs))
     return replay.collect(Continuations(-(-draws // passes), answer), obs, draws=passes, seed=seed, rows=rows)
+
+
+def path_count(replay: Replay, obs: ObservedData) -> int:
+    """How many paths to draw, if each needs its own pass over the data."""
+    # A likelihood is approximate where each pass is dear, so such a model gets the fewest.
+    is_cheap = replay.law.likelihood == "exact"
+    return int(np.clip(is_cheap * _SIMULATED_CELLS / replay.asker(obs).cells, *_PATHS))
+
+
+def _continues(replay: Replay, obs: ObservedData) -> bool:
+    return replay.law.provides("continuation") and not obs.batch
 
 
 def simulate_future(
     replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, draws: int | None = None
 ) -> np.ndarray:
     """[draw, row, column]: joint draws at these rows, which follow all the data of their sequence."""
-    # A likelihood is approximate where each pass is dear, so such a model gets the fewest.
-    passes = int(np.clip(_SIMULATED_STEPS / len(obs.data.values) * (replay.law.likelihood == "exact"), *_PATHS))
+    columns = obs.data.values[0].size
     if replay.law.provides("network"):
         paths = continued(replay, obs, rows, seed, "sample", draws or _NETWORK_PATHS).swapaxes(0, 1)
-    elif replay.law.provides("continuation") and not obs.batch:
-        draws = draws or int(np.clip(_SIMULATED_STEPS / len(rows), *_PATHS))
+    elif _continues(replay, obs):
+        draws = draws or int(np.clip(_CONTINUED_CELLS / (len(rows) * columns), *_CONTINUED_PATHS))
+        passes = 2 * survey.least_draws(replay.asker(obs).work)
         paths = continued(replay, obs, rows, seed, "sample", draws, passes).swapaxes(0, 1)
     else:
-        paths = replay.collect(_imputed, obs, draws=draws or passes, seed=seed, rows=rows)
-    return paths.reshape(-1, len(rows), obs.data.values[0].size)[:draws].astype(float, copy=False)
+        paths = replay.collect(_imputed, obs, draws=draws or path_count(replay, obs), seed=seed, rows=rows)
+    return paths.reshape(-1, len(rows), columns)[:draws].astype(float, copy=False)
+
+
+def _usual_paths(replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int) -> np.ndarray:
+    """`simulate_future`, kept for the next forecast. Where it can, one set of paths serves all the usual horizons."""
+    wanted = len(rows)
+    if len(obs.data.lengths) == 1 and _continues(replay, obs) and replay.site.may_continue:
+        rows = rows[0] + np.arange(max(wanted, survey.HORIZON))
+        obs = replay.site.padded(obs, rows[-1] + 1)
+    key = obs.digest, rows.tobytes(), seed
+    return replay.memo.get(key, lambda: simulate_future(replay, obs, rows, seed))[:, :wanted]
 
 
 def simulate_marginals(replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:
@@ -68,87 +78,27 @@ def simulate_marginals(replay: Replay, obs: ObservedData, rows: np.ndarray, seed
     passes = min(draws, replay.answers(obs))
     mean, variance = (
         moment.reshape(passes, len(rows), -1)[np.arange(draws) % passes]
-        for moment in replay.collect(_moments, obs, draws=passes, rows=rows)
+        for moment in replay.collect(questions.value_moments, obs, draws=passes, rows=rows)
     )
     return np.random.default_rng(seed).normal(mean, np.sqrt(np.maximum(variance, 0)))
 
 
-def predictive_statistics(
-    replay: Replay, obs: ObservedData, rows: np.ndarray, level: float, seed: int
-) -> dict[str, np.ndarray]:
-    """Mean, sd and interval of the missing values at these rows: exact where that is known, else simulated."""
-    if replay.law.jointly_normal:
-        return mixture_statistics(replay.ask(_moments, obs, rows=rows), replay.answers(obs), level)
-    paths = simulate_future(replay, obs, rows, seed)
-    angles = np.isin(obs.data.columns, angle_columns(replay.model, replay.data))
-    paths[..., angles] = unwrap(paths[..., angles], 0)
-    # In blocks of rows, since each statistic copies what it is given.
-    blocks = [
-        (block.mean(0), block.std(0), *np.quantile(block, tails(level), axis=0, method="inverted_cdf"))
-        for block in np.array_split(paths, -(-len(rows) // _ROWS_IN_BLOCK), axis=1)
-    ]
-    statistics = dict(zip(("mean", "sd", "lower", "upper"), np.concatenate(blocks, 1), strict=True))
-    if replay.law.provides("fitted_moments"):
-        try:
-            exact = mixture_statistics(replay.ask(_moments, obs, rows=rows), replay.answers(obs), None)
-        except UnsupportedQuery:
-            return statistics
-        for name, value in exact.items():
-            value = value.reshape(len(rows), -1)
-            statistics[name] = np.where(np.isfinite(value) & ~angles, value, statistics[name])
-    return statistics
-
-
-def _symbol_probabilities(replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int) -> dict[str, np.ndarray]:
-    """[row, symbol] for each column of symbols: exact where that is known, else simulated."""
-    data = obs.data
-    if states.is_discrete(replay) and replay.law.provides("filter") and not replay.law.hidden:
-        probs = replay.average(states.filtered, obs, rows=rows)
-    elif replay.law.provides("network"):
-        probs = continued(replay, obs, rows, seed, "probs", _NETWORK_PATHS).mean(0)
-    elif len(data.columns) == 1 and replay.law.provides("fitted_probs"):
-        probs = replay.average(_symbol_probs, obs, rows=rows)
-    else:
-        paths = np.moveaxis(simulate_future(replay, obs, rows, seed), -1, 0)
-        return {
-            column: np.stack([(own == code).mean(0) for code in range(len(symbols))], -1)
-            for column, own in zip(data.columns, paths, strict=True)
-            if (symbols := data.alphabet(column)) is not None
-        }
-    return {data.columns[0]: probs[:, : len(data.symbols or ())]}
-
-
-def _symbol_table(replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int) -> pd.DataFrame:
-    data, single, table = obs.data, len(obs.data.columns) == 1, {}
-    for column, own in _symbol_probabilities(replay, obs, rows, seed).items():
-        symbols = pd.Index(data.alphabet(column) or (), tupleize_cols=False)
-        table["most_likely", "" if single else column] = symbols[own.argmax(1)]
-        table |= {
-            ("probability", symbol if single else f"{column}: {symbol}"): p
-            for symbol, p in zip(symbols, own.T, strict=True)
-        }
-    return pd.DataFrame(table, data.index[rows])
-
-
-def forecast(replay: Replay, obs: ObservedData, rows: np.ndarray, level: float, seed: int) -> pd.DataFrame:
-    tails(level)
+def forecast(replay: Replay, obs: ObservedData, rows: np.ndarray, shares: dict[str, float], seed: int) -> pd.DataFrame:
+    """`shares` are those of `tables.named_shares`."""
+    law, index = replay.law, obs.data.index[rows]
     replay.require_possible(obs)
     require_history(replay, obs, rows, "to forecast from")
-    index = obs.data.index[rows]
-    if obs.data.symbols is None:
-        table = statistics_table(predictive_statistics(replay, obs, rows, level, seed), index, obs.data.columns)
-        if obs.data.alphabets:
-            numbers = table.drop(columns=list(obs.data.alphabets), level=1)
-            table = pd.concat([numbers, _symbol_table(replay, obs, rows, seed)], axis=1)
-    else:
-        table = _symbol_table(replay, obs, rows, seed)
-    shown = states.is_discrete(replay) and replay.law.provides("filter")
-    if not shown or (not replay.law.hidden and obs.data.symbols is not None):
+    if law.provides("network") and obs.data.symbols is not None:
+        probs = continued(replay, obs, rows, seed, "probs", _NETWORK_PATHS).mean(0)
+        return symbol_table({obs.data.columns[0]: probs[:, : len(obs.data.symbols)]}, obs, index)
+    table = Prediction(replay, obs, rows, lambda rows: _usual_paths(replay, obs, rows, seed)).table(shares)
+    if not (states.is_discrete(replay) and law.provides("filter")) or (not law.hidden and obs.data.symbols is not None):
         return table
     if table.columns.nlevels == 1:
         table.columns = pd.MultiIndex.from_product([table.columns, [""]])
-    probs = states.tabulate(replay, replay.ask(states.filtered, obs, rows=rows), replay.answers(obs), index, level)
-    return pd.concat([table, pd.concat({"state": probs}, axis=1)], axis=1).rename_axis(columns=[None, None])
+    probs = states.future_probabilities(replay, obs, rows)
+    by_state = pd.DataFrame(probs, index, replay.state_labels(probs.shape[-1]))
+    return pd.concat([table, pd.concat({"state": by_state}, axis=1)], axis=1).rename_axis(columns=[None, None])
 
 
 def log_scores(

@@ -4,6 +4,8 @@ import numpy as np
 
 from seqppl.density.observed import ObservedData
 from seqppl.distributions import UnsupportedQuery
+from seqppl.results import survey
+from seqppl.results.asking import one_step
 from seqppl.results.replay import Replay
 
 
@@ -16,10 +18,23 @@ def _trial(replay: Replay, obs: ObservedData, rows: np.ndarray) -> np.ndarray:
     return np.isnan(terms) & ~np.logical_or.accumulate(np.isneginf(terms))
 
 
+def _scored(replay: Replay, obs: ObservedData) -> np.ndarray:
+    """Rows that are scored; enough of them to show each sequence that has any."""
+    law, data = replay.law, obs.data
+    if law.state_kind == "discrete":
+        # A discrete state has no diffuse start. At most, the first row or an autoregression's lags are given.
+        seen = np.add.reduceat(~np.isnan(data.table).any(1), np.flatnonzero(data.starts), dtype=int)
+        if (seen > max(law.conditioned_on, 1)).all():
+            return np.ones(len(data.values), bool)
+    elif survey.is_shared(replay, one_step, obs) and not replay.new_groups(obs):
+        return ~np.isnan(survey.survey(replay, one_step, obs).tallies.first[: len(data.values)])
+    return ~np.isnan(replay.first_terms(obs))
+
+
 def too_short(replay: Replay, obs: ObservedData, rows: np.ndarray) -> np.ndarray:
     """For each of these future rows, whether the model would still take some future value of its sequence as given."""
     sequence = obs.data.starts.cumsum()
-    doubtful = rows[~np.isin(sequence[rows], sequence[~np.isnan(replay.first_terms(obs))])]
+    doubtful = rows[~np.isin(sequence[rows], sequence[_scored(replay, obs)])]
     unscored = doubtful[_trial(replay, obs, doubtful)[doubtful]] if len(doubtful) else doubtful
     return np.isin(sequence[rows], sequence[unscored])
 

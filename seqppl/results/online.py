@@ -14,7 +14,7 @@ from seqppl.data.covariates import changing_covariates
 from seqppl.data.identity import find_labels
 from seqppl.density.target import pick
 from seqppl.distributions import UnsupportedQuery
-from seqppl.results import states
+from seqppl.results import questions, states
 from seqppl.results.asking import Unseen, evenly, site_at
 from seqppl.results.history import require_history
 from seqppl.results.new_groups.intercepts import Weighted, group_levels
@@ -43,7 +43,7 @@ def _advance(shared: Any, draw: Any) -> Any:
     if law.known is not None:
         # Given its label, which the likelihood counts and a score does not, a value owes nothing to the past.
         score = jnp.where(law.known[0] >= 0, law.one_step(y)[0], score)
-    return state, states.marginals(result), result.log_likelihood, score
+    return state, questions.marginals(result), result.log_likelihood, score
 
 
 class _Points(NamedTuple):
@@ -105,7 +105,7 @@ class OnlineFilter:
         self._points: _Points | None = None
         if groups := replay.new_groups(obs, all_informed=True):
             each = 2 * groups.stage_size
-            scores, marginals, unseen = groups.at_end(states.filtered, each)
+            scores, marginals, unseen = groups.at_end(questions.filtered, each)
             labels = {
                 group: covariate_table(history, [group])[group][level < 0][~pd.Index(level[level < 0]).duplicated()]
                 for group, level in group_levels(obs.program).items()

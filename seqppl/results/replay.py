@@ -3,8 +3,9 @@
 Nothing here knows which model it holds, so a model that a user wrote gets every answer too.
 """
 
+import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
@@ -18,10 +19,14 @@ from seqppl.density.program import Program, is_user_function
 from seqppl.density.target import pick
 from seqppl.density.user_models import UserSite
 from seqppl.distributions import SequenceDistribution, UnsupportedQuery
-from seqppl.results.asking import Asker, Continuations, Question, Unseen, evenly, one_step, stacked
+from seqppl.results.asking import Asker, Continuations, Question, Sample, Unseen, evenly, one_step, stacked
+from seqppl.results.memo import Memo
 from seqppl.results.new_groups.intercepts import NewGroups, has_new_groups, intercept_widths
 from seqppl.runtime.compiling import random_keys
 from seqppl.zoo.base import Model, Values
+
+# How many evenly spaced draws an answer comes from; with None, as many as its precision needs.
+Draws = int | Literal["all"] | None
 
 # A particle filter is run for this many of the draws.
 _MAX_FILTER_RUNS = 200
@@ -44,6 +49,23 @@ class Replay:
         if not info.exact and self.count > _MAX_FILTER_RUNS:
             self.draws = pick(self.draws, np.arange(_MAX_FILTER_RUNS) * self.count // _MAX_FILTER_RUNS)
             self.count = _MAX_FILTER_RUNS
+        self.memo, self.thinned = Memo(), False
+
+    def thin(self, draws: Draws) -> Self:
+        """A copy that has so many evenly spaced draws, and uses them all. With None, itself."""
+        if draws is None:
+            return self
+        other = copy.copy(self)
+        other.memo, other.thinned, other.count = Memo(), True, self._at_most(draws)
+        other.draws = pick(self.draws, evenly(other.count, self.count))
+        return other
+
+    def _at_most(self, draws: Draws) -> int:
+        if isinstance(draws, str) and draws != "all":
+            raise ValueError(f"draws must be a whole number, or 'all'; got {draws!r}.")
+        return (
+            self.count if draws is None or draws == "all" else min(require_whole("draws", draws, minimum=1), self.count)
+        )
 
     @property
     def law(self) -> SequenceDistribution:
@@ -70,15 +92,19 @@ class Replay:
         return NewGroups(self.asker(obs), self.count, widths, all_informed=all_informed)
 
     def asker(self, obs: ObservedData) -> Asker:
-        return Asker(obs, self.law, self.draws, self.site.values_move)
+        return Asker(obs, self.site.padded(obs), self.law, self.draws, self.site.values_move)
 
-    def answers(self, obs: ObservedData, draws: int | None = None) -> int:
+    def answers(self, obs: ObservedData, draws: Draws = None) -> int:
         """How many answers make an average over all that is unknown, if the posterior is thinned to `draws`."""
-        count = self.count if draws is None else min(require_whole("draws", draws, minimum=1), self.count)
+        count = self._at_most(draws)
         if self.info.exact:
             return max(count, _MIN_WITH_NEW_GROUPS) if has_new_groups(obs.program) else count
         # Known parameters are a single draw, but one run of a particle filter is no answer.
         return _MAX_FILTER_RUNS if self.count == 1 or has_new_groups(obs.program) else count
+
+    def may_stop(self, obs: ObservedData) -> bool:
+        """Whether an average may end once it is precise. New groups' intercepts are stratified over all its draws."""
+        return not self.thinned and not has_new_groups(obs.program)
 
     def ask(
         self,
@@ -98,12 +124,19 @@ class Replay:
         if draws is not None:
             require_whole("draws", draws, minimum=1)
         count = (draws or self.answers(obs)) if chosen is None else len(chosen)
+        sample = self.sample(given or obs, count, seed)
+        if chosen is not None and not sample.unseen:
+            sample = sample._replace(chosen=chosen)
+        return self.asker(obs)(question, *sample, rows=rows)
+
+    def sample(self, obs: ObservedData, count: int, seed: int = 0) -> Sample:
+        """Evenly spaced draws, each with its own key and its own intercepts for any new group."""
         unseen: Unseen = {}
-        if groups := self.new_groups(given or obs):
+        if groups := self.new_groups(obs):
             chosen, unseen = groups.draw(count, seed)
-        elif chosen is None:
+        else:
             chosen = evenly(count, self.count, seed)
-        return self.asker(obs)(question, chosen, random_keys(np.random.default_rng(seed), count), unseen, rows=rows)
+        return Sample(chosen, random_keys(np.random.default_rng(seed), count), unseen)
 
     def collect(self, question: Question | Continuations, obs: ObservedData, **options: Any) -> Any:
         """The answers, stacked over draws."""
@@ -119,8 +152,8 @@ class Replay:
 
     def first_terms(self, obs: ObservedData) -> np.ndarray:
         """log p(y[t] | y[:t]) at one draw, which shows what is scored and what is impossible."""
-        keys = random_keys(np.random.default_rng(0), 1)
-        return next(self.asker(obs)(one_step, evenly(1, self.count), keys, {}))[0]
+        chosen, keys = evenly(1, self.count), random_keys(np.random.default_rng(0), 1)
+        return self.memo.get(obs.digest, lambda: next(self.asker(obs)(one_step, chosen, keys, {}))[0]).copy()
 
     def require_possible(self, obs: ObservedData) -> None:
         # The training data was possible at every draw, or it would not have been drawn.

@@ -9,31 +9,23 @@ import pandas as pd
 import xarray as xr
 
 from seqppl.density.observed import ObservedData
-from seqppl.distributions import SequenceDistribution, StateProbabilities
-from seqppl.kernels.matrices import diagonal
+from seqppl.distributions import SequenceDistribution
+from seqppl.results import chain_forecasts
 from seqppl.results.asking import Question, stacked
 from seqppl.results.history import require_scored
-from seqppl.results.replay import Replay
-from seqppl.results.tables import mixture_statistics, over_time, statistics_table, tails
+from seqppl.results.questions import filtered, path_posterior, predicted_probs, smoothed
+from seqppl.results.replay import Draws, Replay
+from seqppl.results.survey import survey
+from seqppl.results.tables import (
+    mixture_statistics,
+    moment_statistics,
+    named_shares,
+    over_time,
+    statistics_table,
+    tails,
+)
 from seqppl.runtime.compiling import compiled
 from seqppl.runtime.placement import on_host
-
-
-def marginals(result: Any) -> Any:
-    """Probabilities, or means and variances."""
-    return result.probs if isinstance(result, StateProbabilities) else (result.mean, diagonal(result.cov))
-
-
-def filtered(law: SequenceDistribution, y: Any, key: Any) -> Any:
-    return marginals(law.filter(y))
-
-
-def smoothed(law: SequenceDistribution, y: Any, key: Any) -> Any:
-    return marginals(law.smooth(y))
-
-
-def path_posterior(law: SequenceDistribution, y: Any, key: Any) -> Any:
-    return law.path_posterior(y)
 
 
 def _sampled(law: SequenceDistribution, y: Any, key: Any) -> Any:
@@ -54,18 +46,73 @@ def tabulate(replay: Replay, chunks: Any, count: int, index: pd.Index, level: fl
     return statistics_table(statistics, index, replay.state_labels(statistics["mean"].shape[-1]))
 
 
-def state_table(replay: Replay, question: Question, obs: ObservedData, draws: int | None, level: float) -> pd.DataFrame:
-    replay.require_possible(obs)
-    count = replay.answers(obs, draws)
+def _is_the_data(replay: Replay, obs: ObservedData) -> bool:
+    """Whether each state is a value that was observed, so that there is nothing to infer."""
+    law = replay.law
+    return not law.hidden and law.provides("smooth") and obs.data.complete and not replay.site.values_move
+
+
+def continuous_labels(replay: Replay) -> pd.Index:
+    obs = replay.observe()
+    if _is_the_data(replay, obs) or "state" in replay.model.coords(replay.data):
+        return replay.state_labels(len(obs.data.columns))
+    return replay.state_labels(survey(replay, smoothed, obs).tallies[0].first.shape[-1])
+
+
+def _observed_table(replay: Replay, obs: ObservedData) -> pd.DataFrame:
+    data = obs.data
+    if is_discrete(replay):
+        labels = replay.state_labels(replay.law.states)
+        return pd.DataFrame((data.table == np.arange(len(labels))).astype(float), data.index, labels)
+    values = data.table.astype(float)
+    statistics = {"mean": values, "sd": np.zeros_like(values), "lower": values, "upper": values}
+    return statistics_table(statistics, data.index, replay.state_labels(values.shape[1]))
+
+
+def _inferred_table(replay: Replay, question: Question, obs: ObservedData, level: float) -> pd.DataFrame:
+    index = obs.data.index
     if question is filtered and (groups := replay.new_groups(obs)):
-        each = -(-count // len(groups.chosen))
+        each = -(-replay.answers(obs) // len(groups.chosen))
         chunks = (part.equally_weighted(each) for part in groups.in_turn(question))
-        table = tabulate(replay, chunks, each * len(groups.chosen), obs.data.index, level)
-    else:
-        table = tabulate(replay, replay.ask(question, obs, draws=count), count, obs.data.index, level)
+        return tabulate(replay, chunks, each * len(groups.chosen), index, level)
+    summary = survey(replay, question, obs)
+    if is_discrete(replay):
+        probs = summary.mean()
+        return pd.DataFrame(probs, index, replay.state_labels(probs.shape[-1]))
+    labels = replay.state_labels(summary.tallies[0].first.shape[-1])
+    statistics = moment_statistics(*summary.tallies, named_shares(level), np.arange(len(index)), len(labels))
+    return statistics_table(statistics, index, labels)
+
+
+def state_table(replay: Replay, question: Question, obs: ObservedData, level: float) -> pd.DataFrame:
+    tails(level)
+    replay.require_possible(obs)
+    if _is_the_data(replay, obs):
+        return _observed_table(replay, obs)
+    table = _inferred_table(replay, question, obs, level)
     if table.isna().any(axis=None):
         require_scored(replay, obs, "to fill in the gaps")
     return table
+
+
+def future_probabilities(replay: Replay, obs: ObservedData, rows: np.ndarray) -> np.ndarray:
+    """[row, state], at rows that follow all the data of their sequences, where filtering and smoothing agree."""
+    if chain_forecasts.suits(replay, obs, rows):
+        return chain_forecasts.probabilities(replay, obs, rows)
+    law = replay.law
+    # The smoother's pass is usually there already.
+    exact = law.provides("smooth") and replay.info.exact and not replay.info.approximate
+    return survey(replay, smoothed if exact else filtered, obs).mean(rows)
+
+
+def expected_symbols(replay: Replay, obs: ObservedData, rows: np.ndarray) -> np.ndarray:
+    """[row, symbol] in a visible chain: the one-step prediction of an observed symbol, and the law of a missing one."""
+    if len(rows) < len(obs.data.values):
+        return future_probabilities(replay, obs, rows)
+    probs = state_table(replay, smoothed, obs, 0.5).to_numpy()
+    if not replay.law.provides("predicted_probs"):
+        return probs
+    return np.where(np.isnan(obs.data.table), probs, survey(replay, predicted_probs, obs).mean())
 
 
 @compiled
@@ -73,18 +120,25 @@ def _decode(law: SequenceDistribution, probs: Any, pairs: Any, starts: Any) -> A
     return law.decode(probs, pairs, starts)
 
 
-def best_path(replay: Replay, obs: ObservedData, draws: int | None) -> pd.Series | pd.DataFrame:
+def best_path(replay: Replay, obs: ObservedData, draws: Draws) -> pd.Series | pd.DataFrame:
+    replay = replay.thin(draws)
     if not is_discrete(replay):
-        return state_table(replay, smoothed, obs, draws, 0.5)["mean"]
+        return state_table(replay, smoothed, obs, 0.5)["mean"]
     replay.require_possible(obs)
-    probs, pairs = replay.average(path_posterior, obs, draws=replay.answers(obs, draws))
-    with on_host():
-        path = np.asarray(_decode(replay.law, probs, pairs, obs.data.starts))
+    if _is_the_data(replay, obs):
+        path = obs.data.table[:, 0].astype(int)
+    else:
+        # Steps added to share a program are cut off from the data, as sequences of their own.
+        rows, longer = len(obs.data.values), replay.site.padded(obs).data
+        probs, pairs = survey(replay, path_posterior, obs).mean(np.arange(len(longer.values)).clip(max=rows - 1))
+        starts = longer.starts | (np.arange(len(probs)) >= rows)
+        with on_host():
+            path = np.asarray(_decode.for_work(pairs.size)(replay.law, probs, pairs, starts))[:rows]
     return pd.Series(replay.state_labels(replay.law.states)[path], obs.data.index, name="state")
 
 
 def _mean_stay(law: SequenceDistribution, y: Any, key: Any) -> Any:
-    return jnp.broadcast_to(law.stay().mean, (*y.shape[: y.ndim - law.event_dim], law.states))
+    return jnp.broadcast_to(law.stay().mean, (*y.shape[: y.ndim - law.event_dim], 1, law.states))
 
 
 def mean_stays(replay: Replay) -> np.ndarray:
@@ -99,7 +153,7 @@ def sample_paths(replay: Replay, obs: ObservedData, draws: int, seed: int) -> It
 
 
 def labelled_paths(replay: Replay, obs: ObservedData, draws: int, seed: int) -> xr.DataArray:
-    chunks, count = sample_paths(replay, obs, draws, seed), draws or replay.answers(obs)
+    chunks, count = sample_paths(replay, obs, seed), draws or replay.answers(obs)
     if is_discrete(replay):
         labels = replay.state_labels(replay.law.states).to_numpy()
         return over_time(stacked((labels[chunk] for chunk in chunks), count), obs.data.index, "state")

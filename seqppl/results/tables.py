@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtr, ndtri
 
 from seqppl.data import Sequences
+from seqppl.results.mixtures import normal_quantile
+from seqppl.results.tally import Tally
+
+Statistics = dict[str, np.ndarray]
 
 # Quantiles of a mixture use evenly spaced draws: as many as fit in so many cells, and at least so many.
 _MIXTURE_CELLS = 400_000
 _MIN_COMPONENTS = 20
-_BISECTIONS = 30
 # xarray refuses a level of an index that has the name of a dimension.
 _DIMENSIONS = ("draw", "step", "column", "state")
 
@@ -24,7 +26,16 @@ def tails(level: float) -> tuple[float, float]:
     return (1 - level) / 2, (1 + level) / 2
 
 
-def statistics_table(statistics: dict[str, np.ndarray], index: pd.Index, names: Sequence[Any]) -> pd.DataFrame:
+def named_shares(level: float, quantiles: Any = ()) -> dict[str, float]:
+    """The ends of the interval and any further quantiles, by the names of their columns."""
+    wanted = np.ravel(() if quantiles is None else quantiles)
+    if wanted.size and (wanted.dtype.kind != "f" or not ((wanted > 0) & (wanted < 1)).all()):
+        raise ValueError(f"quantiles are shares between 0 and 1, such as [0.1, 0.5, 0.9]; got {quantiles!r}.")
+    further = {f"{100 * share:.10g}%": share for share in wanted.tolist()}
+    return dict(zip(("lower", "upper"), tails(level), strict=True)) | further
+
+
+def statistics_table(statistics: Statistics, index: pd.Index, names: Sequence[Any]) -> pd.DataFrame:
     """Columns are the statistics, or (statistic, name) pairs if there are several names."""
     parts = {
         key: pd.DataFrame(value.reshape(len(index), -1)[:, : len(names)], index, names)
@@ -55,47 +66,57 @@ def values_over_time(draws: np.ndarray, data: Sequences, index: pd.Index) -> xr.
     return over_time(draws, index, "y", pd.Index(data.columns, name="column"))
 
 
-def mixture_statistics(
-    chunks: Iterable[tuple[np.ndarray, np.ndarray]], count: int, level: float | None
-) -> dict[str, np.ndarray]:
+def components_kept(entries: int) -> int:
+    """How many draws give the shape of a mixture with so many entries."""
+    return max(_MIN_COMPONENTS, _MIXTURE_CELLS // entries)
+
+
+def recentred(
+    quantiles: Iterable[np.ndarray], centre: np.ndarray, width: np.ndarray, mean: np.ndarray, sd: np.ndarray
+) -> list[np.ndarray]:
+    """Quantiles from some of the draws, whose mean and sd are `centre` and `width`, moved to those of them all."""
+    stretch = np.divide(sd, width, out=np.ones(sd.shape), where=width > 0)
+    return [mean + (quantile - centre) * stretch for quantile in quantiles]
+
+
+def _normal_quantiles(means: np.ndarray, variances: np.ndarray, whole: Statistics, shares: Iterable[float]) -> Any:
+    """Of an equal mixture of these components, which are some of those that have the mean and sd in `whole`."""
+    shape, variances = means.shape[1:], np.maximum(variances, 0)
+    parts = np.stack([means, np.sqrt(variances)]).reshape(2, len(means), -1)
+    blocks = np.array_split(parts, min(-(-means.size // _MIXTURE_CELLS), parts.shape[2]), axis=2)
+    found = (np.concatenate([normal_quantile(*block, share) for block in blocks]).reshape(shape) for share in shares)
+    return recentred(found, means.mean(0), np.sqrt(means.var(0) + variances.mean(0)), whole["mean"], whole["sd"])
+
+
+def moment_statistics(
+    means: Tally, variances: Tally, shares: dict[str, float], rows: np.ndarray, entries: int | None = None
+) -> Statistics:
+    """Mean and sd of an equal mixture, at these rows and the first few entries. For quantiles it must be Gaussian."""
+    own: Any = (...,) if entries is None else (..., slice(entries))
+    sd = np.sqrt(np.maximum(means.variance + variances.mean, 0))
+    statistics = {"mean": means.mean[rows][own], "sd": sd[rows][own]}
+    if not shares:
+        return statistics
+    quantiles = _normal_quantiles(means.draws(rows)[own], variances.draws(rows)[own], statistics, shares.values())
+    return statistics | dict(zip(shares, quantiles, strict=True))
+
+
+def mixture_statistics(chunks: Iterable[tuple[np.ndarray, np.ndarray]], count: int, level: float | None) -> Statistics:
     """Mean and sd of an equal mixture, from its components' means and variances, in one pass.
 
     With a `level`, the components are Gaussian and the interval is added.
     """
-    seen = 0
-    for means, variances in chunks:
-        if not seen:
-            origin, first, second = means[0], 0.0, 0.0
-            stride = -(-count // max(_MIN_COMPONENTS, _MIXTURE_CELLS // origin.size))
-            kept = np.empty((2, 0 if level is None else -(-count // stride), *origin.shape))
-        first += (means - origin).sum(0)
-        second += ((means - origin) ** 2 + variances).sum(0)
+    means, variances, kept = Tally(), Tally(spread=False), []
+    for chunk in chunks:
         if level is not None:
-            places, offsets = np.divmod(seen + np.arange(len(means)), stride)
-            kept[:, places[offsets == 0]] = means[offsets == 0], variances[offsets == 0]
-        seen += len(means)
-    statistics = {
-        "mean": origin + first / seen,
-        "sd": np.sqrt(np.maximum(second / seen - (first / seen) ** 2, 0)),
-    }
+            stride = -(-count // components_kept(chunk[0][0].size))
+            kept.append(np.array([part[-means.count % stride :: stride] for part in chunk]))
+        means.add(chunk[0])
+        variances.add(chunk[1])
+    statistics = {"mean": means.mean, "sd": np.sqrt(np.maximum(means.variance + variances.mean, 0))}
     if level is not None:
-        blocks = np.array_split(kept.reshape(2, -1, origin.size), -(-kept[0].size // _MIXTURE_CELLS), axis=2)
-        # The components that were kept give the shape; all of them give the centre and the width.
-        centre, width = kept[0].mean(0), np.sqrt(kept[0].var(0) + np.maximum(kept[1], 0).mean(0))
-        stretch = np.divide(statistics["sd"], width, out=np.ones(origin.shape), where=width > 0)
-        for name, share in zip(("lower", "upper"), tails(level), strict=True):
-            bounds = [_mixture_quantile(means, np.sqrt(np.maximum(variances, 0)), share) for means, variances in blocks]
-            bound = np.concatenate(bounds).reshape(origin.shape)
-            statistics[name] = bound if stride == 1 else statistics["mean"] + (bound - centre) * stretch
+        some_means, some_variances = np.concatenate(kept, 1)
+        statistics["lower"], statistics["upper"] = _normal_quantiles(
+            some_means, some_variances, statistics, tails(level)
+        )
     return statistics
-
-
-def _mixture_quantile(means: np.ndarray, sds: np.ndarray, share: float) -> np.ndarray:
-    each = means + sds * ndtri(share)
-    low, high = each.min(0), each.max(0)
-    for _ in range(_BISECTIONS if len(means) > 1 else 0):
-        middle = (low + high) / 2
-        with np.errstate(invalid="ignore", divide="ignore"):
-            below = np.where(sds > 0, ndtr((middle - means) / sds), middle >= means).mean(0) < share
-        low, high = np.where(below, middle, low), np.where(below, high, middle)
-    return (low + high) / 2

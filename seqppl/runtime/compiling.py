@@ -1,5 +1,6 @@
 """How functions are compiled, and run over many draws."""
 
+import copy
 from collections.abc import Callable, Iterator
 from functools import update_wrapper, wraps
 from operator import attrgetter
@@ -10,7 +11,11 @@ import numpy as np
 
 from seqppl.runtime import memory
 from seqppl.runtime.executable import Call, Executable, Settings, SharedExecutable
-from seqppl.runtime.placement import device_for
+from seqppl.runtime.threads import in_order
+
+# Unoptimised code compiles in half the time, and runs 3 to 15 times slower. The next level saves a fifth, at no cost
+# unless loops are long.
+_CELLS_BY_EFFORT = (2e6, 2e8)
 
 
 class compiled:
@@ -23,14 +28,23 @@ class compiled:
     def __init__(self, function: Callable[..., Any]) -> None:
         update_wrapper(self, function)
         self._function = function
+        self._effort: int | None = None
+        # Copies at other efforts keep their programs under the same name.
+        self._owner = object()
+
+    def for_work(self, cells: float) -> "compiled":
+        """The function, compiled with no more effort than a run over so many cells repays."""
+        other = copy.copy(self)
+        other._effort = next((effort for effort, most in enumerate(_CELLS_BY_EFFORT) if cells <= most), None)
+        return other
 
     def __call__(self, *arguments: Any, **static: Any) -> Any:
         leaves, program = self._program(arguments, static)
         return program(*leaves)
 
-    def given(self, shared: Any, *like: Any) -> Callable[..., Any]:
+    def given(self, shared: Any, *like: Any, **static: Any) -> Callable[..., Any]:
         """The function of the other arguments, which must be like these. It is quicker to call many times."""
-        program = self._program((shared, *like), {})[1]
+        program = self._program((shared, *like), static)[1]
         first = program.put(jax.tree.leaves(shared))
         return lambda *others: program(*first, *jax.tree.leaves(others))
 
@@ -41,8 +55,8 @@ class compiled:
     def _program(self, arguments: Any, static: dict[str, Any]) -> tuple[list[Any], Executable | SharedExecutable]:
         leaves, structure = jax.tree.flatten(arguments)
         types = tuple(map(jax.typeof, leaves))
-        call = Call(self._function, structure, types, tuple(static.items()), Settings.current(), _shared_device(leaves))
-        return leaves, memory.program_for(self, call)
+        options = tuple(static.items()), Settings.current(), _shared_device(leaves), self._effort
+        return leaves, memory.program_for(self._owner, Call(self._function, structure, types, *options))
 
 
 def _shared_device(leaves: list[Any]) -> Any:
@@ -68,13 +82,18 @@ def in_chunks(function: Any, shared: Any, draws: Any, size: int, **static: Any) 
     The last chunk is padded, so that one compilation serves any number of draws.
     """
     count = len(jax.tree.leaves(draws)[0])
-    # An array that spans several processes cannot be put anywhere again.
-    with jax.default_device(device_for(shared)):
-        shared = jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf), shared)
-    for first in range(0, count, size):
+
+    def chunk(first: int) -> Any:
         rows = np.arange(first, first + size).clip(max=count - 1)
-        results = function(shared, jax.tree.map(lambda stack, rows=rows: stack[rows], draws), **static)
-        yield jax.tree.map(lambda stack, kept=count - first: np.asarray(stack)[:kept], results)
+        return jax.tree.map(lambda stack: stack[rows], draws)
+
+    def results(first: int) -> Any:
+        return jax.tree.map(lambda stack: np.asarray(stack)[: count - first], run(chunk(first)))
+
+    run = function.given(shared, chunk(0), **static)
+    firsts = range(0, count, size)
+    # Devices that share an array must all see the same calls in the same order.
+    yield from in_order(results, firsts) if _shared_device(jax.tree.leaves(shared)) is None else map(results, firsts)
 
 
 def for_all(function: Any, shared: Any, draws: Any, size: int, **static: Any) -> Any:

@@ -43,10 +43,14 @@ class Call(NamedTuple):
     static: tuple[tuple[str, Any], ...]
     settings: Settings
     shared_device: Any  # one of the devices that the arguments are spread over, if they are
+    effort: int | None = None  # LLVM's level of optimisation on the CPU, if it is to be below the usual one
 
-    def jitted(self, flat: Callable[..., Any]) -> Any:
+    def jitted(self, flat: Callable[..., Any], device: Any) -> Any:
         flat.__name__ = self.function.__name__
-        return jax.jit(flat, compiler_options=OPTIONS)
+        lowered_already = dict(self.settings.jax_options).get("jax_disable_most_optimizations")
+        if self.effort is None or lowered_already or device.platform != "cpu":
+            return jax.jit(flat, compiler_options=OPTIONS)
+        return jax.jit(flat, compiler_options=OPTIONS | {"xla_backend_optimization_level": self.effort})
 
 
 class Executable:
@@ -62,7 +66,7 @@ class Executable:
         self._place = None
         if self._device.platform == "cpu" and call.settings.validation is not None:
             name = call.function.__module__, call.function.__qualname__
-            options = repr(sorted(call.settings.jax_options)), *call.settings[1:]
+            options = repr(sorted(call.settings.jax_options)), *call.settings[1:], call.effort
             self._place = cache.place_of(
                 name, (self._structure, repr(self._types), call.static, options, self._device.id)
             )
@@ -87,7 +91,7 @@ class Executable:
 
         shapes = [jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type) for kind in self._types]
         with tracing(), jax.default_device(self._device):
-            return _in_background(finish, call.jitted(flat).lower(*shapes))
+            return _in_background(finish, call.jitted(flat, self._device).lower(*shapes))
 
     def put(self, leaves: list[Any]) -> list[Any]:
         return jax.device_put(leaves, self._device)
@@ -119,7 +123,7 @@ class SharedExecutable:
         def flat(*leaves: Any) -> Any:
             return call.function(*call.structure.unflatten(leaves), **dict(call.static))
 
-        self._device, self._jitted = call.shared_device, call.jitted(flat)
+        self._device, self._jitted = call.shared_device, call.jitted(flat, call.shared_device)
 
     def put(self, leaves: list[Any]) -> list[Any]:
         return leaves

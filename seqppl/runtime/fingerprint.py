@@ -65,6 +65,14 @@ class _Reader:
         return self._array(value if isinstance(value, jax.Array) else np.asarray(value))
 
 
+def same_computation(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Whether two steps of a trace have the same parameters, the computations that those hold included."""
+    read = _Reader().read
+    return first.keys() == second.keys() and all(
+        value is second[name] or read(value) == read(second[name]) for name, value in first.items()
+    )
+
+
 def digest(function: Callable[..., Any], *arguments: Any) -> tuple[str, bool]:
     """The digest, and whether the computation calls back into Python, which no digest can see into.
 

@@ -7,11 +7,12 @@ import xarray as xr
 
 from seqppl.results import checks, history
 from seqppl.results.queries.base import Queries
+from seqppl.results.replay import Draws
 from seqppl.results.tables import values_over_time
 
 
 class CheckQueries(Queries):
-    def residuals(self, data: Any = None, *, seed: int = 0) -> pd.Series | pd.DataFrame:
+    def residuals(self, data: Any = None, *, draws: Draws = None, seed: int = 0) -> pd.Series | pd.DataFrame:
         """One-step residuals, which are independent standard normal if the model is right.
 
         Example:
@@ -22,7 +23,9 @@ class CheckQueries(Queries):
             1.0
         """
         obs = self.replay.observe(data)
-        table = pd.DataFrame(checks.residuals(self.replay, obs, seed), obs.data.index, list(obs.data.columns))
+        table = pd.DataFrame(
+            checks.residuals(self.replay.thin(draws), obs, seed), obs.data.index, list(obs.data.columns)
+        )
         return table.iloc[:, 0] if table.shape[1] == 1 else table
 
     def residual_tests(self, data: Any = None, *, lags: int | None = None, seed: int = 0) -> pd.DataFrame:

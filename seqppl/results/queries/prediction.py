@@ -8,8 +8,10 @@ import xarray as xr
 
 from seqppl.arguments import require_whole
 from seqppl.results import forecasts, history
+from seqppl.results.fitted import fitted
 from seqppl.results.queries.base import Queries
-from seqppl.results.tables import values_over_time
+from seqppl.results.replay import Draws
+from seqppl.results.tables import named_shares, values_over_time
 
 
 class PredictionQueries(Queries):
@@ -29,11 +31,20 @@ class PredictionQueries(Queries):
         return [name for name in self.model.needed_ahead if name in changing]
 
     def forecast(
-        self, steps: int, data: Any = None, *, future: Any = None, level: float = 0.95, seed: int = 0
+        self,
+        steps: int,
+        data: Any = None,
+        *,
+        future: Any = None,
+        level: float = 0.95,
+        quantiles: Any = None,
+        draws: Draws = None,
+        seed: int = 0,
     ) -> pd.DataFrame:
         """The next `steps` values of each sequence: mean, sd, lower and upper, and under "state" their probabilities.
 
         `future` is a table or an array of the covariates at those steps, for a model that has any that change.
+        `quantiles`, such as [0.1, 0.5], adds the columns "10%" and "50%".
 
         Example:
             >>> import seqppl
@@ -42,7 +53,28 @@ class PredictionQueries(Queries):
             >>> fit.forecast(2)["mean"].round(1).tolist()
             [0.5, 0.7]
         """
-        return forecasts.forecast(self.replay, *self.replay.ahead(steps, data, future), level, seed)
+        shares, replay = named_shares(level, quantiles), self.replay.thin(draws)
+        return forecasts.forecast(replay, *replay.ahead(steps, data, future), shares, seed)
+
+    def fitted(
+        self, data: Any = None, *, level: float = 0.95, quantiles: Any = None, draws: Draws = None, seed: int = 0
+    ) -> pd.DataFrame:
+        """The fitted value of each column at each time, gaps included, in the form of `forecast`.
+
+        In a gap it is the law of the missing value, given all the data. Elsewhere it is that of a new observation
+        of the same hidden state or, where the state is the value itself, the prediction from the values before.
+
+        Example:
+            >>> import seqppl
+            >>> nile = seqppl.datasets.load("nile").astype(float)
+            >>> nile.loc[1900:1902] = float("nan")
+            >>> fit = seqppl.fit(seqppl.zoo.Structural(), nile, method="map", starts=2, progress=False)
+            >>> list(fit.fitted())
+            ['mean', 'sd', 'lower', 'upper']
+            >>> bool(nile["volume"].fillna(fit.fitted()["mean"]).notna().all())
+            True
+        """
+        return fitted(self.replay.thin(draws), self.replay.observe(data), named_shares(level, quantiles), seed)
 
     def sample_forecast(
         self, steps: int, draws: int = 1000, data: Any = None, *, future: Any = None, seed: int = 0

@@ -7,9 +7,11 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from seqppl.results import emissions, states
+from seqppl.results import emissions, questions, states
+from seqppl.results.emission_mixture import has_emissions
 from seqppl.results.online import OnlineFilter
 from seqppl.results.queries.base import Queries
+from seqppl.results.replay import Draws
 
 
 class StateQueries(Queries):
@@ -63,7 +65,7 @@ class StateQueries(Queries):
             >>> fit.has_emissions
             True
         """
-        return emissions.has_emissions(self.replay)
+        return has_emissions(self.replay)
 
     @cached_property
     def state_labels(self) -> pd.Index:
@@ -78,8 +80,7 @@ class StateQueries(Queries):
         """
         if self.has_discrete_states:
             return self.replay.state_labels(self.replay.law.states)
-        means, _ = next(self.replay.ask(states.smoothed, self.replay.observe()))
-        return self.replay.state_labels(means.shape[-1])
+        return states.continuous_labels(self.replay)
 
     @property
     def state_columns(self) -> dict[Hashable, str]:
@@ -97,7 +98,7 @@ class StateQueries(Queries):
         tracked = {label: law.tracked_column(entry) if law.hidden else entry for entry, label in entries}
         return {label: columns[column] for label, column in tracked.items() if column is not None and column in columns}
 
-    def filter(self, data: Any = None, *, level: float = 0.95, draws: int | None = None) -> pd.DataFrame:
+    def filter(self, data: Any = None, *, level: float = 0.95, draws: Draws = None) -> pd.DataFrame:
         """Filtering: each state given the data up to its time, as probabilities, or mean, sd, lower and upper.
 
         Example:
@@ -107,9 +108,9 @@ class StateQueries(Queries):
             >>> fit.filter().loc["1975Q1"].round(1).tolist()
             [1.0, 0.0]
         """
-        return states.state_table(self.replay, states.filtered, self.replay.observe(data), draws, level)
+        return states.state_table(self.replay.thin(draws), questions.filtered, self.replay.observe(data), level)
 
-    def smooth(self, data: Any = None, *, level: float = 0.95, draws: int | None = None) -> pd.DataFrame:
+    def smooth(self, data: Any = None, *, level: float = 0.95, draws: Draws = None) -> pd.DataFrame:
         """Smoothing (forward-backward, or Kalman): each state given all the data, in the form of `filter`.
 
         Example:
@@ -119,9 +120,9 @@ class StateQueries(Queries):
             >>> list(fit.smooth(level=0.9))
             ['mean', 'sd', 'lower', 'upper']
         """
-        return states.state_table(self.replay, states.smoothed, self.replay.observe(data), draws, level)
+        return states.state_table(self.replay.thin(draws), questions.smoothed, self.replay.observe(data), level)
 
-    def viterbi(self, data: Any = None, *, draws: int | None = None) -> pd.Series | pd.DataFrame:
+    def viterbi(self, data: Any = None, *, draws: Draws = None) -> pd.Series | pd.DataFrame:
         """The most probable path; for continuous states, the smoothed mean.
 
         With a posterior, it is the best path of the Markov chain that has the posterior's pairwise marginals.

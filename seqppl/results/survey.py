@@ -1,0 +1,214 @@
+"""Averages over the posterior: from one pass that the queries share, over as many draws as their precision needs.
+
+The draws are taken in a fixed order in which every beginning is spread evenly over the chains. The pass stops when the
+Monte Carlo standard error of every entry, measured against the average over all the draws, is within its tolerance.
+Which questions share a pass depends on the model and the data alone, so no answer depends on what was asked before.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from seqppl.density.observed import ObservedData
+from seqppl.density.padding import only_ends_missing
+from seqppl.results import questions, tables
+from seqppl.results.asking import Question, Sample, one_step, stacked
+from seqppl.results.questions import Together
+from seqppl.results.replay import Replay
+from seqppl.results.tally import Tally
+
+# The standard errors that are allowed: of a probability; and of a mean, an sd or a residual, as a share of the sd.
+PROBABILITY_ERROR, RELATIVE_ERROR = 0.01, 0.03
+# No error is trusted before as many draws as make so many cells, within these bounds.
+_CELLS_AT_LEAST, _LEAST_DRAWS = 1e7, (32, 512)
+# A pass runs so far past the data, if it can, so that it holds the usual forecasts too.
+HORIZON = 24
+# Up to this work for a draw, a second program costs more to compile than answers that nobody wanted cost to run.
+_BRIEF = 50_000
+_LATE_CELLS = 2_000_000
+
+
+def _marginal_error(answer: Any) -> np.ndarray:
+    """The variance between draws of each entry, in units of its squared tolerance."""
+    if isinstance(answer, Tally):
+        return answer.variance / PROBABILITY_ERROR**2
+    means, variances = answer
+    total = means.variance + variances.mean
+    # A value that is known exactly varies by its rounding alone.
+    total = np.where(total > (64 * np.finfo(float).eps * means.mean) ** 2, total, np.inf)
+    of_sd = (variances.variance + 2 * means.variance**2) / (2 * total) ** 2
+    return np.fmax(means.variance / total, of_sd) / RELATIVE_ERROR**2
+
+
+def _residual_error(bounds: tuple[Tally, Tally]) -> np.ndarray:
+    return np.fmin(bounds[0].variance, bounds[1].variance) / RELATIVE_ERROR**2
+
+
+_ERRORS: dict[Question, Callable[[Any], np.ndarray]] = {
+    questions.filtered: _marginal_error,
+    questions.smoothed: _marginal_error,
+    questions.value_moments: _marginal_error,
+    questions.symbol_probs: _marginal_error,
+    questions.predicted_probs: _marginal_error,
+    questions.path_posterior: lambda answer: _marginal_error(answer[0]),
+    questions.residual_bounds: _residual_error,
+}
+
+
+class Pass(NamedTuple):
+    """A program, and the data that it runs over."""
+
+    together: Together
+    obs: ObservedData
+    rows: int  # how many of its rows anybody will ask about
+    least: int  # the draws that it takes in any case
+
+
+def least_draws(work: int) -> int:
+    return int(np.clip(_CELLS_AT_LEAST / work, *_LEAST_DRAWS))
+
+
+def plan(replay: Replay, question: Question, obs: ObservedData) -> Pass:
+    """The pass that answers this question."""
+    law, rows = replay.law, len(obs.data.values)
+    if len(obs.data.lengths) == 1 and not obs.batch and replay.site.may_continue:
+        rows = max(rows, np.flatnonzero(~np.isnan(obs.data.table).all(1)).max(initial=0) + 1 + HORIZON)
+    longer = replay.site.padded(obs, rows)
+    work = replay.asker(longer).work
+    emits = law.state_kind == "discrete" and law.provides("emission")
+    states = [questions.smoothed, *[questions.occupancy] * emits]
+    shared: list[Question] = []
+    if replay.info.exact and not law.provides("network") and (law.jointly_normal or work <= _BRIEF):
+        uncertain = law.hidden or not only_ends_missing(obs.data)
+        wanted = {
+            one_step: law.state_kind != "discrete",
+            questions.path_posterior: law.hidden and law.provides("path_posterior"),
+            questions.value_moments: law.provides("fitted_moments") and not emits,
+            questions.residual_bounds: law.provides("residual_bounds"),
+            # One draw has a program of its own size, which would be slow for many simulations.
+            questions.replica: law.jointly_normal and replay.count > 1 and not replay.site.values_move,
+        }
+        shared = states * (uncertain and law.provides("smooth")) + [one for one, used in wanted.items() if used]
+    group = next(group for group in (shared, states, [question]) if question in group)
+    if question is questions.path_posterior and not law.hidden:
+        # A chain of higher order looks ahead, and must know where its sequence ends.
+        longer, rows = replace(obs, paddable=False), len(obs.data.values)
+    return Pass(Together(tuple(group)), longer, int(rows), least_draws(work))
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One question's answer, as a `Tally` for each of its arrays. Those may run on past the data."""
+
+    replay: Replay
+    obs: ObservedData
+    sample: Sample  # the draws that were used, in their order
+    tallies: Any
+
+    def mean(self, rows: np.ndarray | None = None) -> Any:
+        kept = slice(len(self.obs.data.values)) if rows is None else rows
+        return jax.tree.map(lambda tally: tally.mean[kept], self.tallies)
+
+    def draws(self, question: Question, rows: np.ndarray) -> np.ndarray:
+        """[draw, row, ...] of an answer that is one array. It is asked again unless these rows were kept."""
+        if self.tallies.has_kept(rows):
+            return self.tallies.draws(rows)
+        run, count = plan(self.replay, question, self.obs), len(self.sample.chosen)
+        count = min(count, max(_LATE_CELLS // (len(rows) * self.tallies.first[0].size), _LEAST_DRAWS[0]))
+        return stacked(_answers(self.replay, run, question, self.sample.part(slice(count)), rows), count)
+
+    def again(
+        self, question: Question, count: int, obs: ObservedData | None = None, rows: np.ndarray | None = None
+    ) -> Iterator[Any]:
+        """Another question, perhaps about other values, at the first `count` of the same draws."""
+        return self.replay.asker(obs or self.obs)(question, *self.sample.part(slice(count)), rows=rows)
+
+
+def _late_rows(run: Pass) -> np.ndarray:
+    """The empty rows at the ends of sequences, which is where forecasts are."""
+    data = run.obs.data
+    sequence, time = data.starts.cumsum(), np.arange(len(data.values))
+    last_seen = np.maximum.reduceat(np.where(np.isnan(data.table).all(1), -1, time), np.flatnonzero(data.starts))
+    return np.flatnonzero((time > last_seen[sequence - 1]) & (time < run.rows))
+
+
+def _tallies(question: Question, chunk: Any, run: Pass, late: np.ndarray) -> Any:
+    """Only what some query reads is kept, since a pass may be long."""
+    are_moments = _ERRORS.get(question) is _marginal_error and isinstance(chunk, tuple)
+
+    def tally(part: np.ndarray) -> Tally:
+        if question is questions.occupancy:
+            return Tally(spread=False, kept=max(_LATE_CELLS // part[0].size, run.least))
+        if question not in _ERRORS or part.ndim > 3:
+            return Tally(spread=False)
+        if _ERRORS[question] is not _marginal_error:
+            return Tally()
+        kept_late = max(_LATE_CELLS // max(len(late) * part[0, 0].size, 1), _LEAST_DRAWS[0])
+        return Tally(kept=tables.components_kept(part[0].size) * are_moments, late=late, kept_late=kept_late)
+
+    return jax.tree.map(tally, chunk)
+
+
+def is_within(variances: np.ndarray, used: int, among: int) -> bool:
+    """Whether the mean of `used` draws has a standard error of at most 1, as an estimate of the mean of them all."""
+    return bool(np.max(variances, initial=0, where=np.isfinite(variances)) * (1 - used / among) <= used - 1)
+
+
+def _is_precise(tallies: dict[Question, Any], used: int, among: int) -> bool:
+    measured = {one: answer for one, answer in tallies.items() if one in _ERRORS and answer is not None}
+    with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
+        return all(is_within(_ERRORS[one](answer), used, among) for one, answer in measured.items())
+
+
+def _carry_out(replay: Replay, run: Pass) -> tuple[Sample, dict[Question, Any]]:
+    count = replay.answers(run.obs)
+    may_stop = replay.may_stop(run.obs)
+    sample, late = replay.sample(run.obs, count).nested(), _late_rows(run)
+    asked, used, due = run.together.questions, 0, run.least
+    tallies: dict[Question, Any] = {}
+    for chunks in replay.asker(run.obs)(run.together, *sample, expected=run.least):
+        chunks = jax.tree.map(lambda part: part[:, : run.rows], chunks)
+        tallies = tallies or {one: _tallies(one, own, run, late) for one, own in zip(asked, chunks, strict=True)}
+        for tally, part in zip(jax.tree.leaves(list(tallies.values())), jax.tree.leaves(chunks), strict=True):
+            tally.add(part)
+        used += len(part)
+        if may_stop and due <= used < count:
+            if _is_precise(tallies, used, count):
+                break
+            due = used + used // 4
+    return sample.part(slice(used)), tallies
+
+
+def survey(replay: Replay, question: Question, obs: ObservedData) -> Summary:
+    """The answer over the posterior."""
+    run = plan(replay, question, obs)
+
+    def found(run: Pass) -> tuple[Sample, dict[Question, Any]]:
+        return replay.memo.get((run.together, run.obs.digest, run.rows), lambda: _carry_out(replay, run))
+
+    sample, tallies = found(run)
+    if tallies[question] is None:
+        # Asked alone, it gives the reason for its refusal.
+        sample, tallies = found(run._replace(together=Together((question,))))
+    return Summary(replay, obs, sample, tallies[question])
+
+
+def is_shared(replay: Replay, question: Question, obs: ObservedData) -> bool:
+    return len(plan(replay, question, obs).together.questions) > 1
+
+
+def ask(replay: Replay, question: Question, obs: ObservedData, draws: int, seed: int) -> Iterator[Any]:
+    """`Replay.ask` for a random answer, by the shared program unless so many are wanted that its extra work tells."""
+    run = plan(replay, question, obs)
+    if draws > _LEAST_DRAWS[1] or len(run.together.questions) == 1:
+        return replay.ask(question, obs, draws=draws, seed=seed)
+    return _answers(replay, run, question, replay.sample(run.obs, draws, seed), np.arange(len(obs.data.values)))
+
+
+def _answers(replay: Replay, run: Pass, question: Question, sample: Sample, rows: np.ndarray) -> Iterator[np.ndarray]:
+    place = run.together.questions.index(question)
+    chunks = replay.asker(run.obs)(run.together, *sample, expected=run.least)
+    return (answers[place][:, rows] for answers in chunks)
