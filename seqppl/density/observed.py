@@ -146,7 +146,7 @@ class ObservedSite:
         allowed = self.info.exact and may_pad(self.model) and not self.law.provides("network")
         if obs.batch or not obs.paddable or not (allowed or rows > own):
             return obs
-        length = shared_length(max(rows, own))
+        length = shared_length(max(int(rows), own))
         if (key := f"padded to {length}") not in obs.memo:
             lengths = (*obs.data.lengths[:-1], obs.data.lengths[-1] + length - own)
             data = with_padding(self.model, replace(obs.data, covariates=None), np.arange(own), lengths)
@@ -215,6 +215,7 @@ class ObservedSite:
                 # No input was at fault: the covariates cannot be continued.
                 raise UnsupportedQuery(str(error)) from error
             self.require_same_past(terms, obs, ahead, ~is_new)
+        ahead.memo["possible"] = source is self.data
         return ahead, np.flatnonzero(is_new)
 
     def blanked(self, terms: Terms, whole: ObservedData, data: Sequences, future: np.ndarray) -> ObservedData:

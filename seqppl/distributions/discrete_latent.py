@@ -160,6 +160,10 @@ class DiscreteLatent(SequenceDistribution):
         """p(the chain's state at t | y[:t])."""
         return jnp.exp(self._run(discrete.filter, y).log_predicted)
 
+    def predicted_probs(self, y: Any) -> Array:
+        """p(state[t] | y[:t])."""
+        return self._shown_probs(self._predicted(y))
+
     def expectations(self, y: Any) -> tuple[Array, Array, Array]:
         """Expected counts of each first state and of each move, and the smoothed probabilities."""
 

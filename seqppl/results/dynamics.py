@@ -81,7 +81,7 @@ def _matrices(replay: Replay, program: Program, rows: int) -> Iterator[np.ndarra
     count = int(np.clip(min(_OPERATIONS / histories**3, _MATRICES) / rows, min(20, replay.count), replay.count))
     chosen = np.arange(count) * replay.count // count
     draws = pick(replay.draws, chosen), random_keys(np.random.default_rng(0), count)
-    return on_host_chunks(in_chunks(_transition, program, draws, min(count, _chunk_size(rows, histories))))
+    return on_host_chunks(in_chunks(_transition.for_work(count * rows * histories**2), program, draws, min(count, _chunk_size(rows, histories))))
 
 
 def _population(replay: Replay, at: Mapping[str, Any] | None) -> tuple[Iterator[np.ndarray], np.ndarray]:

@@ -157,7 +157,9 @@ class Replay:
 
     def require_possible(self, obs: ObservedData) -> None:
         # The training data was possible at every draw, or it would not have been drawn.
-        if obs is not self.site.training and (impossible := np.isneginf(self.first_terms(obs))).any():
+        if obs is self.site.training or obs.memo.get("possible"):
+            return
+        if (impossible := np.isneginf(self.first_terms(obs))).any():
             row = int(impossible.argmax())
             raise ValueError(
                 f"The observation at {obs.data.label(row)} (time step {row}) is impossible under the fitted model, "
