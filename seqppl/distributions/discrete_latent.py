@@ -156,6 +156,15 @@ class DiscreteLatent(SequenceDistribution):
     def leave_one_out(self, y: Any) -> Array:
         return jnp.where(self._scored(y), self._run(discrete.leave_one_out, y), jnp.nan)
 
+    def _left_out_states(self, key: Array, y: Any) -> Array:
+        """At each time, a draw of the state given every other value."""
+
+        def single(key: Array, chain: discrete.Chain, log_emission: Array) -> Array:
+            filtered = discrete.filter(chain, log_emission)
+            return jax.random.categorical(key, filtered.log_predicted + discrete.log_backward(chain, filtered))
+
+        return self._shown_states(self._run(single, y, key))
+
     def _predicted(self, y: Any) -> Array:
         """p(the chain's state at t | y[:t])."""
         return jnp.exp(self._run(discrete.filter, y).log_predicted)

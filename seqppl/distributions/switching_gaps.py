@@ -171,6 +171,10 @@ class SwitchingAcrossGaps(SwitchingRegression):
         return self._each(single, y)
 
     def impute(self, key: Array, y: Any) -> Array:
+        path_key, noise_key = jax.random.split(key)
+        return self._impute_along(noise_key, self.sample_states(path_key, y), self._values(y))
+
+    def _impute_along(self, key: Array, states: Array, y: Array) -> Array:
         """Given a path of regimes the values are jointly Gaussian."""
 
         def single(parameters: Parameters, states: Array, y: Array, key: Array) -> Array:
@@ -191,8 +195,16 @@ class SwitchingAcrossGaps(SwitchingRegression):
             drawn = (gaussian.sample_path(key, problem.system, problem.y) + problem.offset)[:, 0]
             return jnp.where(jnp.isnan(y), self._recorded(drawn, parameters["resolution"], parameters["origin"]), y)
 
-        path_key, noise_key = jax.random.split(key)
-        return self._map(single, (self.sample_states(path_key, y), 1), (self._values(y), 1), key=noise_key)
+        return self._map(single, (states, 1), (y, 1), key=key)
+
+    def replicate(self, key: Array, y: Any) -> Array:
+        """The regimes follow their prior, since the values that are taken as given say nothing of them."""
+        y, (path_key, noise_key) = self._values(y), jax.random.split(key)
+        path = self.plain.expand(y.shape[:-1])._prior_path(path_key, ())
+        return self._impute_along(noise_key, path, jnp.where(self._scored(y), jnp.nan, y))
+
+    def _before(self, parameters: Parameters, y: Array, rows: Array) -> gaussian_sum.Mixture:
+        return gaussian_sum.mixtures_before(error_density, self._sweep(parameters, y), self._components, rows)
 
     def last_state(self, y: Any) -> Any:
         def single(parameters: Parameters, y: Array) -> Any:

@@ -156,6 +156,19 @@ def last_mixture(density: Density, sweep: Sweep, components: int) -> Mixture:
     return lax.scan(partial(_step, density), _begin(sweep, components), sweep)[0].mixture
 
 
+def mixtures_before(density: Density, sweep: Sweep, components: int, rows: Array) -> Mixture:
+    """The mixture just before each of these rows, which must not decrease."""
+
+    def at(t: Array) -> Sweep:
+        return jax.tree.map(lambda part: part[t], sweep)
+
+    def up_to(carry: _Carry, ends: tuple[Array, Array]) -> tuple[_Carry, Mixture]:
+        carry = lax.fori_loop(*ends, lambda t, carry: _step(density, carry, at(t))[0], carry)
+        return carry, carry.resumed(sweep.steps.past[ends[1]])
+
+    return lax.scan(up_to, _begin(sweep, components), (jnp.append(0 * rows[0], rows[:-1]), rows))[1]
+
+
 def _total(density: Density, components: int, sweep: Sweep) -> Array:
     """In blocks, between which alone the gradient stores a mixture. A block without gaps does not touch it."""
 

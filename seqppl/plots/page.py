@@ -25,6 +25,7 @@ _TIMELINE_HEIGHT, _SUMMARY_HEIGHT = 1.6, 2.1  # inches
 _MAX_SERIES = 3
 _MAX_TIMELINES = 5
 _FORECAST_STEPS = (3, 24)
+_SIMULATIONS = 200
 # A network simulates one step at a time, so the page asks it for no more steps than this in all.
 _NETWORK_STEPS, _NETWORK_DRAWS = 200_000, (40, 200)
 
@@ -114,7 +115,7 @@ def _plan_bands(plan: _Plan, fit: Fit, series: list[Selection]) -> None:
 
 def _simulations(fit: Fit) -> np.ndarray:
     if not fit.is_network:
-        return replicas.simulate(fit)
+        return replicas.simulate(fit, min(replicas.default_draws(fit), _SIMULATIONS))
     draws, (least, most) = _NETWORK_STEPS // len(fit.data.values), _NETWORK_DRAWS
     if draws < least:
         raise UnsupportedQuery("They are slow for a network and this much data: ask seqppl.plots.predictive_check.")

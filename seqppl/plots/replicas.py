@@ -59,14 +59,16 @@ def predictive_check(
     return as_result(axes)
 
 
+def default_draws(fit: Fit) -> int:
+    # A chain of higher order has more moves than pairs of states.
+    states = len(fit.state_labels) if fit.has_discrete_states else 1
+    moves = max(states**2, np.size(fit.params.get("transition", 0)))
+    return max(int(affordable_draws(fit) * min(_CHEAP_MOVES / moves, 1)), _MIN_DRAWS)
+
+
 def simulate(fit: Fit, draws: int | None = None, seed: int = 0) -> np.ndarray:
     """[draw, time, column]."""
-    if draws is None:
-        # A chain of higher order has more moves than pairs of states.
-        states = len(fit.state_labels) if fit.has_discrete_states else 1
-        moves = max(states**2, np.size(fit.params.get("transition", 0)))
-        draws = max(int(affordable_draws(fit) * min(_CHEAP_MOVES / moves, 1)), _MIN_DRAWS)
-    return np.atleast_3d(fit.simulate(draws, seed=seed).to_numpy())
+    return np.atleast_3d(fit.simulate(default_draws(fit) if draws is None else draws, seed=seed).to_numpy())
 
 
 def beside_observed(simulated: np.ndarray, shown: Selection) -> np.ndarray:

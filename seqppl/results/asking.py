@@ -24,6 +24,8 @@ Unseen = dict[str, dict[str, Any]]
 
 _MAX_DRAWS_IN_CHUNK = 50
 _CELLS_IN_CHUNK = 400_000
+# Only a Kalman filter's loops lose much by being compiled carelessly, so other work counts for this much less.
+_SIMPLE_LOOPS = 0.25
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
@@ -132,12 +134,14 @@ class Asker:
         if isinstance(question, Continuations) and rows is not None:
             work += question.paths * len(rows) * obs.data.values[0].size
         # The points of an integral come in many calls.
-        function = _ask if weighed else _ask.for_work(work * (1 if len(chosen) == 1 else expected or len(chosen)))
+        count = expected or len(chosen)
+        has_matrix_loops = self.law.hidden and self.law.state_kind == "continuous"
+        function = _ask if weighed else _ask.for_work(work * count * (1 if has_matrix_loops else _SIMPLE_LOOPS))
         chunks = in_chunks(
             function,
             (obs.program, obs.y, obs.starts, rows if continues else None),
             (pick(self.draws, chosen), keys, unseen),
-            1 if len(chosen) == 1 else int(np.clip(_CELLS_IN_CHUNK // work, 1, _MAX_DRAWS_IN_CHUNK)),
+            1 if count == 1 else int(np.clip(_CELLS_IN_CHUNK // work, 1, _MAX_DRAWS_IN_CHUNK)),
             question=question,
             complete=obs.data.complete,
             unbroken=self.unbroken,

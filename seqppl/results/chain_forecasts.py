@@ -41,7 +41,7 @@ def probabilities(replay: Replay, obs: ObservedData, rows: np.ndarray) -> np.nda
     count, tally = replay.answers(obs), Tally()
     may_stop, least = replay.may_stop(obs), least_draws(len(rows) * histories * symbols)
     sample = replay.sample(obs, count).nested()
-    for matrices in replay.asker(obs)(_transition, *sample, rows=rows if varies else None, expected=1):
+    for matrices in replay.asker(obs)(_transition, *sample, rows=rows if varies else None, expected=min(least, count)):
         matrices = matrices.reshape(len(matrices), sequences if varies else 1, -1, histories, symbols)
         probs, found = known, []
         for step in range(len(rows) // sequences):

@@ -81,7 +81,11 @@ def _matrices(replay: Replay, program: Program, rows: int) -> Iterator[np.ndarra
     count = int(np.clip(min(_OPERATIONS / histories**3, _MATRICES) / rows, min(20, replay.count), replay.count))
     chosen = np.arange(count) * replay.count // count
     draws = pick(replay.draws, chosen), random_keys(np.random.default_rng(0), count)
-    return on_host_chunks(in_chunks(_transition.for_work(count * rows * histories**2), program, draws, min(count, _chunk_size(rows, histories))))
+    return on_host_chunks(
+        in_chunks(
+            _transition.for_work(count * rows * histories**2), program, draws, min(count, _chunk_size(rows, histories))
+        )
+    )
 
 
 def _population(replay: Replay, at: Mapping[str, Any] | None) -> tuple[Iterator[np.ndarray], np.ndarray]:
@@ -121,10 +125,11 @@ def _long_run(square: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """[draw, row, history]: the chain's law just before each row's move, once its sequence has long been repeating."""
     starts, size = positions(lengths) == 0, _chunk_size(square.shape[1], square.shape[-1])
     with on_host():
+        stationary = _stationary.for_work(square.size * square.shape[-1])
         if starts.all():
-            return for_all(_stationary, None, square, size)
-        products = for_all(_products, starts, square, size)
-        first = for_all(_stationary, None, products[:, lengths.cumsum() - 1], size).repeat(lengths, 1)
+            return for_all(stationary, None, square, size)
+        products = for_all(_products.for_work(square.size * square.shape[-1]), starts, square, size)
+        first = for_all(stationary, None, products[:, lengths.cumsum() - 1], size).repeat(lengths, 1)
     return np.where(starts[:, None], first, (first[..., None, :] @ np.roll(products, 1, 1))[..., 0, :])
 
 

@@ -53,9 +53,14 @@ def simulate_future(
     if replay.law.provides("network"):
         paths = continued(replay, obs, rows, seed, "sample", draws or _NETWORK_PATHS).swapaxes(0, 1)
     elif _continues(replay, obs):
-        draws = draws or int(np.clip(_CONTINUED_CELLS / (len(rows) * columns), *_CONTINUED_PATHS))
-        passes = 2 * survey.least_draws(replay.asker(obs).work)
-        paths = continued(replay, obs, rows, seed, "sample", draws, passes).swapaxes(0, 1)
+        # A continuation begins where the data ends, which may be before these rows do.
+        late, sequence = survey.late_rows(obs.data), obs.data.starts.cumsum()
+        following = np.searchsorted(rows, late).clip(max=len(rows) - 1)
+        runs = np.union1d(late[(late <= rows[following]) & (sequence[late] == sequence[rows[following]])], rows)
+        draws = draws or int(np.clip(_CONTINUED_CELLS / (len(runs) * columns), *_CONTINUED_PATHS))
+        passes = replay.count if replay.thinned else survey.least_draws(replay.asker(obs).work)
+        paths = continued(replay, obs, runs, seed, "sample", draws, passes).swapaxes(0, 1)
+        paths = paths if len(runs) == len(rows) else paths[:, :, np.searchsorted(runs, rows)]
     else:
         paths = replay.collect(_imputed, obs, draws=draws or path_count(replay, obs), seed=seed, rows=rows)
     return paths.reshape(-1, len(rows), columns)[:draws].astype(float, copy=False)

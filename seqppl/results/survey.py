@@ -5,13 +5,15 @@ Monte Carlo standard error of every entry, measured against the average over all
 Which questions share a pass depends on the model and the data alone, so no answer depends on what was asked before.
 """
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from seqppl.data import Sequences
 from seqppl.density.observed import ObservedData
 from seqppl.density.padding import only_ends_missing
 from seqppl.results import questions, tables
@@ -28,7 +30,7 @@ _CELLS_AT_LEAST, _LEAST_DRAWS = 1e7, (32, 512)
 HORIZON = 24
 # Up to this work for a draw, a second program costs more to compile than answers that nobody wanted cost to run.
 _BRIEF = 50_000
-_LATE_CELLS = 2_000_000
+_KEPT_CELLS = 2_000_000
 
 
 def _marginal_error(answer: Any) -> np.ndarray:
@@ -66,6 +68,10 @@ class Pass(NamedTuple):
     rows: int  # how many of its rows anybody will ask about
     least: int  # the draws that it takes in any case
 
+    @property
+    def key(self) -> Hashable:
+        return self.together, self.obs.digest, self.rows
+
 
 def least_draws(work: int) -> int:
     return int(np.clip(_CELLS_AT_LEAST / work, *_LEAST_DRAWS))
@@ -96,7 +102,7 @@ def plan(replay: Replay, question: Question, obs: ObservedData) -> Pass:
     if question is questions.path_posterior and not law.hidden:
         # A chain of higher order looks ahead, and must know where its sequence ends.
         longer, rows = replace(obs, paddable=False), len(obs.data.values)
-    return Pass(Together(tuple(group)), longer, int(rows), least_draws(work))
+    return Pass(Together(tuple(group)), longer, int(rows), min(least_draws(work), replay.answers(obs)))
 
 
 @dataclass(frozen=True)
@@ -117,7 +123,7 @@ class Summary:
         if self.tallies.has_kept(rows):
             return self.tallies.draws(rows)
         run, count = plan(self.replay, question, self.obs), len(self.sample.chosen)
-        count = min(count, max(_LATE_CELLS // (len(rows) * self.tallies.first[0].size), _LEAST_DRAWS[0]))
+        count = min(count, max(_KEPT_CELLS // (len(rows) * self.tallies.first[0].size), _LEAST_DRAWS[0]))
         return stacked(_answers(self.replay, run, question, self.sample.part(slice(count)), rows), count)
 
     def again(
@@ -127,12 +133,11 @@ class Summary:
         return self.replay.asker(obs or self.obs)(question, *self.sample.part(slice(count)), rows=rows)
 
 
-def _late_rows(run: Pass) -> np.ndarray:
+def late_rows(data: Sequences) -> np.ndarray:
     """The empty rows at the ends of sequences, which is where forecasts are."""
-    data = run.obs.data
     sequence, time = data.starts.cumsum(), np.arange(len(data.values))
     last_seen = np.maximum.reduceat(np.where(np.isnan(data.table).all(1), -1, time), np.flatnonzero(data.starts))
-    return np.flatnonzero((time > last_seen[sequence - 1]) & (time < run.rows))
+    return np.flatnonzero(time > last_seen[sequence - 1])
 
 
 def _tallies(question: Question, chunk: Any, run: Pass, late: np.ndarray) -> Any:
@@ -140,13 +145,13 @@ def _tallies(question: Question, chunk: Any, run: Pass, late: np.ndarray) -> Any
     are_moments = _ERRORS.get(question) is _marginal_error and isinstance(chunk, tuple)
 
     def tally(part: np.ndarray) -> Tally:
-        if question is questions.occupancy:
-            return Tally(spread=False, kept=max(_LATE_CELLS // part[0].size, run.least))
+        if question in (questions.occupancy, questions.replica):
+            return Tally(spread=False, kept=max(_KEPT_CELLS // part[0].size, 1))
         if question not in _ERRORS or part.ndim > 3:
             return Tally(spread=False)
         if _ERRORS[question] is not _marginal_error:
             return Tally()
-        kept_late = max(_LATE_CELLS // max(len(late) * part[0, 0].size, 1), _LEAST_DRAWS[0])
+        kept_late = max(_KEPT_CELLS // max(len(late) * part[0, 0].size, 1), _LEAST_DRAWS[0])
         return Tally(kept=tables.components_kept(part[0].size) * are_moments, late=late, kept_late=kept_late)
 
     return jax.tree.map(tally, chunk)
@@ -166,7 +171,8 @@ def _is_precise(tallies: dict[Question, Any], used: int, among: int) -> bool:
 def _carry_out(replay: Replay, run: Pass) -> tuple[Sample, dict[Question, Any]]:
     count = replay.answers(run.obs)
     may_stop = replay.may_stop(run.obs)
-    sample, late = replay.sample(run.obs, count).nested(), _late_rows(run)
+    sample, late = replay.sample(run.obs, count).nested(), late_rows(run.obs.data)
+    late = late[late < run.rows]
     asked, used, due = run.together.questions, 0, run.least
     tallies: dict[Question, Any] = {}
     for chunks in replay.asker(run.obs)(run.together, *sample, expected=run.least):
@@ -187,7 +193,7 @@ def survey(replay: Replay, question: Question, obs: ObservedData) -> Summary:
     run = plan(replay, question, obs)
 
     def found(run: Pass) -> tuple[Sample, dict[Question, Any]]:
-        return replay.memo.get((run.together, run.obs.digest, run.rows), lambda: _carry_out(replay, run))
+        return replay.memo.get(run.key, lambda: _carry_out(replay, run))
 
     sample, tallies = found(run)
     if tallies[question] is None:
@@ -205,7 +211,14 @@ def ask(replay: Replay, question: Question, obs: ObservedData, draws: int, seed:
     run = plan(replay, question, obs)
     if draws > _LEAST_DRAWS[1] or len(run.together.questions) == 1:
         return replay.ask(question, obs, draws=draws, seed=seed)
-    return _answers(replay, run, question, replay.sample(run.obs, draws, seed), np.arange(len(obs.data.values)))
+    rows = np.arange(len(obs.data.values))
+    if seed or draws > replay.count or replay.new_groups(obs):
+        return _answers(replay, run, question, replay.sample(run.obs, draws, seed), rows)
+    # These are the answers that the pass itself gives, and it may have been made.
+    _, tallies = replay.memo.peek(run.key) or (None, {})
+    kept = [tally.draws(rows)[:draws]] if (tally := tallies.get(question)) else []
+    rest = replay.sample(run.obs, replay.count).nested().part(slice(sum(map(len, kept)), draws))
+    return itertools.chain(kept, _answers(replay, run, question, rest, rows) if len(rest.chosen) else [])
 
 
 def _answers(replay: Replay, run: Pass, question: Question, sample: Sample, rows: np.ndarray) -> Iterator[np.ndarray]:
