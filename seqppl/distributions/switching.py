@@ -105,7 +105,13 @@ class SwitchingAutoregressive(SwitchingRegression):
         )
 
     def step_cost(self, *, gaps: bool) -> int:
-        return max(self.states**2, self.states**self.window // 16 if gaps and self.order else 1)
+        plain = self.states ** (self.remembered + 2)
+        return max(plain, self.states**self.window * self.order // 4) if gaps else plain
+
+    def provides(self, query: str) -> bool:
+        if query == "sample_left_out":
+            return not self.rounded and (self.complete or self.unbroken or not self.order)
+        return bool(self.order) if query == "continuation" else super().provides(query)
 
     def _as(self, form: type[SwitchingRegression], **changes: Any) -> SwitchingRegression:
         law: Any = object.__new__(form)
@@ -119,9 +125,7 @@ class SwitchingAutoregressive(SwitchingRegression):
         """A `window` other than the usual one must span every gap."""
         if not self.order:
             return self._plain()
-        return self._as(
-            SwitchingAcrossGaps, remembered=(window or self.window) - 1, plain=self._plain(), spans_gaps=bool(window)
-        )
+        return self._as(SwitchingAcrossGaps, remembered=(window or self.window) - 1, plain=self._plain())
 
     def _reaches(self, y: Any) -> Array:
         """At each time, how many steps a gap leaves in doubt."""
@@ -141,7 +145,7 @@ class SwitchingAutoregressive(SwitchingRegression):
         return int(longest) if validation.is_concrete(longest) else longest
 
     def _form(self, y: Any) -> SwitchingRegression:
-        """For answers whose shape is that of the chain's own states, which must be settled before `y` is known."""
+        """For answers that cost little more across gaps, or whose shape must be settled before `y` is known."""
         reach = self._reach(y)
         return self._plain() if isinstance(reach, int) and not reach else self._across_gaps()
 
@@ -166,10 +170,10 @@ class SwitchingAutoregressive(SwitchingRegression):
         return self._answer("log_prob", value, frequent=True)
 
     def filter(self, y: Any) -> StateProbabilities:
-        return self._answer("filter", y)
+        return self._form(y).filter(y)
 
     def smooth(self, y: Any) -> StateProbabilities:
-        return self._answer("smooth", y, frequent=True)
+        return self._form(y).smooth(y)
 
     def pairwise(self, y: Any) -> Array:
         return self._answer("pairwise", y)
@@ -178,20 +182,37 @@ class SwitchingAutoregressive(SwitchingRegression):
         return self._answer("viterbi", y)
 
     def one_step(self, y: Any) -> Array:
-        return self._answer("one_step", y)
+        return self._form(y).one_step(y)
 
     def leave_one_out(self, y: Any) -> Array:
         # The form without gaps relies on each value's entering a Gaussian density.
         return self._across_gaps().leave_one_out(y) if self.rounded else self._answer("leave_one_out", y)
 
+    def sample_left_out(self, key: Array, y: Any) -> Array:
+        if self.rounded or not isinstance(reach := self._reach(y), int) or reach:
+            raise self._unsupported("sample_left_out", "It exists only for values without gaps or rounding.")
+        return self._plain().sample_left_out(key, y)
+
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
-        return self._answer("residual_bounds", y)
+        return self._form(y).residual_bounds(y)
 
     def sample_states(self, key: Array, y: Any) -> Array:
         return self._answer("sample_states", y, key)
 
     def impute(self, key: Array, y: Any) -> Array:
         return self._answer("impute", y, key)
+
+    def replicate(self, key: Array, y: Any) -> Array:
+        return self._form(y).replicate(key, y)
+
+    def fresh(self, key: Array, y: Any) -> Array:
+        return self._form(y).fresh(key, y)
+
+    def predicted_probs(self, y: Any) -> Array:
+        return self._form(y).predicted_probs(y)
+
+    def continuation(self, y: Any, rows: Array) -> Any:
+        return self._form(y).continuation(y, rows)
 
     def path_posterior(self, y: Any) -> tuple[Array, Array]:
         return self._form(y).path_posterior(y)

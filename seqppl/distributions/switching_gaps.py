@@ -1,16 +1,20 @@
 """The Markov-switching autoregression where values are missing among the lags."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import ndtr
 
 from seqppl.distributions.autoregressive import conditional_problem
 from seqppl.distributions.base import Parameters, Path, StateProbabilities
+from seqppl.distributions.emission import normal_scores
 from seqppl.distributions.switching_regression import SwitchingRegression, error_density
 from seqppl.kernels import discrete, gaussian, gaussian_sum, windows
+from seqppl.kernels import gaussian_sum_passes as passes
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian_sum import Steps, Sweep
 
@@ -45,8 +49,6 @@ class SwitchingAcrossGaps(SwitchingRegression):
 
     # The same model, with the short windows that suffice away from gaps.
     plain: SwitchingRegression
-    # Whether the windows are known to span every gap. That model's smoother is then exact too.
-    spans_gaps: bool
 
     @property
     def _components(self) -> int:
@@ -115,34 +117,66 @@ class SwitchingAcrossGaps(SwitchingRegression):
             lambda *own: gaussian_sum.log_likelihood(error_density, self._sweep(*own), self._components), value
         )
 
+    def _pass(self, kernel: Any, parameters: Parameters, y: Array, *rest: Any) -> Any:
+        starts = self._opening(parameters, y)[-1]
+        return kernel(error_density, self._sweep(parameters, y), starts, self._components, *rest)
+
+    def _filtered(self, y: Any) -> passes.Forward:
+        return self._each(lambda *own: self._pass(passes.forward, *own, lambda *_: None), y)
+
     def one_step(self, y: Any) -> Array:
-        found = self._each(lambda *own: gaussian_sum.updates(error_density, self._sweep(*own), self._components), y)
-        return jnp.where(self._scored(y), found.log_increment, jnp.nan)
+        return jnp.where(self._scored(y), self._filtered(y).log_increments, jnp.nan)
+
+    def filter(self, y: Any) -> StateProbabilities:
+        filtered = self._filtered(y)
+        return self._probabilities(jnp.exp(filtered.log_probs), filtered.log_increments)
+
+    def residual_bounds(self, y: Any) -> tuple[Array, Array]:
+        def below(error: Array, sd: Array, resolution: Array | None) -> Array:
+            if resolution is None:
+                return ndtr(error / sd)[None]
+            return ndtr((error + jnp.array([[-0.5], [0.5]], error.dtype) * resolution) / sd)
+
+        def single(parameters: Parameters, y: Array) -> Array:
+            copies = 1 if self.plain.remembered else self.states
+            plain = [jnp.tile(part, copies) for part in self.plain._innovations(parameters, y)]
+            return normal_scores(self._pass(passes.expected, parameters, y, below, plain))
+
+        scores = jnp.where(self._scored(y)[..., None], self._each(single, y), jnp.nan)
+        return scores[..., 0], scores[..., -1]
 
     def _posterior(self, parameters: Parameters, y: Array) -> discrete.Chain:
-        """The regimes given y, as a chain over windows. Its `initial` holds the marginals at every time."""
-        prior, opening = self._chain(parameters), self._opening(parameters, y)
-        probs = gaussian_sum.smooth(error_density, self._steps(parameters, y, *opening), opening[-1], self._components)
-        moves = prior.at_destination(probs)
-        total = moves.sum(-1, keepdims=True)
-        moves = jnp.where(total > 0, moves / jnp.where(total > 0, total, 1), prior.transition)
-        return discrete.Chain(probs, moves, opening[-1])
+        """The regimes given y, as a chain over windows."""
+        prior, joint = self._chain(parameters), self._pass(passes.smooth, parameters, y)[1]
+        total = joint.sum(-1, keepdims=True)
+        moves = jnp.where(total > 0, joint / jnp.where(total > 0, total, 1), prior.transition[..., : joint.shape[1], :])
+        initial = jnp.pad(joint.sum(1), ((0, 0), (0, prior.states - self.states)))
+        return discrete.Chain(initial, jnp.tile(moves, (1, self.states, 1)), self._opening(parameters, y)[-1])
 
     def _log_increments(self, y: Any) -> Array:
         return jnp.where(self._scored(y), self.one_step(y), 0)
 
     def smooth(self, y: Any) -> StateProbabilities:
-        if self.spans_gaps:
-            return super().smooth(y)
-        return self._probabilities(self._each(self._posterior, y).initial, self._log_increments(y))
+        log_increments, joint = self._each(partial(self._pass, passes.smooth), y)
+        return self._probabilities(joint.sum(-2), log_increments)
 
     def path_posterior(self, y: Any) -> tuple[Array, Array]:
-        probs, moves, starts = self._each(self._posterior, y)
-        return probs, jnp.where(starts[..., None, None], 0, jnp.roll(probs, 1, -2)[..., None] * moves)
+        def single(parameters: Parameters, y: Array) -> tuple[Array, Array]:
+            def step(probs: Array, now: discrete.Chain, _: Array) -> tuple[Array, Array]:
+                return (jnp.where(now.starts, now.initial, now.move(probs)),) * 2
+
+            chain = self._posterior(parameters, y)
+            probs = chain.scan(step, chain.full(0), y)[1]
+            return probs, jnp.where(chain.starts[:, None, None], 0, jnp.roll(probs, 1, 0)[..., None] * chain.transition)
+
+        return self._each(single, y)
 
     def pairwise(self, y: Any) -> Array:
-        probs, _, starts = self._each(self._posterior, y)
-        return jnp.where(starts[..., None, None], 0, probs.reshape(*starts.shape, -1, self.states, self.states).sum(-3))
+        def single(parameters: Parameters, y: Array) -> Array:
+            pairs = self._pass(passes.smooth, parameters, y)[1].reshape(len(y), -1, self.states, self.states).sum(1)
+            return jnp.where(self._opening(parameters, y)[-1][:, None, None], 0, pairs)
+
+        return self._each(single, y)
 
     def viterbi(self, y: Any) -> Path:
         def single(parameters: Parameters, y: Array) -> tuple[Array, Array]:

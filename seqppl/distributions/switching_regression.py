@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import ndtr
+from jax.scipy.special import ndtr, ndtri
 from numpyro.distributions import Normal, constraints
 
 from seqppl.distributions.base import Parameters
 from seqppl.distributions.discrete_latent import DiscreteLatent
 from seqppl.distributions.emission import normal_scores
 from seqppl.distributions.rounded import Rounded
-from seqppl.kernels import discrete, windows
+from seqppl.distributions.switching_future import SwitchingFuture, choose
+from seqppl.kernels import discrete, gaussian_sum, windows
 from seqppl.kernels.autodiff import log_sum_exp
 from seqppl.kernels.matrices import matmul, vecmat
 
@@ -132,9 +133,24 @@ class SwitchingRegression(DiscreteLatent):
         return self._over(self._leave_one_out, y) if self.order else super().leave_one_out(y)
 
     def _leave_one_out(self, parameters: Parameters, now: Array, past: Array) -> Array:
-        """y[t] enters the errors at t to t + p, so given those regimes it is Gaussian.
+        return self._left_out(parameters, now, past, lambda t, log_weight, *_: -log_sum_exp(log_weight))
 
-        And 1 / p(y[t] | other y) is the posterior mean, over those regimes, of 1 / p(y[t] | other y, regimes).
+    def sample_left_out(self, key: Array, y: Any) -> Array:
+        def single(parameters: Parameters, y: Array, key: Array) -> Array:
+            def shift(t: Array, log_weight: Array, precision: Array, slope: Array) -> Array:
+                choice_key, noise_key = jax.random.split(jax.random.fold_in(key, t))
+                k = jax.random.categorical(choice_key, log_weight)
+                return jax.random.normal(noise_key, (), y.dtype) / jnp.sqrt(precision[k]) - slope[k] / precision[k]
+
+            return y + self._left_out(parameters, *self._deviations(parameters, y), shift)
+
+        return self._map(single, (self._values(y), 1), key=key)
+
+    def _left_out(self, parameters: Parameters, now: Array, past: Array, answer: Any) -> Array:
+        """`answer(t, log_weight, precision, slope)` of the Gaussian mixture that is y[t] given every other y.
+
+        y[t] enters the errors at t to t + p, so given those regimes it is Gaussian, with mean y[t] - slope / precision.
+        Their weight is their posterior over p(y[t] | other y, regimes), and the weights sum to 1 / p(y[t] | other y).
         """
         chain, length = self._chain(parameters), len(now)
         errors, scored = self._errors(parameters, now, past)
@@ -156,7 +172,8 @@ class SwitchingRegression(DiscreteLatent):
                 pull = jnp.where(counts, -weights[later, state % self.states, lag] / sd[later, state], 0)
                 precision = precision.repeat(self.states) + pull**2
                 slope = slope.repeat(self.states) + pull * errors[later, state]
-            return -log_sum_exp(log_weight - (jnp.log(precision / (2 * math.pi)) - slope**2 / precision) / 2)
+            log_density = (jnp.log(precision / (2 * math.pi)) - slope**2 / precision) / 2
+            return answer(t, log_weight - log_density, precision, slope)
 
         batch = max(1, min(length, _CELLS_AT_ONCE // (chain.states * self.states**self.order)))
         return jnp.where(scored, lax.map(at, jnp.arange(length), batch_size=batch), jnp.nan)
@@ -193,6 +210,49 @@ class SwitchingRegression(DiscreteLatent):
             return lax.scan(step, jnp.zeros(self.order, y.dtype), inputs)[1]
 
         return self._map(single, (states, 1), (y, 1), key=key)
+
+    def _before(self, parameters: Parameters, y: Array, rows: Array) -> gaussian_sum.Mixture:
+        """The law of the last regimes and deviations, just before each of these rows."""
+        log_probs, past = self._run(discrete.filter, y).log_probs[rows - 1], self._deviations(parameters, y)[1][rows]
+        points: Any = jax.vmap(lambda *own: gaussian_sum.points(*own, log_probs.shape[1]))(log_probs, past)
+        return points._replace(cov=None)
+
+    def continuation(self, y: Any, rows: Array) -> SwitchingFuture:
+        """The law of `rows`: runs of steps that each begin just after the last observed value of a sequence."""
+        parameters, y, places = self._map(dict), self._values(y), jnp.arange(len(rows))
+        begins = jnp.diff(rows, prepend=-2) != 1
+        run = 0 * places if self.starts is None else lax.cummax(jnp.where(begins, places, 0))
+
+        def at_rows(name: str) -> Array:
+            value = parameters[name]
+            return value[rows] if name in self.varying else jnp.broadcast_to(value, (len(rows), *value.shape))
+
+        resolution, origin = at_rows("resolution"), at_rows("origin")
+        return SwitchingFuture(
+            self._before(parameters, y, rows[:1] if self.starts is None else rows[run]),
+            run,
+            *map(at_rows, ("transition", "coefficients", "intercept", "noise_sd")),
+            level=at_rows("offset")[:, None] + at_rows("mean"),
+            recorded=lambda value, t: self._recorded(value, resolution[t], origin[t]),
+        )
+
+    def fresh(self, key: Array, y: Any) -> Array:
+        """A new value from each time's smoothed regimes and observed lags; a value that is not scored stays."""
+
+        def single(parameters: Parameters, y: Array, probs: Array, key: Array) -> Array:
+            uniform = jax.random.uniform(key, (2, len(y)), y.dtype, jnp.finfo(y.dtype).eps)
+            state = choose(probs, uniform[0])
+            error, sd = (part[jnp.arange(len(y)), state] for part in self._innovations(parameters, y))
+            return self._recorded(y - error + sd * ndtri(uniform[1]), parameters["resolution"], parameters["origin"])
+
+        y = self._values(y)
+        return jnp.where(self._scored(y), self._map(single, (y, 1), (self._run(discrete.smooth, y)[0], 2), key=key), y)
+
+    def replicate(self, key: Array, y: Any) -> Array:
+        """The values that are taken as given say nothing of the regimes, whose path is therefore the prior's."""
+        y, (path_key, noise_key) = self._values(y), jax.random.split(key)
+        path = self.expand(y.shape[:-1])._prior_path(path_key, ())
+        return self._fill(noise_key, path, jnp.where(self._scored(y), jnp.nan, y), jnp.nan)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """The deviations before the first value are taken to be zero."""

@@ -10,8 +10,7 @@ from jax import Array
 from seqppl.distributions import validation
 from seqppl.distributions.base import StateMoments
 from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
-from seqppl.kernels import gaussian
-from seqppl.kernels.gaussian import forward, visible
+from seqppl.kernels.gaussian import visible
 from seqppl.kernels.matrices import diagonal
 
 
@@ -60,18 +59,11 @@ class VisibleGaussian(GaussianLatent):
         return self._answer("fitted_moments", y, shortcut)
 
     def predicted_moments(self, y: Any) -> tuple[Array, Array]:
-        """Mean and variance of y[t] given y[:t]; NaN where the model takes y[t] as given."""
-
         def single(problem: Problem, _: Array) -> tuple[Array, Array]:
-            if self.unbroken:
-                mean, cov = visible.predict(problem.system, problem.y)
-                variance = diagonal(cov)
-            else:
-                filtered = gaussian.filter(problem.system, problem.y)
-                mean, variance = forward.predicted_outputs(problem.system, filtered.mean, filtered.cov)
-            return problem.scored((mean + problem.offset).T, jnp.nan).T, variance
+            mean, cov = visible.predict(problem.system, problem.y)
+            return mean + problem.offset, diagonal(cov)
 
-        return jax.tree.map(self._as_values, self._run(single, y))
+        return self._answer("predicted_moments", y, lambda: jax.tree.map(self._as_values, self._run(single, y)))
 
     def impute(self, key: Array, y: Any) -> Array:
         def single(problem: Problem, y: Array, key: Array) -> Array:

@@ -66,11 +66,15 @@ def points(log_probs: Array, past: Array, components: int) -> Mixture:
     return Mixture(jnp.tile(log_probs, copies) - np.log(copies).item(), mean, cov)
 
 
-def _weigh(log_probs: Array, now: Steps, log_emission: Array) -> tuple[Array, Array, Array]:
-    """The log increment; the log probability of each new window; and its shares by the regime that has left it."""
+def moved(log_probs: Array, now: Steps) -> Array:
+    """The log probability of each window followed by each regime."""
     regimes = len(now.shift)
-    joint = log_probs.repeat(regimes) + jnp.tile(now.log_moves.ravel(), len(log_probs) // regimes) + log_emission
-    joint = joint.reshape(regimes, -1)
+    return log_probs.repeat(regimes) + jnp.tile(now.log_moves.ravel(), len(log_probs) // regimes)
+
+
+def weigh(log_probs: Array, now: Steps, log_emission: Array) -> tuple[Array, Array, Array]:
+    """The log increment; the log probability of each new window; and its shares by the regime that has left it."""
+    joint = (moved(log_probs, now) + log_emission).reshape(len(now.shift), -1)
     merged = log_sum_exp(joint, 0)
     total = log_sum_exp(merged)
     return total, merged - finite_or_zero(total), jnp.exp(joint - finite_or_zero(merged))
@@ -88,7 +92,7 @@ def advance(density: Density, mixture: Mixture, now: Steps, tilt: Array | float 
     expected = shift + (weights * mean).sum(0)
     error, sd = jnp.where(now.observed, value - expected, 0), jnp.sqrt(variance)
     log_emission = jnp.where(now.scored, density(error, sd, now.resolution), 0) + tilt
-    total, log_probs, shares = _weigh(mixture.log_probs, now, log_emission)
+    total, log_probs, shares = weigh(mixture.log_probs, now, log_emission)
 
     # The oldest value is dropped. An observed one sharpens the others, and has no variance of its own.
     gain = jnp.where(now.observed, cross[:-1] / variance, 0)
@@ -128,7 +132,7 @@ def _begin(sweep: Sweep, components: int) -> _Carry:
 
 
 def _plain_step(log_probs: Array, now: Sweep) -> tuple[Array, Array]:
-    total, log_probs, _ = _weigh(log_probs, now.steps, now.log_emission)
+    total, log_probs, _ = weigh(log_probs, now.steps, now.log_emission)
     return log_probs, total
 
 
@@ -194,30 +198,6 @@ def log_likelihood(density: Density, sweep: Sweep, components: int) -> Array:
     """The gradient is taken here, so that a caller who branches round this holds no mixtures for it."""
     total = partial(_total, density, components)
     return with_gradient(total, jax.value_and_grad(total, (0,), allow_int=True))(sweep)
-
-
-def smooth(density: Density, steps: Steps, starts: Array, components: int) -> Array:
-    """p(window at t | y), as the derivative of the log-likelihood in that window's weight.
-
-    Unlike a backward pass over the windows, it sees what later values say about a regime that was merged away.
-    """
-    length, regimes = steps.shift.shape
-    # As in `discrete.Chain`, the regimes before a sequence are all 0.
-    all_zero = jnp.where(np.arange(components) == 0, 0, -jnp.inf).astype(steps.shift.dtype)
-    first = points(all_zero, steps.past[0], components)
-
-    @jax.checkpoint
-    def step(mixture: Mixture, inputs: tuple[Array, Steps, Array]) -> tuple[Mixture, Array]:
-        log_probs = jnp.where(inputs[0], first.log_probs, mixture.log_probs)
-        mixture, update = advance(density, mixture._replace(log_probs=log_probs), *inputs[1:])
-        return mixture, update.log_increment
-
-    def total(tilts: Array) -> Array:
-        return lax.scan(step, first, (starts, steps, tilts))[1].sum()
-
-    # The likelihood is an approximation, so a derivative that should be tiny may be below zero.
-    slopes = jax.grad(total)(jnp.zeros((length, components * regimes), steps.shift.dtype)).clip(0)
-    return slopes / slopes.sum(1, keepdims=True)
 
 
 def leave_one_out(density: Density, sweep: Sweep, more: Array, log_increments: Array, log_beta: Array) -> Array:

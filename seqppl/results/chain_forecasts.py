@@ -25,9 +25,11 @@ def _last_symbols(replay: Replay, obs: ObservedData, rows: np.ndarray) -> np.nda
 
 
 def suits(replay: Replay, obs: ObservedData, rows: np.ndarray) -> bool:
-    """`rows` are the same number at the end of each sequence."""
     law = replay.law
     if law.hidden or not (law.markov and law.provides("transition")) or obs.batch or replay.site.values_move:
+        return False
+    ends, steps = np.cumsum(obs.data.lengths), len(rows) // len(obs.data.lengths)
+    if not np.array_equal(rows, (ends[:, None] + np.arange(-steps, 0)).ravel()):
         return False
     return bool((_last_symbols(replay, obs, rows) < law.states).all())
 

@@ -59,8 +59,11 @@ def value_moments(law: SequenceDistribution, y: Any, key: Any) -> Any:
     moments = law.fitted_moments(y)
     if law.hidden or not law.provides("predicted_moments"):
         return moments
-    predicted = law.predicted_moments(y)
-    scored = ~jnp.isnan(y + predicted[0])
+    try:
+        predicted = law.predicted_moments(y)
+    except UnsupportedQuery:
+        return moments
+    scored = ~jnp.isnan(y + jnp.expand_dims(law.one_step(y), tuple(range(1 - law.event_dim, 0))))
     return tuple(jnp.where(scored, *pair) for pair in zip(predicted, moments, strict=True))
 
 

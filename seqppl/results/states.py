@@ -101,7 +101,7 @@ def future_probabilities(replay: Replay, obs: ObservedData, rows: np.ndarray) ->
         return chain_forecasts.probabilities(replay, obs, rows)
     law = replay.law
     # The smoother's pass is usually there already.
-    exact = law.provides("smooth") and replay.info.exact and not replay.info.approximate
+    exact = law.provides("smooth") and replay.info.exact
     return survey(replay, smoothed if exact else filtered, obs).mean(rows)
 
 

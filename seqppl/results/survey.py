@@ -87,7 +87,9 @@ def plan(replay: Replay, question: Question, obs: ObservedData) -> Pass:
     emits = law.state_kind == "discrete" and law.provides("emission")
     states = [questions.smoothed, *[questions.occupancy] * emits]
     shared: list[Question] = []
-    if replay.info.exact and not law.provides("network") and (law.jointly_normal or work <= _BRIEF):
+    # Only with an emission for each state can the smoother be far cheaper than the other answers.
+    is_alike = law.jointly_normal or (law.state_kind == "discrete" and law.hidden and not emits)
+    if replay.info.exact and not law.provides("network") and (is_alike or work <= _BRIEF):
         uncertain = law.hidden or not only_ends_missing(obs.data)
         wanted = {
             one_step: law.state_kind != "discrete",
