@@ -7,10 +7,11 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian.system import System
+from seqppl.kernels.loops import scan
 from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matvec
 
 
@@ -31,7 +32,7 @@ def _expected(weights: Array, drive: Array, y: Array) -> Array:
         value = (now[0] * past).sum(-1) + now[1]
         return jnp.concatenate([jnp.where(jnp.isnan(now[2]), value, now[2]), past])[: len(past)], value
 
-    return lax.scan(step, jnp.zeros(weights.shape[-1], y.dtype), (weights, drive, y))[1]
+    return scan(step, jnp.zeros(weights.shape[-1], y.dtype), (weights, drive, y))[1]
 
 
 def predict(system: System, y: Array) -> tuple[Array, Array]:
@@ -44,7 +45,7 @@ def predict(system: System, y: Array) -> tuple[Array, Array]:
         cov = (cross[:, None] * now[0]).sum(-1) + now[1]
         return jnp.where(now[2], 0, jnp.block([[cov, cross], [cross.T, past]])[:size, :size]), cov
 
-    cov = lax.scan(step, jnp.zeros((size, size), y.dtype), (weights, noise, ~jnp.isnan(y[:, 0])))[1]
+    cov = scan(step, jnp.zeros((size, size), y.dtype), (weights, noise, ~jnp.isnan(y[:, 0])))[1]
     return _expected(weights, shift, y), cov
 
 
