@@ -10,6 +10,7 @@ from seqppl.data import Sequences
 from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.emissions.weighted import Weighted
 from seqppl.zoo.estimation.tables import filled
+from seqppl.zoo.formulas.effects import guess_without_offset
 from seqppl.zoo.priors.scaling import prior_scales
 
 
@@ -85,6 +86,15 @@ class Family:
     def guess(self, data: Weighted) -> Values:
         """A start strictly inside each parameter's range, for weights that leave no state without a value."""
         return self.estimates(data)
+
+    def without_offsets(self, guessed: Values) -> Values:
+        """A guess knows nothing of an offset in a formula, such as an exposure."""
+        for place, name in enumerate(self.names):
+            scales = self.model.scales["effects"].get(self.prefix + name, {})
+            if "offset" in scales and np.shape(guessed.get(name)) == self.shape:
+                support = self.priors()[place].support
+                guessed = guessed | {name: guess_without_offset(self.model, self.prefix + name, guessed[name], support)}
+        return guessed
 
     def degeneracy(self, values: Values, weights: Callable[[], np.ndarray], data: Sequences) -> str | None:
         """What has gone wrong, if the likelihood is rising without bound. `weights()` gives the states' by row."""

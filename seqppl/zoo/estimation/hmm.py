@@ -190,7 +190,8 @@ class HMMEstimation(RegimeModel):
         values, weights = guess_chain(self, np.where(known >= 0, known, path), data)
         weights *= np.where(known >= 0, rng.choice([1, 1000]), 1)[:, None]
         for family, part in self.by_family(data):
-            values |= _prefixed(family, family.guess(self._weighted(family, part, weights, {}).with_none_empty()))
+            guessed = family.guess(self._weighted(family, part, weights, {}).with_none_empty())
+            values |= _prefixed(family, family.without_offsets(guessed))
         return values
 
     def as_sites(self, values: Values) -> Values:
