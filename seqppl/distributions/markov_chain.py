@@ -90,7 +90,7 @@ class MarkovChain(DiscreteLatent):
         return jnp.where((y == shown) | jnp.isnan(y), jnp.zeros((), y.dtype), -jnp.inf)
 
     def _complete_terms(self, parameters: Parameters, y: Array) -> Array:
-        """log p(y[t] | y[:t]) by looking it up."""
+        """log p(y[t] | y[:t]) by looking it up; 0 for the missing steps that may end a sequence."""
         initial, transition = parameters["initial"], parameters["transition"]
         valid = self.value_support()(y)
         symbol = jnp.where(valid, y, 0).astype(int)
@@ -104,36 +104,39 @@ class MarkovChain(DiscreteLatent):
             table = joint / jnp.where(total > 0, total, 1)
             opening = table[time - position, history, symbol] if table.ndim == 3 else table[history, symbol]
             probs = jnp.where(position == seen, opening, probs)
-        return safe_log(jnp.where(valid, probs, 0))
+        return safe_log(jnp.where(valid, probs, jnp.isnan(y)))
 
     def _complete_leave_one_out(self, parameters: Parameters, y: Array) -> Array:
         # A symbol enters order + 1 terms, so symbols that far apart can be varied all at once.
         period = self.order + 1
 
         def with_symbol(phase: Array, symbol: Array) -> Array:
-            terms = self._complete_terms(parameters, jnp.where(jnp.arange(len(y)) % period == phase, symbol, y))
+            varied = (jnp.arange(len(y)) % period == phase) & ~jnp.isnan(y)
+            terms = self._complete_terms(parameters, jnp.where(varied, symbol, y))
             padded = jnp.pad(terms, (0, self.order))
             return sum((padded[lag : lag + len(y)] for lag in range(1, period)), terms)
 
         time = jnp.arange(len(y))
         scores = jax.vmap(jax.vmap(with_symbol, (None, 0), 1), (0, None))(jnp.arange(period), jnp.arange(self.states))
         scores = scores[time % period, time]
-        return scores[time, y.astype(int)] - log_sum_exp(scores)
+        return jnp.where(jnp.isnan(y), jnp.nan, scores[time, jnp.nan_to_num(y).astype(int)] - log_sum_exp(scores))
 
     def log_prob(self, value: Any) -> Array:
-        return self._unless_gaps(
+        return self._unless_broken(
             value,
             lambda: self._map(self._complete_terms, (self._values(value), 1)).sum(-1),
             lambda: DiscreteLatent.log_prob(self, value),
         )
 
     def one_step(self, y: Any) -> Array:
-        return self._unless_gaps(
-            y, lambda: self._map(self._complete_terms, (self._values(y), 1)), lambda: DiscreteLatent.one_step(self, y)
+        return self._unless_broken(
+            y,
+            lambda: jnp.where(self._observed(y), self._map(self._complete_terms, (self._values(y), 1)), jnp.nan),
+            lambda: DiscreteLatent.one_step(self, y),
         )
 
     def leave_one_out(self, y: Any) -> Array:
-        return self._unless_gaps(
+        return self._unless_broken(
             y,
             lambda: self._map(self._complete_leave_one_out, (self._values(y), 1)),
             lambda: DiscreteLatent.leave_one_out(self, y),

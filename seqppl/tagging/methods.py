@@ -109,7 +109,7 @@ def sample(job: Job, *, chains: int, warmup: int | None, draws: int, target_acce
     target = jax.device_put(SamplerTarget(arrays, job.model.chain, corpus.complete, posterior.tags, posterior.size))
     sampler = Chains(target, metric, chains, job.rng)
     with job.bar("NUTS", None if warmup is None else chains * (warmup + draws)) as bar:
-        sampler.warm_up("", warmup, target_accept, bar, only_trees=True)
+        sampler.warm_up("", warmup, target_accept, bar)
         points, stats = sampler.sample(draws, 1, bar)
     return Estimate(unflatten(points, posterior.tags), stats, numbers={"target_accept": target_accept})
 

@@ -20,7 +20,8 @@ class Markov(MarkovEstimation):
         the first `order` symbols ~ Categorical(initial)
         y[t] ~ Categorical(transition[the last `order` symbols])
 
-    `method="mle"` counts the transitions, and the forward algorithm sums over missing symbols.
+    `method="mle"` counts the transitions. Under Dirichlet priors the posterior is Dirichlet too, and is drawn exactly.
+    Where symbols are missing, the forward algorithm sums over them.
 
     Args:
         order: how many past symbols matter.

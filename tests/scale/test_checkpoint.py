@@ -45,9 +45,9 @@ def transitions(monkeypatch):
     """How many transitions each leg of a chain had left to make."""
     left, run = [], chain.Leg.run
 
-    def counted(leg, advance, total, *rest):
+    def counted(leg, program, total, *rest):
         left.append(max(total - leg.done, 0))
-        run(leg, advance, total, *rest)
+        run(leg, program, total, *rest)
 
     monkeypatch.setattr(chain.Leg, "run", counted)
     return left

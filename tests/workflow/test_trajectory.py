@@ -10,12 +10,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from seqppl.infer.mcmc import integrator
-from seqppl.infer.mcmc.integrator import JUMP, TREE, TURN, Point
+from seqppl.infer.mcmc.integrator import Point
+from seqppl.infer.mcmc.jumps import jump
 from seqppl.infer.mcmc.trajectory import noise_of, transition
 
 pytestmark = pytest.mark.usefixtures("float64")
 
 COUNT = 4000
+TREE, TURN = True, False
 SCALES = np.array([0.4, 1.0, 2.5])
 
 
@@ -44,8 +46,8 @@ def ours(positions, step_size, kind, noise, scales=SCALES, funnel=0.0):
     return jax.device_get(_ours(positions, step_size, kind, noise, scales, funnel))
 
 
-def noise_for(seed, kind):
-    return noise_of(seed, 0, np.full(COUNT, kind), 3, COUNT)
+def noise_for(seed):
+    return noise_of(seed, range(COUNT), 3, COUNT)
 
 
 def energy(q, p):
@@ -119,7 +121,7 @@ STARTS = {
 @pytest.mark.parametrize("case", [pytest.param(case, marks=[pytest.mark.slow] * ("depth" in case)) for case in STARTS])
 def test_from_one_start_each_point_is_as_likely_as_in_the_recursive_tree(case):
     position, momentum, step_size = STARTS[case]
-    start, noise = (np.array(position), np.array(momentum)), noise_for(0, TREE)
+    start, noise = (np.array(position), np.array(momentum)), noise_for(0)
     noise = noise._replace(momentum=np.tile(momentum, (COUNT, 1)), direction=np.tile(noise.direction[2], (COUNT, 1)))
     drawn, *tree, gradients, _ = ours(np.tile(position, (COUNT, 1)), step_size, TREE, noise)
     expected, points, chances = recursive_tree(start, step_size, noise.direction[0] < 0.5)
@@ -134,19 +136,19 @@ def test_from_one_start_each_point_is_as_likely_as_in_the_recursive_tree(case):
 
 @pytest.mark.parametrize("step_size", [0.35, 1.7])
 def test_from_many_starts_the_trees_are_the_recursive_ones(step_size):
-    positions, noise = np.random.default_rng(0).logistic(0, SCALES, (COUNT, 3)), noise_for(1, TREE)
+    positions, noise = np.random.default_rng(0).logistic(0, SCALES, (COUNT, 3)), noise_for(1)
     found = np.transpose(ours(positions, step_size, TREE, noise)[1:4])
     for row in range(150):
         start = positions[row], noise.momentum[row]
         assert tuple(found[row]) == recursive_tree(start, step_size, noise.direction[row] < 0.5)[0]
 
 
-@pytest.mark.parametrize(("kind", "step_size"), [(TREE, 0.3), (TREE, 1.3), (TREE, 3.0), (TURN, 0.7), (JUMP, 1.0)])
+@pytest.mark.parametrize(("kind", "step_size"), [(TREE, 0.3), (TREE, 1.3), (TREE, 3.0), (TURN, 0.7)])
 def test_transitions_keep_exact_draws_exact(kind, step_size):
     scales = SCALES if kind == TREE else np.array([0.3, 0.55, 0.7])
     positions = start = np.random.default_rng(0).logistic(0, scales, (COUNT, 3))
     for seed in range(10):
-        positions = ours(positions, step_size, kind, noise_for(seed, kind), scales)[0]
+        positions = ours(positions, step_size, kind, noise_for(seed), scales)[0]
     assert abs(np.corrcoef(start[:, 2], positions[:, 2])[0, 1]) < 0.3
     for column in (positions / scales).T:
         assert stats.kstest(column, "logistic").pvalue > 1e-3
@@ -157,7 +159,7 @@ def test_transitions_keep_exact_draws_exact(kind, step_size):
 def test_steps_that_are_cut_reach_the_neck_of_a_funnel_as_often_as_they_should():
     scales, positions = np.array([0.5, 1, 1]), np.zeros((COUNT, 3))
     for seed in range(60):
-        positions, steps, _, _, gradients, _ = ours(positions, 0.5, TREE, noise_for(seed, TREE), scales, 1.0)
+        positions, steps, _, _, gradients, _ = ours(positions, 0.5, TREE, noise_for(seed), scales, 1.0)
     assert (gradients > steps).mean() > 0.05
     # There the posterior is a fifth as wide as a step, and whole steps would hardly enter.
     assert stats.binomtest((positions[:, 0] < -2.3).sum(), COUNT, special.expit(-4.6)).pvalue > 1e-3
@@ -165,8 +167,26 @@ def test_steps_that_are_cut_reach_the_neck_of_a_funnel_as_often_as_they_should()
         assert stats.kstest(column, "logistic").pvalue > 1e-3
 
 
+def test_a_chain_of_jumps_has_the_tails_of_its_target():
+    # Skewed, off the centre, and undefined on one side.
+    law, count = stats.gamma(12, -3.3, 0.29), 200_000
+
+    def potentials(points):
+        return np.where(points[:, 0] > -3.3, -law.logpdf(points).sum(1), np.nan)
+
+    start = np.zeros(2)
+    points, found, accepted = jump(
+        potentials, start, potentials(start[None])[0], noise_of(0, range(count), 2, count), count
+    )
+    assert_allclose(found, potentials(points))
+    assert np.diff(found).astype(bool).mean() == pytest.approx(accepted.mean(), abs=0.005)
+    for share in 0.005, 0.05, 0.5:
+        assert_allclose(
+            [(points < law.ppf(share)).mean(), (points > law.isf(share)).mean()], share, atol=0.008 * share**0.5
+        )
+
+
 def test_a_transition_gets_the_same_numbers_in_any_block():
-    kinds = np.arange(9) % 3
-    for whole, part in zip(noise_of(5, 0, kinds, 4, 16), noise_of(5, 6, kinds[6:], 4, 16), strict=True):
+    for whole, part in zip(noise_of(5, range(9), 4, 16), noise_of(5, range(6, 9), 4, 16), strict=True):
         assert_array_equal(whole[6:9], part[:3])
         assert len(np.unique(whole[:9])) == whole[:9].size

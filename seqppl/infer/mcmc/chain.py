@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from seqppl.density.target import Target, evaluate
+from seqppl.density.target import POSTERIOR, Target, evaluate, evaluator
 from seqppl.infer.mcmc.checkpoint import Arrays, Checkpoint
-from seqppl.infer.mcmc.integrator import TREE, TURN, Point
+from seqppl.infer.mcmc.integrator import Point
+from seqppl.infer.mcmc.jumps import jump, potentials
 from seqppl.infer.mcmc.trajectory import QUARTER, Noise, noise_of, transition
 from seqppl.infer.mcmc.transport import Sample, Transport, Warp
 from seqppl.infer.optimise.modes import Metric, rough_mode
@@ -24,8 +25,10 @@ from seqppl.runtime.threads import Tick, is_in_step
 _BLOCK = 256
 _BLOCK_SECONDS = 0.15
 STATS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "tree_depth", "diverging")
-# Among turns or jumps, one transition in so many is a tree, which can follow a tail that the map has missed.
-TREE_INTERVAL = 16
+# The kinds of transition: NUTS, a quarter turn and an independent jump.
+TREE, TURN, JUMP = range(3)
+# For each kind, one transition in so many is a tree, which can follow a tail that the map has missed.
+TREE_INTERVALS = (1, 32, 64)
 # A refused turn repeats the draw, so turns aim higher than trees need to.
 _TURN_ACCEPTANCE = 0.85
 
@@ -34,7 +37,7 @@ class State(NamedTuple):
     u: Any
     potential: Any
     gradient: Any
-    log_steps: Any  # the logarithm of the step size, for each kind of transition
+    log_steps: Any  # the logarithm of the step size, of trees and of turns
 
 
 class _Schedule(NamedTuple):
@@ -56,11 +59,11 @@ def _advance(
         state, rows = carry
         now, (kind, acceptance, gain) = jax.tree.map(lambda stack: stack[row], (noise, schedule))
         step_size, start = jnp.exp(state.log_steps)[kind], Point(state.u, now.momentum, *state[1:3])
-        path, depth = transition(potential_and_grad, start, step_size, kind, now)
+        path, depth = transition(potential_and_grad, start, step_size, kind == TREE, now)
         draw, accepted = path.draw, path.acceptance_sum / path.steps
         # Robbins and Monro's rule. A turn takes at least two steps, since with one it does worse than a jump.
-        log_steps = state.log_steps + (np.arange(3) == kind) * (gain * (accepted - acceptance)).clip(-1, 1)
-        log_steps = jnp.minimum(log_steps, np.log([np.inf, QUARTER / 2, QUARTER]))
+        log_steps = state.log_steps + (np.arange(2) == kind) * (gain * (accepted - acceptance)).clip(-1, 1)
+        log_steps = jnp.minimum(log_steps, np.log([np.inf, QUARTER / 2]))
         stats = jnp.array((-draw.potential, draw.energy, accepted, step_size, path.gradients, depth, path.diverging))
         state = State(draw.position, draw.potential, draw.gradient, log_steps)
         return state, rows.at[row].set(jnp.concatenate([state.u, state.gradient, stats]))
@@ -71,9 +74,9 @@ def _advance(
 def _like_arguments(target: Target) -> tuple[Any, ...]:
     zeros = np.zeros(target.size)
     transport = Transport(rough_mode(zeros, zeros).metric, Warp.none(target.size))
-    noise = noise_of(0, 0, np.zeros(0), target.size, _BLOCK)
+    noise = noise_of(0, range(0), target.size, _BLOCK)
     schedule = _Schedule(np.zeros(_BLOCK, int), np.zeros(_BLOCK), np.zeros(_BLOCK))
-    return target, transport, State(zeros, np.array(0.0), zeros, np.zeros(3)), noise, schedule, 0
+    return target, transport, State(zeros, np.array(0.0), zeros, np.zeros(2)), noise, schedule, 0
 
 
 def start_compiling(target: Target) -> None:
@@ -81,10 +84,17 @@ def start_compiling(target: Target) -> None:
     _advance.start(*_like_arguments(target))
 
 
-def advancer(target: Target, metric: Metric) -> Callable[..., Any]:
-    """The compiled transitions, for maps whose metric has the shape of this one."""
-    target, transport, *rest = _like_arguments(target)
-    return _advance.given(target, transport._replace(metric=metric), *rest)
+class Compiled:
+    """What a chain asks of its target, for maps whose metric has the shape of this one."""
+
+    def __init__(self, target: Target, metric: Metric) -> None:
+        _, transport, *rest = _like_arguments(target)
+        self._target, self._like = target, transport._replace(metric=metric)
+        self.advance, self.evaluate = _advance.given(target, self._like, *rest), evaluator(target, POSTERIOR)
+
+    @cached_property
+    def potentials(self) -> Callable[..., Any]:
+        return potentials.given(self._target, self._like, np.zeros((_BLOCK, self._target.size)), 0)
 
 
 @dataclass
@@ -113,23 +123,35 @@ class Leg:
         return cls(transport, state, int(record["seed"]), int(record["kind"]), int(record["done"]), (record["rows"],))
 
     def kinds(self, numbers: np.ndarray) -> np.ndarray:
-        return np.where(numbers % TREE_INTERVAL == TREE_INTERVAL - 1, TREE, self.kind)
+        return np.where((numbers + 1) % TREE_INTERVALS[self.kind], self.kind, TREE)
 
-    def _schedule(self, target_accept: float | None) -> _Schedule:
+    def _integrate(self, program: Compiled, noise: Noise, count: int, target_accept: float | None) -> np.ndarray:
+        if np.isnan(self.state.gradient).any():
+            z = self.transport.from_sampler(*self.state[:3]).points
+            found = program.evaluate(z)
+            self.state = self.state._replace(
+                gradient=self.transport.to_sampler(Sample(z, found.value, found.gradient))[2]
+            )
         numbers = self.done + np.arange(_BLOCK)
         kinds = self.kinds(numbers)
         acceptance = np.where(kinds == TREE, target_accept or 0.0, _TURN_ACCEPTANCE)
         # The share refused grows as the square of the step size.
-        gain = (numbers + 2.0) ** -0.7 / (2 * (1 - acceptance))
-        return _Schedule(kinds, acceptance, gain * (target_accept is not None) * (kinds <= TURN))
+        gain = (target_accept is not None) * (numbers + 2.0) ** -0.7 / (2 * (1 - acceptance))
+        state, rows = program.advance(self.transport, self.state, noise, _Schedule(kinds, acceptance, gain), count)
+        self.state = State(*map(np.asarray, state))
+        return np.asarray(rows)[:count].copy()
+
+    def _jump(self, program: Compiled, noise: Noise, count: int) -> np.ndarray:
+        """The gradient is left unknown, as NaN, until a tree needs it."""
+        u, potential, accepted = jump(
+            lambda points: program.potentials(self.transport, points, count), *self.state[:2], noise, count
+        )
+        self.state = State(u[-1], np.asarray(potential[-1]), np.nan * u[-1], self.state.log_steps)
+        energy = potential + (noise.momentum[:count] ** 2).sum(1) / 2
+        return np.column_stack([u, np.nan * u, *np.broadcast_arrays(-potential, energy, accepted, QUARTER, 1, 0, 0)])
 
     def run(
-        self,
-        advance: Callable[..., Any],
-        total: int,
-        target_accept: float | None,
-        keep: Callable[["Leg"], None],
-        tick: Tick,
+        self, program: Compiled, total: int, target_accept: float | None, keep: Callable[["Leg"], None], tick: Tick
     ) -> None:
         """Make the rest of `total` transitions, adapting the step size if there is a `target_accept`.
 
@@ -137,17 +159,16 @@ class Leg:
         """
         tick(min(self.done, total))
         while self.done < total:
-            count, began, schedule = (
-                min(self.block, total - self.done),
-                time.perf_counter(),
-                self._schedule(target_accept),
-            )
-            noise = noise_of(self.seed, self.done, schedule.kind[:count], len(self.state.u), _BLOCK)
-            state, rows = advance(self.transport, self.state, noise, schedule, count)
-            self.state = State(*map(np.asarray, state))
-            self.done, self.rows = self.done + count, (*self.rows, np.asarray(rows)[:count].copy())
-            affordable = 1 if is_in_step() else count * _BLOCK_SECONDS / (time.perf_counter() - began)
-            self.block = int(np.clip(affordable, 1, min(8 * self.block, _BLOCK)))
+            count, began = min(self.block, total - self.done), time.perf_counter()
+            # Jumps stop before the next tree.
+            jumps = min(count, (-self.done - 1) % TREE_INTERVALS[JUMP]) if self.kind == JUMP else 0
+            count = max(jumps, 1) if self.kind == JUMP else count
+            noise = noise_of(self.seed, range(self.done, self.done + count), len(self.state.u), _BLOCK)
+            rows = self._jump(program, noise, count) if jumps else self._integrate(program, noise, count, target_accept)
+            self.done, self.rows = self.done + count, (*self.rows, rows)
+            if jumps or self.kind != JUMP:
+                affordable = 1 if is_in_step() else count * _BLOCK_SECONDS / (time.perf_counter() - began)
+                self.block = int(np.clip(affordable, 1, min(8 * self.block, _BLOCK)))
             keep(self)
             tick(count)
 

@@ -11,10 +11,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-# The kinds of transition. A tree is NUTS, by leapfrog steps. The other two follow the orbits of a standard normal
-# exactly, for a quarter of their period: a turn is kicked by the rest of the potential, and a jump is not.
-TREE, TURN, JUMP = range(3)
-
 MAX_HALVINGS = 4
 # A step that changes the energy by more than this is taken again in halves.
 TOLERANCE = 2.0
@@ -43,10 +39,11 @@ def either(condition: Array, first: Any, second: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
 
 
-def _integrate(potential_and_grad: PotentialAndGrad, start: Point, time: Array, parts: Array, kind: Array) -> Point:
-    size, stiffness = time / parts, jnp.where(kind == TREE, 0.0, 1.0)
-    cos, sin = either(kind == TREE, (1.0, size), (jnp.cos(size), jnp.sin(size)))
-    kick = jnp.where(kind == JUMP, 0, size / 2)
+def _integrate(potential_and_grad: PotentialAndGrad, start: Point, time: Array, parts: Array, tree: Array) -> Point:
+    """By leapfrog in a tree. Else along the exact orbits of a standard normal, kicked by the rest of the potential."""
+    size, stiffness = time / parts, jnp.where(tree, 0.0, 1.0)
+    cos, sin = either(tree, (1.0, size), (jnp.cos(size), jnp.sin(size)))
+    kick = size / 2
 
     def part(_: Array, point: Point) -> Point:
         momentum = point.momentum - kick * (point.gradient - stiffness * point.position)
@@ -57,7 +54,7 @@ def _integrate(potential_and_grad: PotentialAndGrad, start: Point, time: Array, 
     return lax.fori_loop(0, parts, part, start)
 
 
-def step(potential_and_grad: PotentialAndGrad, start: Point, time: Array, kind: Array) -> Step:
+def step(potential_and_grad: PotentialAndGrad, start: Point, time: Array, tree: Array) -> Step:
     """The step in 1, 2, 4, ... parts until it is accurate, and then the check that no coarser one leads back.
 
     Both share one loop, so that the model is compiled once.
@@ -66,8 +63,8 @@ def step(potential_and_grad: PotentialAndGrad, start: Point, time: Array, kind: 
     def attempt(carry: tuple[Step, Array, Array]) -> tuple[Step, Array, Array]:
         found, parts, back = carry
         origin = either(back, found.end, start)
-        end = _integrate(potential_and_grad, origin, jnp.where(back, -time, time), parts, kind)
-        suffices = (abs(end.energy - origin.energy) <= TOLERANCE) | (parts == 2**MAX_HALVINGS) | (kind == JUMP)
+        end = _integrate(potential_and_grad, origin, jnp.where(back, -time, time), parts, tree)
+        suffices = (abs(end.energy - origin.energy) <= TOLERANCE) | (parts == 2**MAX_HALVINGS)
         found = Step(either(back, found.end, end), found.gradients + parts, ~(back & suffices))
         return found, jnp.where(back | suffices, parts >> 1, parts << 1), back | suffices
 

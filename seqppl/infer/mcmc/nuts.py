@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqppl.density.target import POSTERIOR, Target, evaluator
-from seqppl.infer.mcmc.chain import STATS, TREE_INTERVAL, Leg, State, advancer
+from seqppl.infer.mcmc.chain import JUMP, STATS, TREE, TREE_INTERVALS, TURN, Compiled, Leg, State
 from seqppl.infer.mcmc.checkpoint import Checkpoint
-from seqppl.infer.mcmc.integrator import JUMP, TREE, TURN
 from seqppl.infer.mcmc.trajectory import QUARTER
 from seqppl.infer.mcmc.transport import Sample, Transport, Warp, refitted
 from seqppl.infer.optimise.modes import Metric
@@ -26,8 +25,9 @@ _ROUND, _POOLED_ROUND = 25, 100
 # log density: the variance of their means is below this share of that within them.
 _SETTLED_SCALE = 1.4
 _SETTLED_VARIANCE = 0.5
-# Turns need each coordinate to be so well correlated with its own gradient. For a Gaussian that is 1.
-_NEAR_GAUSSIAN = 0.95
+# Turns need each coordinate to be so well correlated with its own gradient. For a Gaussian that is 1. Less will do
+# where a tree takes many gradients, since more is then saved.
+_NEAR_GAUSSIAN, _NEAR_ENOUGH, _DEAR_TREE = 0.95, 0.88, 10
 # Jumps are tried if the log importance weights have a smaller sd than this, and kept if so many are accepted.
 _EVEN_WEIGHTS = 0.5
 _JUMP_ACCEPTANCE = 0.78
@@ -83,10 +83,10 @@ class Chains:
         prefix: str = "",
     ) -> None:
         self._target, self._checkpoint, self._prefix = target, checkpoint, prefix
-        self._advance = advancer(target, metric)
+        self._program = Compiled(target, metric)
         self._transport = Transport(metric, Warp.none(target.size))
         self._ends, self._seeds = _first_points(target, metric, count, rng), rng.integers(2**62, size=count)
-        self._log_steps = np.log([0.8 * target.size**-0.25, QUARTER / 4, QUARTER])
+        self._log_steps = np.log([0.8 * target.size**-0.25, QUARTER / 4])
         self._shortest = max(_ROUND, -(-_POOLED_ROUND // count))
         self._kind, self._name, self._rounds = TREE, "", 0
         self._sampling: dict[str, Leg] = {}
@@ -97,7 +97,7 @@ class Chains:
     @property
     def share_by_nuts(self) -> float:
         """Of the transitions after warm-up. The rest are turns or jumps."""
-        return 1.0 if self._kind == TREE else 1 / TREE_INTERVAL
+        return 1 / TREE_INTERVALS[self._kind]
 
     def _legs(self, name: str, kind: int) -> dict[str, Leg]:
         """A leg for each chain, from where it stands, or else as the checkpoint has it."""
@@ -117,7 +117,7 @@ class Chains:
                 self._checkpoint.put(name, leg.record())
 
         total = draws * thinning
-        jobs = [partial(leg.run, self._advance, total, target_accept, partial(keep, key)) for key, leg in legs.items()]
+        jobs = [partial(leg.run, self._program, total, target_accept, partial(keep, key)) for key, leg in legs.items()]
         try:
             side_by_side(jobs, bar)
         except BaseException:
@@ -140,6 +140,10 @@ class Chains:
         self.warmup += length
         return found
 
+    def _starts_are_even(self) -> bool:
+        """A first sign, from a handful of points, that the approximation may need no adapting."""
+        return _closeness(self._transport, Sample(*(part[None] for part in self._ends)))[1] < 3 * _EVEN_WEIGHTS
+
     def _lengths(self, warmup: int) -> Iterator[int]:
         """Of the rounds after which the map is fitted. Each is as long as all before it, and some is left over."""
         done, end = 0, warmup - min(2 * self._shortest, max(self._shortest, warmup // 10))
@@ -149,19 +153,24 @@ class Chains:
             done += length
             yield length
 
-    def warm_up(self, name: str, warmup: int | None, target_accept: float, bar: Any, *, only_trees: bool) -> None:
-        """Adapt for so many transitions, or else until the map has settled. It goes on from any draws made before."""
+    def warm_up(self, name: str, warmup: int | None, target_accept: float, bar: Any, cheapest: int = TREE) -> None:
+        """Adapt for so many transitions, or else until the map has settled. It goes on from any draws made before.
+
+        `cheapest` is the last of TREE, TURN and JUMP that may be chosen.
+        """
         self._name, self._sampling, self._kind = name, {}, TREE
         end, rounds = self.warmup + (MAX_WARMUP if warmup is None else warmup), []
 
         def jumps_suit() -> bool:
+            # Traced here, and not by each chain's thread.
+            _ = self._program.potentials
             trial = self._adapt(JUMP, self._shortest, target_accept, bar)
             return trial.mean("acceptance_rate") > _JUMP_ACCEPTANCE and not trial.stats["diverging"].any()
 
         if self._latest is not None and warmup != 0:
             rounds.append(self._latest)
             self._transport = refitted(self._transport, self._latest.sample)[0]
-        elif warmup is None and not only_trees and jumps_suit():
+        elif warmup is None and cheapest == JUMP and self._starts_are_even() and jumps_suit():
             self._kind = JUMP
             return
         tree_cost, even = np.inf, False
@@ -171,9 +180,10 @@ class Chains:
             self._transport, change = refitted(self._transport, sample)
             correlation, unevenness = _closeness(self._transport, sample)
             tree_cost = latest.mean("n_steps") if self._kind == TREE else tree_cost
-            regular = correlation > _NEAR_GAUSSIAN and not (only_trees or latest.stats["diverging"].any())
+            needed = _NEAR_ENOUGH if tree_cost > _DEAR_TREE else _NEAR_GAUSSIAN
+            regular = correlation > needed and cheapest >= TURN and not latest.stats["diverging"].any()
             self._kind = TURN if regular and latest.mean("n_steps") <= tree_cost else TREE
-            even = regular and unevenness < _EVEN_WEIGHTS
+            even = regular and cheapest == JUMP and unevenness < _EVEN_WEIGHTS
             if warmup is None and len(rounds) > 1 and change < _SETTLED_SCALE and _stationary(sample.log_density):
                 end = self.warmup + self._shortest * (1 + even)
                 break
@@ -188,7 +198,9 @@ class Chains:
         Asked again, it keeps the transitions made since warm-up, and adds those that are lacking.
         """
         self._sampling = self._sampling or self._legs(self._name, self._kind)
-        self._latest = sample, stats, _ = self._run(self._sampling, draws, thinning, None, bar)
+        sample, stats, _ = found = self._run(self._sampling, draws, thinning, None, bar)
+        # Jumps leave no gradients to learn from.
+        self._latest = None if self._kind == JUMP else found
         if self._checkpoint:
             self._checkpoint.flush()
         counts = {name: stats[name].astype(int) for name in ("n_steps", "tree_depth")}

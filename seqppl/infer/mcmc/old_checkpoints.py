@@ -12,9 +12,8 @@ import numpy as np
 from seqppl.density.preparation import build_target
 from seqppl.density.target import Target
 from seqppl.infer.estimate import Task
-from seqppl.infer.mcmc.chain import Leg
+from seqppl.infer.mcmc.chain import TREE, Leg
 from seqppl.infer.mcmc.checkpoint import FORMAT, Arrays, Checkpoint
-from seqppl.infer.mcmc.integrator import TREE
 from seqppl.infer.mcmc.transport import Warp
 
 
@@ -28,7 +27,7 @@ def upgrade(checkpoint: Checkpoint | None, target: Target) -> bool:
             return record
         # Another seed, since the count of transitions starts again.
         own = {"kind": TREE, "done": record["done"] - checkpoint.warmup, "seed": record["seed"] ^ 1}
-        record = record | own | Warp.none(len(record["u"]))._asdict() | {"log_steps": np.full(3, record["averaging1"])}
+        record = record | own | Warp.none(len(record["u"]))._asdict() | {"log_steps": np.full(2, record["averaging1"])}
         leg = Leg.resumed(record, target, checkpoint)
         return leg.record() | {"rows": record["rows"]} if leg.done > 0 else None
 

@@ -9,10 +9,11 @@ import jax
 import numpy as np
 
 from seqppl.density.target import Symmetry, Target, constrain, from_prior
+from seqppl.infer.conjugate import exact_draws
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.mcmc import old_checkpoints
-from seqppl.infer.mcmc.chain import start_compiling
-from seqppl.infer.mcmc.checkpoint import Checkpoint
+from seqppl.infer.mcmc.chain import JUMP, TREE, TURN, start_compiling
+from seqppl.infer.mcmc.checkpoint import FORMAT, Checkpoint
 from seqppl.infer.mcmc.nuts import Chains
 from seqppl.infer.mcmc.weighing import Run, Weighed, weigh
 from seqppl.infer.optimise.modes import Landscape, find_modes, rough_mode
@@ -26,7 +27,7 @@ _MAX_THINNING = 8
 # Past so many leapfrog steps a draw, or steps times data points in all, another run is the user's decision.
 _MAX_STEPS = 200
 _MAX_WORK = 1e9
-_MUCH_DATA, _FEW_COORDINATES = 5000, 40
+_FEW_COORDINATES = 40
 # Draws of each chain that first looks at a rival mode.
 _PILOT = 200
 _LABELLING_DRAWS = 50
@@ -120,6 +121,8 @@ def sample(
         raise ValueError(f"target_accept must lie between 0 and 1, such as 0.95; got {target_accept!r}.")
     sizes = {"chains": chains, "warmup": warmup, "draws": draws, "target_accept": target_accept}
     saved = None if checkpoint is None else _open_checkpoint(checkpoint, task, sizes)
+    if (saved is None or saved.format == FORMAT) and (estimate := exact_draws(task, chains, draws)):
+        return estimate
     task = old_checkpoints.in_coordinates_of(saved, task)
     start_compiling(task.target)
     landscape = locate_modes(task, task.target)
@@ -132,17 +135,19 @@ def sample(
             metric, prefix = landscape.modes[mode].metric, f"mode{mode}-" if mode else ""
             samplers[mode] = Chains(landscape.target, metric, chains, task.rng, saved, prefix)
         if tuned.get(mode) != attempt.tuning:
-            tuned[mode], only_trees = attempt.tuning, target_accept is not None or attempt.tuning > 1
+            tuned[mode] = attempt.tuning
+            # Only a dear density repays compiling it again for jumps.
+            cheapest = TREE if target_accept or attempt.tuning > 1 else JUMP if task.much_data else TURN
             with task.bar("warming up", None if warmup is None else chains * warmup) as bar:
                 name = f"thinning{attempt.tuning}"
-                samplers[mode].warm_up(name, warmup, attempt.target_accept, bar, only_trees=only_trees)
+                samplers[mode].warm_up(name, warmup, attempt.target_accept, bar, cheapest)
         kept = draws if in_full else min(draws, _PILOT)
         description = "a rival mode" if mode else "sampling" if attempt.thinning == 1 else "sampling for longer"
         with task.bar(description, chains * kept * attempt.thinning, leave=not mode) as bar:
             return Run(*samplers[mode].sample(kept, attempt.thinning, bar))
 
     # Shorter steps follow a small posterior further into its odd corners, and cost little there.
-    small = task.data.values.size < _MUCH_DATA and task.target.size <= _FEW_COORDINATES
+    small = not task.much_data and task.target.size <= _FEW_COORDINATES
     attempt = _Attempt(target_accept or (0.9 if small else 0.8), 1, 1)
     while True:
         estimate = estimate_from(task, landscape, weigh(landscape, partial(run, attempt), task.rng))

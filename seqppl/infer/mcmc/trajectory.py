@@ -1,8 +1,9 @@
 """One transition of the No-U-Turn sampler, with multinomial draws (Betancourt, 2017) and Stan's checks for a U-turn.
 
 It is written out because NumPyro's takes as long to compile as a small model does: here the random numbers are
-arguments, and no loop has a branch. The same loops make the two shorter kinds of transition, for a posterior that is
-close to a standard normal. Those have one extension, of a set length, whose end is accepted by Metropolis's rule.
+arguments, and no loop has a branch. The same loops make a quarter turn, for a posterior close to a standard normal.
+That is split Hamiltonian Monte Carlo (Shahbaba, Lan, Johnson and Neal, 2014): one extension, of a set length, whose end
+is accepted by Metropolis's rule.
 """
 
 from typing import Any, NamedTuple
@@ -11,9 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy.special import chdtri, ndtri
+from scipy.special import ndtri
 
-from seqppl.infer.mcmc.integrator import JUMP, TREE, Point, PotentialAndGrad, either, step
+from seqppl.infer.mcmc.integrator import Point, PotentialAndGrad, either, step
 from seqppl.kernels.particle.noise import split_mix
 
 MAX_TREE_DEPTH = 10
@@ -25,7 +26,7 @@ _SPANS = 2 ** np.arange(MAX_TREE_DEPTH)
 
 
 class Noise(NamedTuple):
-    """All that is random in a transition. The momentum is standard normal, or for a jump t; the rest is uniform."""
+    """All that is random in a transition. The momentum is standard normal, and the rest is uniform."""
 
     momentum: Any
     direction: Any  # for each doubling
@@ -33,21 +34,13 @@ class Noise(NamedTuple):
     pick: Any  # seeds a number for each step: whether it becomes its half's candidate
 
 
-def _jump_degrees(size: int) -> int:
-    """Of the multivariate t from which jumps are proposed. Fewer would waste proposals at radii that hold no mass."""
-    return 4 * size + 8
-
-
-def noise_of(seed: int, first: int, kinds: np.ndarray, size: int, rows: int) -> Noise:
-    """A row for each of these transitions, from `first` on, padded to `rows`. Each has its own place in the stream."""
+def noise_of(seed: int, transitions: range, size: int, rows: int) -> Noise:
+    """A row for each of these transitions of a chain, padded to `rows`. Each has its own place in the seed's stream."""
     ends = np.cumsum([size, MAX_TREE_DEPTH, MAX_TREE_DEPTH, 1]).tolist()
-    stream = np.random.Generator(np.random.PCG64(seed).advance(first * ends[-1]))
+    stream = np.random.Generator(np.random.PCG64(seed).advance(transitions.start * ends[-1]))
     table = np.zeros((rows, ends[-1]))
-    used = stream.random(out=table[: len(kinds)])
+    used = stream.random(out=table[: len(transitions)])
     used[:, :size] = ndtri(used[:, :size].clip(2.0**-54))
-    # A jump has no use for its `pick`.
-    jumps, degrees = kinds == JUMP, _jump_degrees(size)
-    used[jumps, :size] *= np.sqrt(degrees / chdtri(degrees, used[jumps, -1:]))
     return Noise(*(table[:, start:end] for start, end in zip([0, *ends], ends, strict=False)))
 
 
@@ -110,7 +103,7 @@ def _extend(
     old: Trajectory,
     step_size: Array,
     steps: Array,
-    kind: Array,
+    tree: Array,
     energy: Array,
     pick: Array,
 ) -> tuple[Trajectory, Array]:
@@ -118,7 +111,7 @@ def _extend(
 
     def advance(carry: tuple[Trajectory, _Span]) -> tuple[Trajectory, _Span]:
         new, spans = carry
-        end, gradients, reversible = step(potential_and_grad, new.end, step_size, kind)
+        end, gradients, reversible = step(potential_and_grad, new.end, step_size, tree)
         error = _rise(end.energy - energy)
         log_weight = jnp.logaddexp(new.log_weight, -error)
         # Row k follows the span of 2^k steps that this step is in. As a span ends, the row above is its second half.
@@ -136,7 +129,7 @@ def _extend(
             new.steps + 1,
             new.gradients + gradients,
             error > _DIVERGENT_ERROR,
-            ~reversible | ((turned & (place == _SPANS - 1)[1:]).any() & (kind == TREE)),
+            ~reversible | ((turned & (place == _SPANS - 1)[1:]).any() & tree),
         ), spans
 
     rows = jnp.zeros((len(_SPANS), len(old.momentum_sum)))
@@ -145,37 +138,29 @@ def _extend(
     return new, spans.first[-1]
 
 
-def _by_its_end(path: Trajectory, start: Point, kind: Array) -> Trajectory:
-    """The path as a Metropolis proposal. A jump trades position for momentum, whose law is then the proposal's."""
-    size = len(start.position)
-    squares, degrees = (jnp.stack([path.end.momentum, start.momentum]) ** 2).sum(1), _jump_degrees(size)
-    kinetic = jnp.where(kind == JUMP, (degrees + size) * jnp.log1p(squares / degrees), squares) / 2
-    error = _rise(path.end.potential + kinetic[0] - start.potential - kinetic[1])
-    return path._replace(
-        draw=path.end,
-        log_weight=-error,
-        acceptance_sum=path.steps * jnp.exp(jnp.minimum(-error, 0)) * (path.gradients == path.steps),
-        diverging=path.diverging & (kind != JUMP),
-    )
+def _by_its_end(path: Trajectory, energy: Array) -> Trajectory:
+    """The path as a Metropolis proposal."""
+    error = _rise(path.end.energy - energy)
+    accepted = jnp.exp(jnp.minimum(-error, 0)) * (path.gradients == path.steps)
+    return path._replace(draw=path.end, log_weight=-error, acceptance_sum=path.steps * accepted)
 
 
 def transition(
-    potential_and_grad: PotentialAndGrad, start: Point, step_size: Array, kind: Array, noise: Noise
+    potential_and_grad: PotentialAndGrad, start: Point, step_size: Array, tree: Array, noise: Noise
 ) -> tuple[Trajectory, Array]:
     """The trajectory through `start`, and how often it was extended. A tree is doubled until it turns."""
-    energy, tree = start.energy, kind == TREE
+    energy = start.energy
     # A turn's length varies a little, so that no direction can come back to its start every time.
-    time = QUARTER * jnp.where(kind == JUMP, 1, 0.9 + 0.2 * noise.switch[1])
-    steps = jnp.where(kind == JUMP, 1, (QUARTER / step_size + noise.switch[2]).clip(1, _MAX_TURN_STEPS).astype(int))
-    step_size = jnp.where(tree, step_size, time / steps)
+    steps = (QUARTER / step_size + noise.switch[2]).clip(1, _MAX_TURN_STEPS).astype(int)
+    step_size = jnp.where(tree, step_size, QUARTER * (0.9 + 0.2 * noise.switch[1]) / steps)
 
     def double(carry: tuple[Trajectory, Point, Array]) -> tuple[Trajectory, Point, Array]:
         whole, earliest, depth = carry
         forward = noise.direction[depth] < 0.5
         near, far = either(forward, (whole.end, earliest), (earliest, whole.end))
         signed, count = jnp.where(forward, step_size, -step_size), jnp.where(tree, whole.steps + 1, steps)
-        new, first = _extend(potential_and_grad, whole._replace(end=near), signed, count, kind, energy, noise.pick)
-        new = either(tree, new, _by_its_end(new, start, kind))
+        new, first = _extend(potential_and_grad, whole._replace(end=near), signed, count, tree, energy, noise.pick)
+        new = either(tree, new, _by_its_end(new, energy))
         latest, earliest = either(forward, (new.end, far), (far, new.end))
         switch = ~new.diverging & ~new.stopped & (noise.switch[depth] < jnp.exp(new.log_weight - whole.log_weight))
         momentum_sum = whole.momentum_sum + new.momentum_sum

@@ -1,12 +1,15 @@
 """Local optimisation: L-BFGS, preconditioned by the curvature that it meets."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
-from seqppl.density.target import Objective, Target, evaluator
+from seqppl.density.target import Evaluation, Objective, Target, evaluator
+
+Evaluator = Callable[[np.ndarray], Evaluation]
 
 # Beyond this many coordinates, curvature and mass matrices are diagonal.
 MAX_DENSE = 300
@@ -15,8 +18,9 @@ FIRST_ROUND = 30
 # In units. A coordinate that runs off to a boundary has no width of its own.
 _WIDEST = 3.0
 # A slope this steep, per width, is no peak.
-_STEEP = 0.1
+STEEP = 0.1
 _MAX_SHORTENINGS = 8
+_value_and_gradient = attrgetter("value", "gradient")
 
 
 class OptimisationResult(NamedTuple):
@@ -57,54 +61,58 @@ def lbfgs(
     return start + apply(factor, result.x), base - result.fun, result.nit
 
 
-def _function(target: Target, objective: Objective) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
-    at = evaluator(target, objective)
-
-    def function(z: np.ndarray) -> tuple[float, np.ndarray]:
-        found = at(z)
-        return found.value, found.gradient
-
-    return function
-
-
-def _probe(function: Any, z: np.ndarray, here: tuple[float, np.ndarray], direction: np.ndarray) -> tuple[float, Any]:
-    """A step along `direction` that is short beside the peak's width, and the gradient after it."""
-    step = 1e-3
-    for _ in range(_MAX_SHORTENINGS):
-        value, gradient = function(z + step * direction)
-        bend = abs(value - here[0] - step * here[1] @ direction)
-        if bend < 0.01:
+def _probe(
+    at: Evaluator, z: np.ndarray, value: Any, gradient: np.ndarray, directions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Along each direction from its own point: a step that is short beside the peak's width, and the gradient there."""
+    steps, gradients = np.full((len(directions), 1), 1e-3), np.empty_like(directions)
+    slopes, left = np.vecdot(gradient, directions), np.arange(len(directions))
+    z, value = np.broadcast_to(z, directions.shape), np.broadcast_to(value, len(directions))
+    for shortenings in range(_MAX_SHORTENINGS + 1):
+        found = at(z[left] + steps[left] * directions[left])
+        gradients[left], bend = found.gradient, np.abs(found.value - value[left] - steps[left, 0] * slopes[left])
+        left, bend = left[~(bend < 0.01)], bend[~(bend < 0.01)]
+        if not len(left) or shortenings == _MAX_SHORTENINGS:
             break
-        step *= 0.03 / np.sqrt(bend) if np.isfinite(bend) else 0.01
-    else:
-        gradient = function(z + step * direction)[1]
-    return step, gradient
+        steps[left, 0] *= np.where(np.isfinite(bend), 0.03 / np.sqrt(bend), 0.01)
+    return steps, gradients
 
 
-def _equilibrated(target: Target, function: Any, z: np.ndarray, widths: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    """Better widths, from the size of each row of the Hessian within its site. Two gradients a site show that."""
-    here, strength = function(z), np.ones(len(z))
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (2, len(z)))
+def equilibrated(
+    target: Target,
+    at: Evaluator,
+    z: np.ndarray,
+    value: np.ndarray,
+    gradient: np.ndarray,
+    widths: np.ndarray,
+    unit: np.ndarray,
+) -> np.ndarray:
+    """Better widths at each of a stack of points, from the size of each row of the Hessian within its site.
+
+    Two gradients a site show that.
+    """
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (2, target.size))
     site = target.per_coordinate(list(range(len(target.latent_sites))))
+    patterns = np.array([sign * own for own in site == np.unique(site)[:, None] for sign in signs[: own.sum()]])
+    each = [np.repeat(part, len(patterns), 0) for part in (z, value, gradient, widths)]
     with np.errstate(all="ignore"):
-        for own in site == np.unique(site)[:, None]:
-            probes = [_probe(function, z, here, sign * widths * own) for sign in signs[: own.sum()]]
-            changes = [((gradient - here[1]) * widths / step)[own] for step, gradient in probes]
-            strength[own] = np.sqrt(np.mean(np.square(changes), 0))
+        steps, gradients = _probe(at, *each[:3], each[3] * np.tile(patterns, (len(z), 1)))
+        changes = ((gradients - each[2]) * each[3] / steps).reshape(len(z), *patterns.shape)
+        strength = np.sqrt(np.mean(changes**2, 1, where=patterns != 0))
         return np.minimum(widths / np.sqrt(np.where(np.isfinite(strength), strength, 1)), _WIDEST * unit)
 
 
 def curvature(target: Target, objective: Objective, z: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """Minus the Hessian, per `unit`, from differences of the exact gradient. That needs no new compilation."""
-    function = _function(target, objective)
-    here, columns = function(z), []
+    at = evaluator(target, objective)
+    here = at(z)
     with np.errstate(all="ignore"):
-        for k, direction in enumerate(np.diag(unit)):
-            step, ahead = _probe(function, z, here, direction)
-            # Far from zero, rounding changes the step.
-            taken = (z + step * direction)[k] - (z - step * direction)[k]
-            columns.append((function(z - step * direction)[1] - ahead) * unit * unit[k] / taken)
-        return (np.array(columns) + np.array(columns).T) / 2
+        steps, ahead = _probe(at, z, here.value, here.gradient, np.diag(unit))
+        steps = steps[:, 0] * unit
+        # Far from zero, rounding changes the step.
+        taken = (z + steps) - (z - steps)
+        columns = (at(z - np.diag(steps)).gradient - ahead) * unit * (unit / taken)[:, None]
+        return (columns + columns.T) / 2
 
 
 def _whitening(target: Target, objective: Objective, z: np.ndarray, widths: np.ndarray) -> np.ndarray:
@@ -135,17 +143,17 @@ def maximise(
         z, widths, origin = start.z, start.widths, start.start
     else:
         z, widths, origin = start, unit, start
-    function = _function(target, objective)
-    value, used, settled = function(z)[0], 0, False
-    if not np.isfinite(value):
+    at = evaluator(target, objective)
+    here, used, settled = at(z), 0, False
+    if not np.isfinite(here.value):
         return OptimisationResult(z, -np.inf, False, widths, False, origin)
     while used < iterations and not settled:
-        widths = _equilibrated(target, function, z, widths, unit)
+        widths = equilibrated(target, at, *map(np.array, ([z], [here.value], [here.gradient], [widths])), unit)[0]
         dense = len(z) <= MAX_DENSE and (newton or used >= max(len(z), 2 * FIRST_ROUND))
-        allowed, before = min(max(used, FIRST_ROUND), iterations - used), value
+        allowed, before = min(max(used, FIRST_ROUND), iterations - used), here.value
         factor = _whitening(target, objective, z, widths) if dense else widths
-        z, value, taken = lbfgs(function, z, factor, tolerance, allowed)
-        used += max(taken, 1)
-        settled = taken < allowed and value - before < max(tolerance, 1e-12 * abs(value))
-    stationary = bool(np.abs(function(z)[1] * widths).max() < _STEEP)
-    return OptimisationResult(z, value, settled, widths, stationary, origin)
+        z, _, taken = lbfgs(lambda z: _value_and_gradient(at(z)), z, factor, tolerance, allowed)
+        here, used = at(z), used + max(taken, 1)
+        settled = taken < allowed and here.value - before < max(tolerance, 1e-12 * abs(here.value))
+    stationary = bool(np.abs(here.gradient * widths).max() < STEEP)
+    return OptimisationResult(z, here.value, settled, widths, stationary, origin)

@@ -10,12 +10,11 @@ from scipy.special import softmax
 from seqppl.density.target import POSTERIOR, Symmetry, Target, evaluate
 from seqppl.infer.estimate import Task
 from seqppl.infer.optimise.lbfgs import MAX_DENSE, OptimisationResult, curvature, maximise
+from seqppl.infer.optimise.screening import HOPELESS, margin
 from seqppl.infer.optimise.search import Search, ranked
 from seqppl.infer.optimise.starts import Starts
 from seqppl.infer.relabelling import labels
 
-# An optimum this many nats below the best, and one more for each coordinate, cannot make up for it in width.
-_HOPELESS = 20
 _MAX_MODES = 8
 # On a logarithm or a logit, a peak wider than this is a ridge.
 _WIDEST = 3.0
@@ -100,7 +99,7 @@ def _mirrored(target: Target, states: int, mode: Mode, result: OptimisationResul
     return np.allclose(first, second[:, order], atol=0.05) and not np.allclose(first, second, atol=0.1)
 
 
-def find_modes(task: Task, target: Target, starts: Starts, report: Callable[[], object]) -> Landscape:
+def find_modes(task: Task, target: Target, starts: Starts, report: Callable[[int], object]) -> Landscape:
     """Modes that differ only in the labels of the states count once."""
     search = Search(task, target, POSTERIOR, starts.unit)
     results = search.with_moves(search.from_starts(starts, report))
@@ -114,7 +113,7 @@ def find_modes(task: Task, target: Target, starts: Starts, report: Callable[[], 
     if best is None:
         return Landscape(target, symmetry, [rough_mode(starts.points[0], starts.unit)])
 
-    lowest = best.value - _HOPELESS - target.size * (target.size <= MAX_DENSE)
+    lowest = best.value - margin(target)
     peaks = [result for result in results if result.stationary and result.value > lowest]
     points = labels.align_like(target, symmetry, np.stack([peak.z for peak in peaks]), best.z[None])
     modes: list[Mode] = []
@@ -131,11 +130,11 @@ def find_modes(task: Task, target: Target, starts: Starts, report: Callable[[], 
             continue
         mode = _approximate(target, peak, starts.unit)
         if not any(_same(other, mode.metric.centre, mode.log_density) for other in modes):
-            modes += [mode] if mode.gaussian or mode.log_density > best.value - _HOPELESS else []
+            modes += [mode] if mode.gaussian or mode.log_density > best.value - HOPELESS else []
 
     masses = softmax([mode.log_density + mode.metric.log_volume for mode in modes])
     modes = sorted((mode._replace(mass=mass) for mode, mass in zip(modes, masses, strict=True)), key=lambda m: -m.mass)
-    if results[0].value > best.value + _HOPELESS:
+    if results[0].value > best.value + HOPELESS:
         # The density is unbounded up there. Only sampling can show whether the way to it holds any mass.
         start = labels.align_like(target, symmetry, results[0].start[None], best.z[None])[0]
         modes.append(rough_mode(start, starts.unit)._replace(mass=0.0))

@@ -9,6 +9,7 @@ import numpy as np
 from seqppl.density.target import POSTERIOR, Objective, Symmetry, Target, constrain, locate, pick, stack
 from seqppl.infer.estimate import Task
 from seqppl.infer.optimise.lbfgs import FIRST_ROUND, MAX_ITERATIONS, OptimisationResult, maximise
+from seqppl.infer.optimise.screening import screen
 from seqppl.infer.optimise.starts import Starts, scores_at
 from seqppl.infer.relabelling.symmetry import candidate_axes, find_symmetry, generic_near, swap
 from seqppl.zoo.base import Values
@@ -20,6 +21,9 @@ _SPARE_STATES = 3
 _FINALISTS = 3
 _MAX_SPLITS = 24
 _MIN_GAIN = 0.05
+_TOLERANCE = 1e-3
+# With much data: how many starts run at a time, and how many must agree.
+_GROUP, _AGREEING = 6, 4
 
 
 def ranked(results: list[OptimisationResult]) -> list[OptimisationResult]:
@@ -49,14 +53,25 @@ class Search:
 
     def maximise(self, start: Any, iterations: int | None = None) -> OptimisationResult:
         return maximise(
-            self.target, self.objective, start, self.unit, 1e-3, min(iterations or self.iterations, self.iterations)
+            self.target,
+            self.objective,
+            start,
+            self.unit,
+            _TOLERANCE,
+            min(iterations or self.iterations, self.iterations),
         )
 
-    def _first_round(self, z: np.ndarray, shielded: bool) -> OptimisationResult:
-        if shielded and self.objective != POSTERIOR:
-            # The Jacobian keeps a run off the boundaries, where it would stall, until it has found a hill.
-            z = maximise(self.target, POSTERIOR, z, self.unit, 0.1, min(2 * FIRST_ROUND, self.iterations)).z
-        return self.maximise(z, FIRST_ROUND)
+    def _first_rounds(self, points: np.ndarray, bar: float = -np.inf) -> list[OptimisationResult]:
+        """A short run from each point. With much data, those that stay far below the `bar` or the best are left out."""
+        if not len(points):
+            return []
+        if self.objective == POSTERIOR:
+            return screen(self.target, points, self.unit, _TOLERANCE, bar if self.task.much_data else None)
+        if len(points) > 1 and self.iterations >= FIRST_ROUND:
+            # The Jacobian keeps every other run off the boundaries, where it would stall, until it has found a hill.
+            points = points.copy()
+            points[1::2] = [result.z for result in screen(self.target, points[1::2], self.unit, 0.1)]
+        return [self.maximise(z, FIRST_ROUND) for z in points]
 
     def _finish(self, begun: list[OptimisationResult], count: int) -> list[OptimisationResult]:
         """Go on with the most promising until `count` of them have ended soundly, or twice as many have been tried."""
@@ -68,11 +83,17 @@ class Search:
                 break
         return ranked(finished)
 
-    def from_starts(self, starts: Starts, report: Callable[[], object]) -> list[OptimisationResult]:
-        begun = []
-        for number, z in enumerate(starts.points):
-            begun.append(self._first_round(z, number % 2 == 1))
-            report()
+    def from_starts(self, starts: Starts, report: Callable[[int], object]) -> list[OptimisationResult]:
+        """With much data the best starts go first, and the rest are spared once several agree on the highest peak."""
+        sparing = self.task.much_data and self.task.starts is None and self.objective == POSTERIOR
+        group, begun, bar = _GROUP if sparing or self.objective != POSTERIOR else len(starts.points), [], -np.inf
+        for first in range(0, len(starts.points), group):
+            begun += self._first_rounds(starts.points[first : first + group], bar)
+            report(len(starts.points[first : first + group]))
+            heights = np.array([result.value for result in begun if result.stationary])
+            bar = heights.max(initial=-np.inf)
+            if sparing and (heights > ranked(begun)[0].value - _MIN_GAIN).sum() >= _AGREEING:
+                break
         many = self.target.size > _MANY_COORDINATES
         return self._finish(begun, max(len(begun) // 3, _FINALISTS) if many else len(begun))
 
@@ -101,7 +122,7 @@ class Search:
         layout = symmetry or Symmetry(states, next(candidate_axes(task.model, task.info), ()), True)
         for _ in range(2 * states if layout.axes else 0):
             points = self._splits(layout, base) + ([] if free else self._swaps(layout, base))
-            found = self._finish([self.maximise(z, FIRST_ROUND) for z in points], _FINALISTS)
+            found = self._finish(self._first_rounds(np.array(points), height), _FINALISTS)
             results, better = results + found, self.best(found)
             if better is None or better.value < height + _MIN_GAIN:
                 break

@@ -76,6 +76,21 @@ def _blind_candidates(target: Target, data: Sequences, rng: np.random.Generator)
     return np.choose(source, [drawn, near_zero, like_data])
 
 
+def _guessed(target: Target, values: Values, near_zero: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The points of these guesses. A site without one, or whose prior rules one out, starts near its prior's middle."""
+    points = locate(target, values, near_zero)
+    usable = target.split(np.isfinite(points).all(0))
+    kept = tuple(name for name, part in usable.items() if name in values and part.all())
+    if len(kept) == len(usable):
+        return points
+    otherwise = np.resize(np.where(np.isfinite(points), points, near_zero), (_CANDIDATES, target.size))
+    drawn = from_prior(target, random_keys(rng, _CANDIDATES), otherwise, kept)
+    # A tenth of the way from the middle to a draw.
+    otherwise = 0.9 * np.median(drawn, 0) + 0.1 * drawn[rng.integers(_CANDIDATES, size=len(points))]
+    points = locate(target, values, otherwise)
+    return np.where(np.isfinite(points), points, otherwise)
+
+
 def find_starts(
     target: Target, model: Model, data: Sequences, rng: np.random.Generator, count: int, given: Values
 ) -> Starts:
@@ -85,13 +100,7 @@ def find_starts(
         points = _blind_candidates(target, data, rng)
     else:
         values = stack([model.as_sites(guess) for guess in guesses if guess is not None])
-        points = rng.normal(0, 0.3, (len(guesses), target.size))
-        if any(latent.name not in values for latent in target.latent_sites) or model.priors:
-            # A tenth of the way from the prior's middle to a draw from it, for the sites without a guess.
-            drawn = from_prior(target, random_keys(rng, _CANDIDATES), np.zeros((_CANDIDATES, target.size)))
-            points = 0.9 * np.median(drawn, 0) + 0.1 * drawn[rng.integers(_CANDIDATES, size=len(guesses))]
-        guessed = locate(target, values, points)
-        points = np.where(np.isfinite(guessed), guessed, points)
+        points = _guessed(target, values, rng.normal(0, 0.3, (len(guesses), target.size)), rng)
 
     scores = scores_at(target, points)
     best = np.argsort(-scores, kind="stable")[: max(count, 8)]
@@ -118,4 +127,5 @@ def find_starts(
 
 def scores_at(target: Target, points: np.ndarray) -> np.ndarray:
     """The log posterior at each point, or -inf where it or its gradient is not finite."""
-    return np.array([found.value if found.finite else -np.inf for found in map(evaluator(target, POSTERIOR), points)])
+    found = evaluator(target, POSTERIOR)(points)
+    return np.where(found.finite, found.value, -np.inf)

@@ -23,6 +23,8 @@ from seqppl.zoo.base import Model, Values
 _ROWS = 400
 _CELLS_IN_CHUNK = 1_000_000
 _MAX_ROUNDS = 10
+# Among fewer, two ranges may fail to meet by chance.
+_MANY_DRAWS = 200
 
 
 @over_draws
@@ -116,7 +118,10 @@ def align_draws(
     if symmetry is None:
         return points, []
     values = constrain(target, points)
-    orders = common_orders(symmetry, profiles_of(target, symmetry.states, points))
+    if len(points) >= _MANY_DRAWS and numbering.never_switch(target, model, symmetry, values):
+        orders = np.tile(np.arange(symmetry.states), (len(points), 1))
+    else:
+        orders = common_orders(symmetry, profiles_of(target, symmetry.states, points))
     orders, alike = numbering.of_draws(replace(target, symmetry=None), model, symmetry, values, orders)
     return relabelled(target, symmetry, points, orders), numbering.notes(alike)
 

@@ -60,6 +60,13 @@ def _sorting(symmetry: Symmetry, telling: np.ndarray) -> np.ndarray:
     return symmetry.best_orders(np.arange(symmetry.states)[:, None] * ranks[:, None, :])
 
 
+def never_switch(target: Target, model: Model, symmetry: Symmetry, values: Values) -> bool:
+    """Whether, for each pair of states, some parameter has ranges that do not meet. A switch would join them."""
+    features = _features(target, model, symmetry, values)[0]
+    below = (features.max(0)[:, None] < features.min(0)).any(-1)
+    return bool((below | below.T | np.eye(symmetry.states, dtype=bool)).all())
+
+
 def _favoured_by_prior(target: Target, symmetry: Symmetry, values: Values) -> np.ndarray:
     candidates, count = all_orders(symmetry.states), len(next(iter(values.values())))
     chosen = np.linspace(0, count - 1, min(count, 9), dtype=int)

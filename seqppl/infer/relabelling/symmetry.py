@@ -39,7 +39,9 @@ def candidate_axes(model: Model, info: ModelInfo) -> Iterator[Axes]:
 def terms_under(target: Target, symmetry: Symmetry, values: Values, orders: list[np.ndarray]) -> np.ndarray:
     """The log-likelihood and the log prior under each order of the states."""
     points = locate(target, stack([symmetry.permute(values, order) for order in orders]))
-    return np.array([evaluate(target, z)[1:3] if np.isfinite(z).all() else (np.nan, np.nan) for z in points])
+    terms, finite = np.full((len(points), 2), np.nan), np.isfinite(points).all(1)
+    terms[finite] = np.transpose(evaluate(target, points[finite])[1:3])
+    return terms
 
 
 def generic_near(z: np.ndarray, unit: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -41,7 +41,7 @@ def require_size(name: str, value: int, minimum: int, limit: int) -> None:
         raise ValueError(f"{name} is {value:,}, and the limit is {limit}.")
 
 
-def require_small(model: Model, parameters: int, fix: str) -> None:
-    if parameters > MAX_PARAMETERS:
+def require_small(model: Model, parameters: int, fix: str, limit: int = MAX_PARAMETERS) -> None:
+    if parameters > limit:
         count = f"{parameters:,}" if parameters < 10**15 else f"about 1e{len(str(parameters)) - 1}"
-        raise ValueError(f"{model} would have {count} parameters on this data; the limit is {MAX_PARAMETERS:,}. {fix}")
+        raise ValueError(f"{model} would have {count} parameters on this data; the limit is {limit:,}. {fix}")

@@ -11,6 +11,10 @@ from seqppl.data import Sequences, as_sequences, require_variation
 from seqppl.zoo.base import Labels, Values
 from seqppl.zoo.estimation.inputs import Univariate, require_small
 from seqppl.zoo.estimation.tables import complete_windows, lag_table, normalised
+from seqppl.zoo.priors.dirichlet import concentration_of, draw_rows
+
+# Parameters of a chain that is fitted from its counts.
+_MAX_COUNTED = 1_000_000
 
 
 def _estimates(first: np.ndarray, moves: np.ndarray) -> Values:
@@ -38,7 +42,10 @@ class MarkovEstimation(Univariate):
     def measure(self, data: Sequences) -> dict[str, Any]:
         symbols = len(data.symbols or ())
         require_variation(data)
-        require_small(self, symbols ** (min(self.order, 100) + 1), "Lower the order, or merge rare symbols.")
+        size, fix = symbols ** (min(self.order, 100) + 1), "Lower the order, or merge rare symbols."
+        require_small(self, size, fix, _MAX_COUNTED)
+        if not self._counts_suffice(data):
+            require_small(self, size, f"That is for data with gaps, formulas or fixed values. {fix}")
         if max(data.lengths) <= self.order:
             raise ValueError(
                 f"Too few observations for the order: {self} needs a sequence of more than {self.order} symbols, "
@@ -46,6 +53,15 @@ class MarkovEstimation(Univariate):
             )
         y = self.values(data)
         return {"frequency": np.bincount(y[~np.isnan(y)].astype(int), minlength=symbols)}
+
+    def _counts_suffice(self, data: Sequences) -> bool:
+        """Whether the likelihood is a product of the parameters, each to the power of its count."""
+        if self.formulas or self.held:
+            return False
+        seen, last = ~np.isnan(self.values(data)), np.roll(data.starts, -1)
+        lengths = np.add.reduceat(seen.astype(int), np.flatnonzero(data.starts))
+        broken = (~seen & ~last & np.roll(seen, -1)).any()
+        return not (self.order and broken) and bool(((lengths == 0) | (lengths >= self.order)).all())
 
     def counts(self, data: Sequences) -> tuple[np.ndarray, np.ndarray]:
         """How often each history opens a sequence, and how often each symbol follows it."""
@@ -76,10 +92,30 @@ class MarkovEstimation(Univariate):
             return {"transition": normalised(first + moves.sum(0))[None]}
         return _estimates(first, moves)
 
+    def _counts_and_priors(self, data: Sequences) -> dict[str, tuple[np.ndarray, Any]]:
+        first, moves = self.counts(data)
+        counts = {"transition": moves} | ({"initial": first} if self.order else {})
+        return {name: (table, concentration_of(self.priors.get(name))) for name, table in counts.items()}
+
     def solve(self, method: str, data: Sequences) -> Values | None:
-        if method != "mle" or self.formulas or not data.complete or min(data.lengths) < self.order:
+        if method not in ("mle", "map") or not self._counts_suffice(data):
             return None
-        return _estimates(*self.counts(data))
+        if method == "mle":
+            return _estimates(*self.counts(data))
+        tables = self._counts_and_priors(data)
+        # Below a concentration of 1 the density has no maximum.
+        if any(prior is None or (counts + prior < 1).any() for counts, prior in tables.values()):
+            return None
+        return {name: normalised(counts + prior - 1, 1 / counts.shape[-1]) for name, (counts, prior) in tables.items()}
+
+    def draw_posterior(
+        self, data: Sequences, rng: np.random.Generator, shape: tuple[int, ...]
+    ) -> tuple[Values, np.ndarray] | None:
+        tables = self._counts_and_priors(data) if self._counts_suffice(data) else {}
+        if not tables or any(prior is None for _, prior in tables.values()):
+            return None
+        drawn = {name: draw_rows(prior, counts, rng, shape) for name, (counts, prior) in tables.items()}
+        return {name: rows for name, (rows, _) in drawn.items()}, np.sum([term for _, term in drawn.values()], 0)
 
     def remarks(self, data: Sequences) -> list[str]:
         unused = np.flatnonzero(self.counts(data)[1].sum(1) == 0)
