@@ -57,14 +57,18 @@ def test_least_squares_is_not_taken_for_the_maximum_where_it_is_none():
     assert solved(zoo.AR(1, "conditional"), 0.9 ** np.arange(40)) is None
 
 
-def given_the_noise(params):
+def given_the_noise(result):
     """The mean and sd of the coefficients of VAR(4) under its default priors, by one large regression."""
+    params, minnesota = result.params, result.model.scales["minnesota"]
     y = (LEVELS - LEVELS.mean(0)) / LEVELS.std(0)
     x = np.column_stack([np.ones(len(y) - 4), *(y[4 - lag : -lag] for lag in range(1, 5))])
     whitener = np.linalg.inv((params["noise_sd"] / LEVELS.std(0))[:, None] * np.linalg.cholesky(params["correlation"]))
-    prior = np.diag(np.tile(np.r_[1 / 2.5, np.arange(1, 5).repeat(6) / 2], 6))
+    noise = minnesota["noise"] / LEVELS.std(0)
+    precision = np.outer(1 / noise, np.outer(np.arange(1, 5), noise)) / minnesota["tightness"]
+    prior = np.diag(np.column_stack([np.full(6, 1 / 2.5), precision]).ravel())
+    responses = np.r_[(whitener @ y[4:].T).ravel(), prior @ np.eye(6, 25, k=1).ravel()]
     inverse = np.linalg.pinv(np.vstack([np.kron(whitener, x), prior]))
-    moments = inverse[:, : y[4:].size] @ (whitener @ y[4:].T).ravel(), np.linalg.norm(inverse, axis=1)
+    moments = inverse @ responses, np.linalg.norm(inverse, axis=1)
     ratio = LEVELS.std(0)[:, None] / LEVELS.std(0)
     return [part.reshape(6, 25)[:, 1:].reshape(6, 4, 6).swapaxes(0, 1) * ratio for part in moments]
 
@@ -78,7 +82,7 @@ def test_standard_errors_and_the_mode_of_a_vector_autoregression_in_levels():
     assert_allclose(found.filter(like="coefficients"), errors[1:].reshape(4, 6, 6).mT.ravel(), rtol=1e-3)
     assert_allclose(found.filter(like="intercept"), errors[0], rtol=1e-3)
     mode = fit(zoo.VAR(4), LEVELS, method="map", starts=1)
-    mean, sd = given_the_noise(mode.params)
+    mean, sd = given_the_noise(mode)
     assert mode.problems == []
     assert_allclose(mode.params["coefficients"] / sd, mean / sd, atol=1e-3)
 
@@ -107,7 +111,7 @@ def test_zero_restrictions_in_levels_reach_iterated_generalised_least_squares():
 @pytest.mark.study
 def test_the_posterior_of_a_vector_autoregression_in_levels():
     result = fit(zoo.VAR(4), LEVELS)
-    mean, sd = given_the_noise(result.params)
+    mean, sd = given_the_noise(result)
     assert result.problems == []
     assert_allclose(result.params["coefficients"] / sd, mean / sd, atol=0.15)
     assert_allclose(result.posterior["coefficients"].std(("chain", "draw")), sd, rtol=0.1)

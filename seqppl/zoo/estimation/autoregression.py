@@ -7,14 +7,16 @@ import numpy as np
 import pandas as pd
 
 from seqppl import reference
-from seqppl.arguments import require_choice
+from seqppl.arguments import require_choice, require_positive
 from seqppl.data import Sequences, require_observations
 from seqppl.zoo.base import Labels, Model, Values
 from seqppl.zoo.estimation import least_squares
 from seqppl.zoo.estimation.inputs import MAX_ORDER, Multivariate, Univariate, require_size, require_small
 from seqppl.zoo.estimation.polynomials import is_stationary, partial_sites, regression_guess, require_fixed_stationary
 from seqppl.zoo.estimation.tables import filled
+from seqppl.zoo.formulas.terms import Formula
 from seqppl.zoo.priors.correlation import correlation_site, require_independent_columns
+from seqppl.zoo.priors.minnesota import Minnesota
 from seqppl.zoo.priors.scaling import summarise
 
 _ROWS_FOR_A_GUESS = 20_000
@@ -36,10 +38,13 @@ class _OnLags(Model):
 
     def _within(self, data: Sequences) -> Sequences:
         """With random intercepts, each sequence about the common mean. Their own levels would pass for a unit root."""
-        if not self.hierarchical or len(data.lengths) == 1:
+        return self._demeaned(data, self.scales) if self.hierarchical else data
+
+    def _demeaned(self, data: Sequences, scales: Any) -> Sequences:
+        if len(data.lengths) == 1:
             return data
         own = pd.DataFrame(data.table).groupby(data.starts.cumsum()).transform("mean").to_numpy()
-        return replace(data, values=data.values - own.reshape(data.values.shape) + self.scales["mean"])
+        return replace(data, values=data.values - own.reshape(data.values.shape) + scales["mean"])
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         regression = least_squares.LagRegression(self, self.scales, self._within(data), self.order, _ROWS_FOR_A_GUESS)
@@ -121,9 +126,12 @@ class AREstimation(_OnLags, Univariate):
 
 
 class VAREstimation(_OnLags, Multivariate):
+    tightness: float | None
     search_width: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
+        if self.tightness is not None:
+            require_positive("tightness", self.tightness)
         require_size("order", self.order, 1, MAX_ORDER)
         super().__post_init__(intercept=self.regressors)
 
@@ -137,4 +145,11 @@ class VAREstimation(_OnLags, Multivariate):
         scales = summarise(data)
         require_independent_columns(data, "Drop that column.")
         scales["start_sd"] = least_squares.start_sd(data, self.order)
-        return scales | {"whitening": least_squares.LagRegression(self, scales, data, self.order).whitening()}
+        regression = least_squares.LagRegression(self, scales, data, self.order)
+        if "coefficients" in self.priors:
+            return scales | {"whitening": regression.whitening()}
+        # Designs do not exist yet, so whether there are random intercepts is read from the formulas.
+        pooled = any(Formula(text).groups for text in self.formulas.values())
+        within = least_squares.LagRegression(self, scales, self._demeaned(data, scales), self.order) if pooled else None
+        prior = Minnesota(within or regression, self.tightness)
+        return scales | {"minnesota": prior.scales, "whitening": regression.whitening(prior.as_data(prior.tightness))}
