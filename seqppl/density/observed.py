@@ -13,6 +13,7 @@ import numpy as np
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences, covariate_table, with_future
 from seqppl.data.covariates import changing_covariates
+from seqppl.data.inserting import with_future_times
 from seqppl.data.new_data import read_like
 from seqppl.density.change_detector import ChangeDetector
 from seqppl.density.padding import may_pad, padded, shared_length, with_padding
@@ -195,13 +196,21 @@ class ObservedSite:
         self.require_unchanged()
         return self.training if data is None or data is self.data else self._observe(self.read(data))
 
-    def ahead(self, terms: Terms, steps: int, data: Any, future: Any) -> tuple[ObservedData, np.ndarray]:
+    def ahead(
+        self, terms: Terms, steps: Any, data: Any, future: Any, times: Any = None
+    ) -> tuple[ObservedData, np.ndarray]:
         """The observed data with each sequence continued by missing values, and the numbers of those rows."""
-        require_whole("steps", steps, minimum=1)
+        if times is None:
+            require_whole("steps", steps, minimum=1)
+        elif steps is not None:
+            raise ValueError("Give either steps or times=, not both.")
         self.require_generative("A forecast")
         if future is not None and not self.model.covariates:
             raise ValueError(f"future= is for covariates, and {self.model} has none. Leave it out.")
         source = self.data if data is None else self.read(data)
+        if times is not None:
+            longer, is_new = with_future_times(source, times, future, self.model.needed_ahead, self.changing)
+            return self.observe(longer), np.flatnonzero(is_new)
         obs = self.observe(source)
         longer, is_new = obs.data.extended(steps)
         ahead = replace(obs, data=longer)

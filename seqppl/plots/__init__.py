@@ -13,6 +13,7 @@ from seqppl.plots.progress import trace
 from seqppl.plots.replicas import predictive_check
 from seqppl.plots.residual_panels import residuals
 from seqppl.plots.shading import regimes, state_probabilities
+from seqppl.plots.shares import prevalence
 from seqppl.plots.shocks import impulse_response, variance_decomposition
 from seqppl.plots.tagging import confusion, tag_probabilities, tag_transitions
 from seqppl.plots.words import word_map
@@ -27,6 +28,7 @@ __all__ = [
     "impulse_response",
     "overview",
     "predictive_check",
+    "prevalence",
     "regimes",
     "residuals",
     "state_probabilities",

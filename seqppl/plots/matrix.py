@@ -18,7 +18,7 @@ _MIN_CELL_HEIGHT = 0.12  # inches
 def transition(fit: Fit, ax: Axes | None = None) -> Axes:
     """The mean probability of each move, written in its cell where there is room.
 
-    A transition that depends on covariates is averaged over the data.
+    A transition that depends on covariates is averaged over the data. In continuous time, it spans the median gap.
 
     Example:
         >>> import seqppl
@@ -28,17 +28,27 @@ def transition(fit: Fit, ax: Axes | None = None) -> Axes:
         'Transition probabilities'
     """
     require_fit(fit)
-    table = fit.n_step(1)
+    shown = transition_of(fit)
+    table = shown["table"]
     width, height = np.clip((1.6 + 0.55 * table.shape[1], 1.6 + 0.4 * table.shape[0]), 3, 8)
-    return draw_transition(one_axes(ax, (width, height)), table)
+    return draw_transition(one_axes(ax, (width, height)), **shown)
 
 
-def draw_transition(ax: Axes, table: pd.DataFrame) -> Axes:
+def transition_of(fit: Fit) -> dict[str, Any]:
+    """The arguments of `draw_transition`."""
+    if (clock := fit.data.clock) is None:
+        return {"table": fit.n_step(1)}
+    span = float(f"{clock.span(clock.step):.2g}")
+    return {"table": fit.n_step(span), "over": f" over {span:g} (1 = one {fit.time_unit})"}
+
+
+def draw_transition(ax: Axes, table: pd.DataFrame, over: str = "") -> Axes:
     draw_matrix(ax, table, _rounded)
     if not ax.texts:
         ax.images[-1].set_clim(0, table.to_numpy().max())
     averaged = table.columns.name != "to"
-    annotate(ax, "Transitions, averaged over the data" if averaged else "Transition probabilities", "to", "from")
+    title = f"Transitions{over}, averaged over the data" if averaged else f"Transition probabilities{over}"
+    annotate(ax, title, "to", "from")
     return ax
 
 

@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from seqppl import Fit, UnsupportedQuery
-from seqppl.plots import bands, curves, fans, replicas, residual_panels, shading
+from seqppl.plots import bands, curves, fans, replicas, residual_panels, shading, shares
 from seqppl.plots.canvas import new_page
 from seqppl.plots.densities import draw_emissions
-from seqppl.plots.matrix import draw_transition
+from seqppl.plots.matrix import draw_transition, transition_of
 from seqppl.plots.progress import trace
 from seqppl.plots.selection import Selection, affordable_draws, select, thinned
 from seqppl.plots.series import draw_series
@@ -78,6 +78,9 @@ def overview(fit: Fit, *, sequence: Hashable = None, column: Hashable = None, dr
     elif observed:
         with plan.if_supported("states"):
             _plan_states(plan, light, series)
+        if light.has_discrete_states and sequence is None and len(first.data.lengths) > _MAX_SERIES:
+            with plan.if_supported("shares of states"):
+                plan.timelines.append(partial(shares.draw_prevalence, table=light.prevalence(), unit=fit.time_unit))
         _plan_summaries(plan, light, columns[:2])
         with plan.if_supported("residuals"):
             errors = residual_panels.residuals_of(light, first)
@@ -134,7 +137,7 @@ def _plan_summaries(plan: _Plan, fit: Fit, columns: list[Selection]) -> None:
     if fit.has_discrete_states:
         few = fit.thin(affordable_draws(fit)) if fit.transition_covariates or fit.model.formulas else fit
         with plan.if_supported("transition matrix"):
-            add(partial(draw_transition, table=few.n_step(1)))
+            add(partial(draw_transition, **transition_of(few)))
         for covariate in fit.transition_covariates[:1]:
             with plan.if_supported("long-run probabilities"):
                 add(partial(curves.draw_stationary, table=few.stationary_curves(covariate)))

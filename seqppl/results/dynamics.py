@@ -16,6 +16,7 @@ import pandas as pd
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences, covariate_table
 from seqppl.data.labels import listing, positions
+from seqppl.density.observed import ObservedData
 from seqppl.density.program import Program
 from seqppl.density.target import pick
 from seqppl.distributions import UnsupportedQuery
@@ -64,6 +65,8 @@ def _require_discrete(replay: Replay) -> None:
 
 def _require_markov(replay: Replay) -> None:
     _require_discrete(replay)
+    if replay.law.provides("generator"):
+        raise UnsupportedQuery("This is for discrete time. Use transition_probabilities or stationary, with at=.")
     if not replay.law.markov:
         name = type(replay.law).__name__
         raise UnsupportedQuery(f"This is for states that follow a Markov chain, and `{name}.markov` is not true.")
@@ -88,10 +91,9 @@ def _matrices(replay: Replay, program: Program, rows: int) -> Iterator[np.ndarra
     )
 
 
-def _population(replay: Replay, at: Mapping[str, Any] | None) -> tuple[Iterator[np.ndarray], np.ndarray]:
-    """The matrices of the training data, with the covariates in `at` set; and how many belong to each sequence."""
-    _require_markov(replay)
-    law, obs, own = replay.law, replay.observe(), replay.data.covariates
+def observed_at(replay: Replay, at: Mapping[str, Any] | None) -> ObservedData:
+    """The training data, with the covariates in `at` set."""
+    obs, own = replay.observe(), replay.data.covariates
     if at:
         if unknown := [name for name in at if name not in replay.model.covariates]:
             known = listing(replay.model.covariates) or "none"
@@ -101,6 +103,13 @@ def _population(replay: Replay, at: Mapping[str, Any] | None) -> tuple[Iterator[
         if unseen := [name for name, levels in group_levels(obs.program).items() if levels[0] < 0]:
             group = unseen[0]
             raise ValueError(f"The training data has no {group} {at[group]!r}. Leave it out of at= for all of them.")
+    return obs
+
+
+def _population(replay: Replay, at: Mapping[str, Any] | None) -> tuple[Iterator[np.ndarray], np.ndarray]:
+    """The matrices of `observed_at`, and how many belong to each sequence."""
+    _require_markov(replay)
+    law, obs = replay.law, observed_at(replay, at)
     rows = int(np.prod(law.transition.shape[:-2]))
     lengths = obs.data.lengths if rows == len(obs.data.values) else [law.length] * (rows // law.length)
     return _matrices(replay, obs.program, rows), np.array(lengths if "transition" in law.varying else [1] * rows)
@@ -154,11 +163,13 @@ def _moves(matrices: np.ndarray, lengths: np.ndarray, steps: int) -> np.ndarray:
     return _by_last_symbol((weights[..., None] * total).sum(1) / weights.sum(1)[..., None], symbols)
 
 
-def _setting(replay: Replay, at: Mapping[str, Any] | None) -> str | None:
+def setting(replay: Replay, at: Mapping[str, Any] | None) -> str | None:
     """For the corner of a table: whom it describes, where that could be in doubt."""
     if at:
         return "at " + ", ".join(f"{name}={value}" for name, value in at.items())
-    return "averaged over the data" if replay.law.markov and replay.law.transition.ndim > 2 else None
+    law = replay.law
+    varies = law.generator.ndim > 2 if law.provides("generator") else law.markov and law.transition.ndim > 2
+    return "averaged over the data" if varies else None
 
 
 def _origins(replay: Replay) -> Any:
@@ -186,7 +197,7 @@ def stationary(replay: Replay, damping: float, at: Mapping[str, Any] | None) -> 
         raise UnsupportedQuery(
             "The chain has two groups of states that are never left, so no unique long run. Try damping=0.85."
         )
-    return _summary(probs, replay.state_labels(symbols)).rename_axis(columns=_setting(replay, at))
+    return _summary(probs, replay.state_labels(symbols)).rename_axis(columns=setting(replay, at))
 
 
 def n_step(replay: Replay, steps: int, at: Mapping[str, Any] | None) -> pd.DataFrame:
@@ -194,8 +205,8 @@ def n_step(replay: Replay, steps: int, at: Mapping[str, Any] | None) -> pd.DataF
     chunks, lengths = _population(replay, at)
     totals, counts = zip(*((_moves(chunk, lengths, steps).sum(0), len(chunk)) for chunk in chunks), strict=True)
     table = pd.DataFrame(sum(totals) / sum(counts), _origins(replay), replay.state_labels(replay.law.states))
-    setting = _setting(replay, at)
-    return table.rename_axis(index="from", columns="to" if setting is None else f"to ({setting})")
+    whom = setting(replay, at)
+    return table.rename_axis(index="from", columns="to" if whom is None else f"to ({whom})")
 
 
 def _visits(replay: Replay, draws: int, seed: int) -> pd.DataFrame:
@@ -237,7 +248,7 @@ def dwell_times(replay: Replay, draws: int, seed: int, at: Mapping[str, Any] | N
     if stays is not None:
         # The median, since the mean of 1 / (1 - p) is ruled by the few draws with p nearest 1.
         table["expected"], table[LOWER], table[UPPER] = np.quantile(stays, (0.5, *INTERVAL), 0, method="inverted_cdf")
-    return table.set_axis(replay.state_labels(count)).rename_axis(columns=_setting(replay, at))
+    return table.set_axis(replay.state_labels(count)).rename_axis(columns=setting(replay, at))
 
 
 def transition_covariates(replay: Replay) -> list[str]:

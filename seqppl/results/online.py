@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from seqppl.data import Sequences, as_sequences, covariate_table, with_future
 from seqppl.data.covariates import changing_covariates
 from seqppl.data.identity import find_labels
+from seqppl.data.inserting import with_future_times
 from seqppl.density.target import pick
 from seqppl.distributions import UnsupportedQuery
 from seqppl.results import questions, states
@@ -81,7 +82,7 @@ class OnlineFilter:
             raise ValueError("An online filter follows one sequence. Pass that sequence's data so far.")
         if not np.array_equal(obs.data.table, history.table, equal_nan=True):
             raise UnsupportedQuery("An online filter needs a model that observes its data as it is, with obs=y.")
-        if replay.law.varying and not replay.model.covariates:
+        if replay.law.varying and not replay.model.covariates and history.clock is None:
             raise UnsupportedQuery("An online filter needs what varies over time to come from covariates=.")
         self._replay, self._level, self._shape = replay, level, obs.data.values.shape[1:]
         self._changing = {*replay.site.changing, *changing_covariates(history)}
@@ -147,13 +148,18 @@ class OnlineFilter:
         return row.reshape(1, *training.values.shape[1:])
 
     def update(self, value: Any, **covariates: Any) -> pd.Series:
-        """Take the next observation, which may be NaN, and return the law of the state given all so far."""
+        """Take the next observation, which may be NaN, and return the law of the state given all so far.
+
+        In continuous time, `time=` says when it was made. By default that is one median gap after the last.
+        """
         replay = self._replay
+        time = covariates.pop("time", None) if self._recent.clock else None
         future = {name: [value] for name, value in covariates.items()}
         if unknown := sorted(covariates.keys() - set(replay.model.covariates)):
             raise TypeError(f"The model has no covariate {unknown[0]!r}.")
         needed = list({*replay.model.needed_ahead, *covariates})
-        recent, is_new = with_future(self._recent, 1, future or None, needed, self._changing)
+        extend, when = (with_future, 1) if time is None else (with_future_times, [time])
+        recent, is_new = extend(self._recent, when, future or None, needed, self._changing)
         recent.values[is_new] = self._encode(value)
         step = replay.site.read(recent.select(is_new))
         scores, marginals = self._take(step)

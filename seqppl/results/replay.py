@@ -51,12 +51,18 @@ class Replay:
             self.count = _MAX_FILTER_RUNS
         self.memo, self.thinned = Memo(), False
 
+    def __copy__(self) -> Self:
+        """A copy is made to be given other draws, so it remembers nothing."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), memo=Memo())
+        return other
+
     def thin(self, draws: Draws) -> Self:
         """A copy that has so many evenly spaced draws, and uses them all. With None, itself."""
         if draws is None:
             return self
         other = copy.copy(self)
-        other.memo, other.thinned, other.count = Memo(), True, self._at_most(draws)
+        other.thinned, other.count = True, self._at_most(draws)
         other.draws = pick(self.draws, evenly(other.count, self.count))
         return other
 
@@ -74,8 +80,10 @@ class Replay:
     def observe(self, data: Any = None) -> ObservedData:
         return self.site.observe(data)
 
-    def ahead(self, steps: int, data: Any = None, future: Any = None) -> tuple[ObservedData, np.ndarray]:
-        return self.site.ahead(self.first_terms, steps, data, future)
+    def ahead(
+        self, steps: int | None, data: Any = None, future: Any = None, times: Any = None
+    ) -> tuple[ObservedData, np.ndarray]:
+        return self.site.ahead(self.first_terms, steps, data, future, times)
 
     def require_exact(self) -> None:
         if not self.info.exact:

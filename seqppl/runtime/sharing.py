@@ -43,14 +43,20 @@ class _Merger:
         def read(atoms: Any) -> list[Any]:
             return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
+        # A call that is marked to be one kernel must stay a call.
+        marked = {id(step.invars[0]) for step in jaxpr.eqns if step.primitive.name == "one_kernel"}
         for step in jaxpr.eqns:
-            values.update(zip(step.outvars, self._results(step, read(step.invars)), strict=True))
+            name, inputs = step.primitive.name, read(step.invars)
+            is_kernel = any(id(var) in marked for var in step.outvars)
+            if name in _BODIES and not is_kernel and (name != "jit" or _has_loop(step.params["jaxpr"])):
+                results = self.run(step.params[_BODIES[name]], inputs)
+            else:
+                results = self._results(step, inputs)
+            values.update(zip(step.outvars, results, strict=True))
         return read(jaxpr.outvars)
 
-    def _results(self, step: Any, inputs: list[Any]) -> Sequence[Any]:
-        primitive, name = step.primitive, step.primitive.name
-        if name in _BODIES and (name != "jit" or _has_loop(step.params["jaxpr"])):
-            return self.run(step.params[_BODIES[name]], inputs)
+    def _results(self, step: Any, inputs: list[Any]) -> list[Any]:
+        primitive = step.primitive
         earlier = self._done.setdefault((primitive, *map(_identity, inputs)), [])
         for parameters, _, results in earlier:
             if not step.effects and same_computation(parameters, step.params):

@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from seqppl.results import dynamics
-from seqppl.results.queries.base import Queries
+from seqppl.results import dynamics, rates
+from seqppl.results.queries.continuous_time import ContinuousTimeQueries
 
 
-class ChainQueries(Queries):
+class ChainQueries(ContinuousTimeQueries):
     @property
     def transition_covariates(self) -> list[str]:
         """The covariates along which `transition_curves` and `stationary_curves` can run.
@@ -37,10 +37,14 @@ class ChainQueries(Queries):
             >>> fit.stationary()["mean"].round(1).tolist()
             [0.3, 0.7]
         """
+        if rates.in_continuous_time(self.replay) and damping == 1:
+            return self._rates(at).stationary()
         return dynamics.stationary(self.replay, damping, at)
 
-    def n_step(self, steps: int, *, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    def n_step(self, steps: Any, *, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """The probability of each state `steps` moves after each state. `at` is as in `stationary`.
+
+        In continuous time, `steps` is any length of time.
 
         Example:
             >>> import seqppl
@@ -49,12 +53,15 @@ class ChainQueries(Queries):
             >>> fit.n_step(4).shape
             (2, 2)
         """
+        if rates.in_continuous_time(self.replay):
+            return self._rates(at).matrix(steps)
         return dynamics.n_step(self.replay, steps, at)
 
     def dwell_times(self, draws: int = 200, *, seed: int = 0, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """Visits to each state and their mean length, beside the length that the model implies.
 
         The observed length allows for visits that are censored by the end of a sequence. `at` is as in `stationary`.
+        In continuous time visits are not seen whole, so there is only the mean stay that the rates imply.
 
         Example:
             >>> import seqppl
@@ -63,6 +70,8 @@ class ChainQueries(Queries):
             >>> list(fit.dwell_times())
             ['visits', 'censored', 'observed', 'expected', '2.5%', '97.5%']
         """
+        if rates.in_continuous_time(self.replay):
+            return self._rates(at).stays()
         return dynamics.dwell_times(self.replay, draws, seed, at)
 
     def transition_curves(self, covariate: str, values: Any = None) -> pd.DataFrame:

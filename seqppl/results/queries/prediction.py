@@ -32,9 +32,10 @@ class PredictionQueries(Queries):
 
     def forecast(
         self,
-        steps: int,
+        steps: int | None = None,
         data: Any = None,
         *,
+        times: Any = None,
         future: Any = None,
         level: float = 0.95,
         quantiles: Any = None,
@@ -45,6 +46,7 @@ class PredictionQueries(Queries):
 
         `future` is a table or an array of the covariates at those steps, for a model that has any that change.
         `quantiles`, such as [0.1, 0.5], adds the columns "10%" and "50%".
+        In continuous time, `times` are the times to forecast at, or a table of ids and times; a step is the median gap.
 
         Example:
             >>> import seqppl
@@ -54,7 +56,7 @@ class PredictionQueries(Queries):
             [0.5, 0.7]
         """
         shares, replay = named_shares(level, quantiles), self.replay.thin(draws)
-        return forecasts.forecast(replay, *replay.ahead(steps, data, future), shares, seed)
+        return forecasts.forecast(replay, *replay.ahead(steps, data, future, times), shares, seed)
 
     def fitted(
         self, data: Any = None, *, level: float = 0.95, quantiles: Any = None, draws: Draws = None, seed: int = 0
@@ -77,9 +79,16 @@ class PredictionQueries(Queries):
         return fitted(self.replay.thin(draws), self.replay.observe(data), named_shares(level, quantiles), seed)
 
     def sample_forecast(
-        self, steps: int, draws: int = 1000, data: Any = None, *, future: Any = None, seed: int = 0
+        self,
+        steps: int | None = None,
+        draws: int = 1000,
+        data: Any = None,
+        *,
+        times: Any = None,
+        future: Any = None,
+        seed: int = 0,
     ) -> xr.DataArray:
-        """Joint posterior predictive draws of the next `steps` values.
+        """Joint posterior predictive draws of the next `steps` values, or of those at `times`.
 
         Example:
             >>> import seqppl
@@ -89,7 +98,7 @@ class PredictionQueries(Queries):
             {'draw': 100, 'time': 4}
         """
         require_whole("draws", draws, minimum=1)
-        obs, rows = self.replay.ahead(steps, data, future)
+        obs, rows = self.replay.ahead(steps, data, future, times)
         self.replay.require_possible(obs)
         history.require_history(self.replay, obs, rows, "to forecast from")
         paths = forecasts.simulate_future(self.replay, obs, rows, seed, draws)
