@@ -1,6 +1,7 @@
 """Parameters with their labels: the posterior, and its summary."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ from seqppl.zoo.base import Model, Values
 from seqppl.zoo.emissions.circular import angle_parameters
 
 LOWER, UPPER = (f"{share:.1%}" for share in INTERVAL)
+_VALUES_AT_ONCE = 500_000
 
 
 def plain_labels(labels: Any) -> np.ndarray:
@@ -117,20 +119,31 @@ def unwrap(angles: np.ndarray, axis: Any) -> np.ndarray:
 
 def summarise(naming: Naming, estimate: Estimate) -> pd.DataFrame:
     """One row for each number that is estimated; constants are left out."""
-    draws = naming.flatten(naming.unwrapped(estimate.draws), 2)
+    values = naming.unwrapped(estimate.draws)
     table = pd.DataFrame(np.nan, naming.entries(), ["mean", "sd", LOWER, UPPER, "ess_bulk", "ess_tail", "r_hat"])
-    table["mean"] = draws.mean((0, 1))
-    if draws.shape[:2] == (1, 1):
+    if not naming.names or values[naming.names[0]].shape[:2] == (1, 1):
+        table["mean"] = naming.flatten(values, 2).mean((0, 1))
         for column, statistic in zip(("sd", LOWER, UPPER), estimate.errors.values(), strict=False):
             table[column] = naming.flatten(statistic, 0)
         return table[table["sd"] != 0]
 
+    # A few columns at a time, since a large table's draws may fill much of the memory.
+    tables = [values[name].reshape(*values[name].shape[:2], -1) for name in naming.names]
+    width = max(1, _VALUES_AT_ONCE // math.prod(tables[0].shape[:2]))
+    parts = (draws[..., first : first + width] for draws in tables for first in range(0, draws.shape[-1], width))
+    rows = np.concatenate([_statistics(np.asarray(part, float), estimate) for part in parts])
+    table[:], varies = rows[:, :-1], rows[:, -1] > 0
+    return table[varies | (not varies.any())]
+
+
+def _statistics(draws: np.ndarray, estimate: Estimate) -> np.ndarray:
+    """The summary's row for each column of draws[chain, draw, column], and last whether it varies."""
+    ordered = np.sort(np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]).T))
+    mean, diagnostics = draws.mean((0, 1)), np.full((len(ordered), 3), np.nan)
     # The diagonal of a correlation matrix is constant but for rounding.
-    varies = ~(np.ptp(draws, axis=(0, 1)) <= 8 * np.finfo(float).eps * np.abs(table["mean"].to_numpy()))
-    varies |= not varies.any()
-    table, draws = table[varies].copy(), draws[..., varies]
-    table["sd"] = draws.std((0, 1), ddof=1)
-    table[LOWER], table[UPPER] = np.quantile(draws, INTERVAL, axis=(0, 1))
-    if estimate.sample_stats:
-        table[["ess_bulk", "ess_tail", "r_hat"]] = convergence(draws).to_numpy()
-    return table
+    varies = ~(ordered[:, -1] - ordered[:, 0] <= 8 * np.finfo(float).eps * np.abs(mean))
+    if independent := estimate.numbers.get("independent_draws"):
+        diagnostics[:] = independent, independent, 1
+    elif estimate.sample_stats and varies.any():
+        diagnostics[varies] = convergence(draws[..., varies]).to_numpy()
+    return np.column_stack([mean, ordered.std(1, ddof=1), *np.quantile(ordered, INTERVAL, axis=1), diagnostics, varies])
