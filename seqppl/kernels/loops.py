@@ -14,9 +14,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import func, stablehlo
 from jax.interpreters import ad, batching, mlir
 
 # The mark is not a documented part of XLA, so later versions go without it until they have been tried.
@@ -24,7 +26,15 @@ _TRIED = jax.__version_info__ < (0, 13)
 # From this size XLA hands a sum to a library, which one kernel cannot call, and dispatch costs little beside the work.
 MAX_ELEMENTS = 4095
 
-_MOVES = {"broadcast_in_dim", "constant", "dynamic_slice", "dynamic_update_slice", "return", "while"}
+_MOVES = {
+    "broadcast_in_dim",
+    "constant",
+    "dynamic_slice",
+    "dynamic_update_slice",
+    "optimization_barrier",
+    "return",
+    "while",
+}
 _ARITHMETIC = {
     *("abs", "add", "and", "clamp", "compare", "convert", "divide", "exponential", "is_finite", "log", "maximum"),
     *("minimum", "multiply", "negate", "not", "or", "reduce", "rsqrt", "select", "sqrt", "square", "subtract"),
@@ -40,17 +50,48 @@ def _fits_one_kernel(operation: Any, functions: Any) -> bool:
         values = operation.results if name == "slice" else operation.operands
         return all(math.prod(value.type.shape) <= MAX_ELEMENTS for value in values)
     inner = (each.operation for region in operation.regions for block in region for each in block)
-    return name in {"func", *_MOVES} and all(_fits_one_kernel(each, functions) for each in inner)
+    return name in {"func", "tuple", "get_tuple_element", *_MOVES} and all(
+        _fits_one_kernel(each, functions) for each in inner
+    )
+
+
+def _wrapped(callee: Any, module: Any) -> Any:
+    """A function like `callee`, which passes its arguments through a marked call as one tuple.
+
+    JAX 0.10 aborts if such a call has a parameter that it never reads, and XLA's own simplifications can leave one.
+    A tuple is read so long as any entry is, and its last entry is there to be returned.
+    """
+    inputs, outputs = callee.type.inputs, callee.type.results
+    spare = ir.RankedTensorType.get([], ir.IntegerType.get_signless(1))
+
+    def define(arguments: list[Any], results: list[Any], body: Callable[..., list[Any]]) -> Any:
+        function = func.FuncOp("one_kernel", (arguments, results), visibility="private", ip=module.ip)
+        module.symbol_table.insert(function)
+        with ir.InsertionPoint(function.add_entry_block()):
+            func.ReturnOp(body(*function.arguments))
+        return function
+
+    def unpack(packed: Any) -> list[Any]:
+        *arguments, last = (stablehlo.get_tuple_element(packed, k) for k in range(len(inputs) + 1))
+        return [*func.CallOp(callee, arguments).results, last]
+
+    def pack(*arguments: Any) -> list[Any]:
+        call = func.CallOp(kernel, [stablehlo.tuple([*arguments, mlir.ir_constant(np.False_)])])
+        mark = {"xla_cpu_small_call": ir.StringAttr.get("true"), "inlineable": ir.StringAttr.get("false")}
+        call.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(mark)
+        return list(call.results)[:-1]
+
+    kernel = define([ir.TupleType.get_tuple([*inputs, spare])], [*outputs, spare], unpack)
+    return define(inputs, outputs, pack)
 
 
 def _mark_producer(context: Any, value: Any) -> list[Any]:
-    call = getattr(value.owner, "operation", None)
-    module = context.module_context
+    call, module = getattr(value.owner, "operation", None), context.module_context
     if call is not None and call.name == "func.call" and tuple(module.platforms) == ("cpu",):
-        marked = "mhlo.frontend_attributes" in call.attributes
-        if not marked and _fits_one_kernel(call, module.symbol_table):
-            mark = {"xla_cpu_small_call": ir.StringAttr.get("true"), "inlineable": ir.StringAttr.get("false")}
-            call.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(mark)
+        name = call.attributes["callee"].value
+        if not name.startswith("one_kernel") and _fits_one_kernel(call, module.symbol_table):
+            wrapper = _wrapped(module.symbol_table[name], module)
+            call.attributes["callee"] = ir.FlatSymbolRefAttr.get(wrapper.name.value)
     return [value]
 
 

@@ -118,7 +118,7 @@ def test_a_short_structural_model_compiles_the_banded_form_alone():
 
 def mixed(p, starts=None, unbroken=False):
     """A diffuse level and season, a stationary autoregression, and a drifting coefficient."""
-    season, row = trend_and_season(6)
+    season = trend_and_season(6)[0]
     transition = jax.scipy.linalg.block_diag(season[1:, 1:], jnp.stack([p["ar"], jnp.array([1.0, 0])]), 1)
     observation = np.tile(np.append([1, 1, 0, 0, 0, 0], [1, 0, 0]), (LENGTH, 1, 1)).astype(float)
     observation[:, 0, 8] = np.cos(np.arange(LENGTH))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from seqppl.kernels.matrices import matmul
+from seqppl.kernels.matrices import matmul, symmetrised
 
 # The (row, column) of each entry that may be non-zero.
 Pattern = tuple[tuple[int, int], ...]
@@ -71,8 +71,14 @@ class Sparse(NamedTuple):
         def along(vector: Array) -> Array:
             return lax.broadcast_in_dim(vector, x.shape, (axis,))
 
+        # Fused, whatever made x would be computed again for every diagonal.
+        x = lax.optimization_barrier(x) if x.ndim > 1 else x
         index = lax.broadcasted_iota(int, x.shape, axis)
         terms = [along(entries) * _shifted(x, k, axis) for k, entries in self.diagonals.items()]
         terms += [along(column) * lax.index_in_dim(x, j, axis) for j, column in self.columns.items()]
         terms += [jnp.where(index == i, (along(row) * x).sum(axis, keepdims=True), 0) for i, row in self.rows.items()]
         return reduce(operator.add, terms)
+
+    def sandwich(self, x: Array) -> Array:
+        """A x A', exactly symmetric."""
+        return symmetrised(lax.optimization_barrier(self.times(self.times(x), 1)))

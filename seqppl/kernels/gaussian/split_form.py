@@ -166,16 +166,18 @@ class Split:
             taken = (root * shrinking.left).sum(1) + jnp.where(shrinking.pivot.any(), 0, share) * noise_gain
             column = (root * shrinking.column).sum(1) - noise_gain * _weighted(loading, shrinking.column)
             root = jnp.where(shrinking.pivot, column[:, None], root - outer(taken, shrinking.right))
+            cov, root = lax.optimization_barrier(cov), lax.optimization_barrier(root)
             cancellation = _weighted(row * row, largest) * precision
             wanted = (readout(part, row) for part in (mean, cov, root))
             found = Steps(innovation, variance, precision, prediction, gain, loading, shrinking, cancellation, *wanted)
-            cov = symmetrised(transition.times(transition.times(cov), 1) + now.transition_cov)
+            cov = transition.sandwich(cov) + now.transition_cov
             return (transition.times(mean) + now.transition_offset, cov, transition.times(root), largest), None, found
 
         def fresh(now: System) -> tuple[Array, ...]:
             return now.initial_mean, 0 * identity, now.initial_cov, 0 * identity[0]
 
-        rooted = self.system._replace(initial_cov=covariance_root(self.system.initial_cov))
+        root, noise = covariance_root(self.system.initial_cov), symmetrised(self.system.transition_cov)
+        rooted = self.system._replace(initial_cov=root, transition_cov=noise)
         return replace(self, system=rooted).scan(step, fresh, y)[2]
 
     def backward(self, steps: Steps, visit: Callable[..., tuple[Any, Any]], inputs: Any = None) -> tuple[Any, Any, Any]:
@@ -188,12 +190,14 @@ class Split:
         def step(ahead: Adjoints, now: System, inputs: tuple[Steps, Any]) -> tuple[Adjoints, Any, Any]:
             found, row = inputs[0], now.observation[0]
             slope, root_curvature = pull.times(ahead.slope), pull.times(ahead.root_curvature)
-            curvature = symmetrised(pull.times(pull.times(ahead.curvature), 1))
+            curvature = pull.sandwich(ahead.curvature)
+            # Each is used several times below, and would otherwise be computed for each.
+            curvature, root_curvature = lax.optimization_barrier(curvature), lax.optimization_barrier(root_curvature)
             filtered = Adjoints(slope, curvature, ahead.root_slope, root_curvature, ahead.spread)
 
             surprise, through_gain = found.innovation * found.precision, _weighted(found.gain, curvature)
             u, d = surprise - _weighted(found.gain, slope), found.precision + _weighted(found.gain, through_gain)
-            root_curvature = found.shrinking.times(root_curvature, 1)
+            root_curvature = lax.optimization_barrier(found.shrinking.times(root_curvature, 1))
             half = d / 2 * row - through_gain
             predicted = Adjoints(
                 slope + row * u,
