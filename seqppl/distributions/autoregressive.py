@@ -12,6 +12,7 @@ from numpyro.distributions import constraints
 from seqppl.distributions import validation
 from seqppl.distributions.base import Parameters, TimeVarying
 from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
+from seqppl.distributions.visible_gaussian import VisibleGaussian
 from seqppl.kernels import gaussian, windows
 from seqppl.kernels.autoregression import short_history_predictors
 from seqppl.kernels.matrices import matmul
@@ -82,7 +83,7 @@ def default_start_sd(noise_sd: Any) -> Any:
     return 100 * (np.asarray(noise_sd) if validation.is_concrete(noise_sd) else jnp.asarray(noise_sd))
 
 
-class Autoregressive(GaussianLatent):
+class Autoregressive(VisibleGaussian):
     """y[t] = intercept + sum of coefficients[i] y[t-1-i] + N(0, noise_sd). Gaps are integrated out.
 
     Args:
