@@ -122,3 +122,8 @@ def count_since(events: Array, resets: Array | None, *, reverse: bool = False) -
         return count, count
 
     return scan(step, jnp.zeros((), int), (events, resets), reverse=reverse)[1]
+
+
+def apart(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, kept from fusing with its neighbours, each of which would compute it again for every use."""
+    return lambda *arguments: as_one_kernel(lambda: function(*arguments))

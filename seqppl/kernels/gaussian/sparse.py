@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from seqppl.kernels.loops import apart
 from seqppl.kernels.matrices import matmul, symmetrised
 
 # The (row, column) of each entry that may be non-zero.
@@ -67,12 +68,12 @@ class Sparse(NamedTuple):
         """A x for a vector or a matrix; along axis 1, x A'."""
         if self.whole is not None:
             return matmul(x, self.whole.T) if axis else matmul(self.whole, x.reshape(len(x), -1)).reshape(x.shape)
+        return self._by_parts(x, axis) if x.ndim == 1 else apart(lambda x: self._by_parts(x, axis))(x)
 
+    def _by_parts(self, x: Array, axis: int) -> Array:
         def along(vector: Array) -> Array:
             return lax.broadcast_in_dim(vector, x.shape, (axis,))
 
-        # Fused, whatever made x would be computed again for every diagonal.
-        x = lax.optimization_barrier(x) if x.ndim > 1 else x
         index = lax.broadcasted_iota(int, x.shape, axis)
         terms = [along(entries) * _shifted(x, k, axis) for k, entries in self.diagonals.items()]
         terms += [along(column) * lax.index_in_dim(x, j, axis) for j, column in self.columns.items()]
@@ -81,4 +82,4 @@ class Sparse(NamedTuple):
 
     def sandwich(self, x: Array) -> Array:
         """A x A', exactly symmetric."""
-        return symmetrised(lax.optimization_barrier(self.times(self.times(x), 1)))
+        return apart(symmetrised)(self.times(self.times(x), 1))

@@ -23,6 +23,7 @@ from jax import Array, lax
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian.sparse import Pattern, Sparse
 from seqppl.kernels.gaussian.system import System
+from seqppl.kernels.loops import apart
 from seqppl.kernels.matrices import covariance_root, inverse_sqrt, matmul, outer, symmetrised
 
 # Which combinations of the states are wanted: (an array with the states on its first axis, the output's row) -> theirs.
@@ -161,12 +162,11 @@ class Split:
             largest = jnp.maximum(largest, (cov * identity).sum(0))
 
             mean += gain * innovation
-            cov = cov * upward - outer(noise_gain, cross)
+            cov = apart(lambda cov: cov * upward - outer(noise_gain, cross))(cov)
             # (U - noise_gain f') M, where f' M is share f', or lies in the pivot's column alone.
             taken = (root * shrinking.left).sum(1) + jnp.where(shrinking.pivot.any(), 0, share) * noise_gain
             column = (root * shrinking.column).sum(1) - noise_gain * _weighted(loading, shrinking.column)
-            root = jnp.where(shrinking.pivot, column[:, None], root - outer(taken, shrinking.right))
-            cov, root = lax.optimization_barrier(cov), lax.optimization_barrier(root)
+            root = apart(lambda u: jnp.where(shrinking.pivot, column[:, None], u - outer(taken, shrinking.right)))(root)
             cancellation = _weighted(row * row, largest) * precision
             wanted = (readout(part, row) for part in (mean, cov, root))
             found = Steps(innovation, variance, precision, prediction, gain, loading, shrinking, cancellation, *wanted)
@@ -191,13 +191,11 @@ class Split:
             found, row = inputs[0], now.observation[0]
             slope, root_curvature = pull.times(ahead.slope), pull.times(ahead.root_curvature)
             curvature = pull.sandwich(ahead.curvature)
-            # Each is used several times below, and would otherwise be computed for each.
-            curvature, root_curvature = lax.optimization_barrier(curvature), lax.optimization_barrier(root_curvature)
             filtered = Adjoints(slope, curvature, ahead.root_slope, root_curvature, ahead.spread)
 
             surprise, through_gain = found.innovation * found.precision, _weighted(found.gain, curvature)
             u, d = surprise - _weighted(found.gain, slope), found.precision + _weighted(found.gain, through_gain)
-            root_curvature = lax.optimization_barrier(found.shrinking.times(root_curvature, 1))
+            root_curvature = apart(partial(found.shrinking.times, axis=1))(root_curvature)
             half = d / 2 * row - through_gain
             predicted = Adjoints(
                 slope + row * u,
