@@ -27,7 +27,7 @@ _MIN_EFFECTIVE_SHARE = 0.01
 # More integer states than this are taken for counts, which have no labels to trade.
 _MAX_REGIMES = 16
 # Few, because results are averaged over many draws of the parameters.
-_SMOOTHING_PATHS = 16
+SMOOTHING_PATHS = 16
 
 
 def _require_key(key: Any) -> None:
@@ -196,7 +196,7 @@ class KeyedStateSpace(ParticleLatent):
 
     def smooth(self, y: Any) -> StateMoments:
         """The moments of a few paths given `y`: noisy alone, but right as a mixture over many keys."""
-        return _moments(self._run(queries.smoothed, self.key, y, _SMOOTHING_PATHS))
+        return _moments(self._run(queries.smoothed, self.key, y, SMOOTHING_PATHS))
 
     def sample_states(self, key: Array, y: Any) -> Array:
         """One draw of the whole path given `y`."""
