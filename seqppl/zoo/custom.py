@@ -62,7 +62,9 @@ class Custom(Model):
         return tuple(self.columns)
 
     def read(self, data: Any, column: Any = None, id: Hashable = None, time: Hashable = None) -> Sequences:
-        sequences = as_sequences(data, column=column, id=id, time=time, symbols=None, covariates=self.covariates)
+        sequences = as_sequences(
+            data, column=column, id=id, time=time, symbols=None, covariates=self.covariates, continuous=None
+        )
         if not self.scales and not isinstance(data, Sequences):
             self.whole = sequences.symbols is not None or _holds_integers(data, sequences)
         return sequences

@@ -51,6 +51,8 @@ class OutdatedFit(Fit):
         wanted = ("observed_data",) if log_likelihood is False else ("observed_data", "log_likelihood")
         return {name: group for name, group in self._saved.groups.items() if name in wanted}
 
+    to_arviz = BaseFit.to_arviz  # type: ignore[assignment]
+
     def save(self, path: str | Path) -> None:
         description = self._saved.description | {"estimate": vars(self.estimate), "outdated": True}
         container.write(Path(path), self._saved.kind, description, self._saved.groups)
