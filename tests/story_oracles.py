@@ -1,4 +1,4 @@
-"""What a story's marginal should be, from NumPyro's own joint density: summed over every path, or as a dense Gaussian."""
+"""A story's marginal from NumPyro's own joint density: summed over every path, or as a dense Gaussian."""
 
 import itertools
 import math
@@ -18,7 +18,9 @@ def latent_sites(story, *args):
 
     def run():
         trace = handlers.trace(handlers.seed(story, 0)).get_trace(*args)
-        found.update({name: site for name, site in trace.items() if site["type"] == "sample" and not site["is_observed"]})
+        found.update(
+            {name: site for name, site in trace.items() if site["type"] == "sample" and not site["is_observed"]}
+        )
 
     jax.eval_shape(run)
     return found
@@ -26,13 +28,15 @@ def latent_sites(story, *args):
 
 def enumerated(story, p, y, choices):
     """The log marginal, and each latent site's probabilities as [..., choice]. Terms of a missing value are dropped."""
-    shapes = {name: site["value"].shape for name, site in latent_sites(story, p, np.nan_to_num(y)).items()}
+    shapes = {name: site["value"].shape for name, site in latent_sites(story, p, jnp.nan_to_num(y)).items()}
     cells = [range(choices[name]) for name, shape in shapes.items() for _ in range(math.prod(shape))]
-    table = np.split(np.array(list(itertools.product(*cells))), np.cumsum([math.prod(s) for s in shapes.values()])[:-1], 1)
+    table = np.split(
+        np.array(list(itertools.product(*cells))), np.cumsum([math.prod(s) for s in shapes.values()])[:-1], 1
+    )
     paths = {name: part.reshape(-1, *shape) for (name, shape), part in zip(shapes.items(), table, strict=True)}
 
     def joint(path):
-        terms, trace = compute_log_probs(story, (p, np.nan_to_num(y, nan=1).astype(y.dtype)), {}, path, sum_log_prob=False)
+        terms, _ = compute_log_probs(story, (p, jnp.nan_to_num(y, nan=1)), {}, path, sum_log_prob=False)
         if np.isnan(y).any():
             terms["y"] = jnp.where(np.isnan(y).reshape(*terms["y"].shape, -1).all(-1), 0, terms["y"])
         return sum(term.sum() for term in terms.values())
@@ -46,8 +50,10 @@ def enumerated(story, p, y, choices):
 def dense(story, p, y):
     """The log marginal, and each latent site's mean and variance. A missing value is one more latent."""
     gaps = np.isnan(y)
-    sites = latent_sites(story, p, np.nan_to_num(y))
-    zeros, unravel = ravel_pytree(({name: jnp.zeros(site["value"].shape) for name, site in sites.items()}, jnp.zeros(gaps.sum())))
+    sites = latent_sites(story, p, jnp.nan_to_num(y))
+    zeros, unravel = ravel_pytree(
+        ({name: jnp.zeros(site["value"].shape) for name, site in sites.items()}, jnp.zeros(gaps.sum()))
+    )
 
     def joint(vector):
         path, missing = unravel(vector)
@@ -55,7 +61,9 @@ def dense(story, p, y):
 
     slope, precision = jax.grad(joint)(zeros), -jax.hessian(joint)(zeros)
     cov = jnp.linalg.inv(precision)
-    total = joint(zeros) + (slope @ cov @ slope + len(zeros) * math.log(2 * math.pi) - jnp.linalg.slogdet(precision)[1]) / 2
+    total = (
+        joint(zeros) + (slope @ cov @ slope + len(zeros) * math.log(2 * math.pi) - jnp.linalg.slogdet(precision)[1]) / 2
+    )
     return total, (unravel(cov @ slope)[0], unravel(jnp.diag(cov))[0])
 
 
@@ -74,7 +82,9 @@ def by_name(site):
         joint = jnp.moveaxis(result.probs, -2, 0)
         joint = joint.reshape(*joint.shape[:-1], *sizes)
         axes = range(-len(sizes), 0)
-        return {name: joint.sum([other for other in axes if other != axis]) for name, axis in zip(names, axes, strict=True)}
+        return {
+            name: joint.sum([other for other in axes if other != axis]) for name, axis in zip(names, axes, strict=True)
+        }
     parts = (jnp.moveaxis(part, -2, 0) for part in (result.mean, jnp.diagonal(result.cov, 0, -2, -1)))
     return tuple(dict(zip(names, jnp.split(part, np.cumsum(sizes)[:-1], -1), strict=True)) for part in parts)
 
@@ -90,7 +100,9 @@ def require_same(story, p, y, oracle, compared):
     (expected, truth), expected_gradient = jax.jit(jax.value_and_grad(oracle, has_aux=True))(p)
     np.testing.assert_allclose(total, expected, rtol=1e-9, equal_nan=False)
     for name in p:
-        np.testing.assert_allclose(gradient[name], expected_gradient[name], rtol=1e-6, atol=1e-8, equal_nan=False, err_msg=name)
+        np.testing.assert_allclose(
+            gradient[name], expected_gradient[name], rtol=1e-6, atol=1e-8, equal_nan=False, err_msg=name
+        )
     pairs = [] if states is None else list(compared(states, truth))
     assert pairs or states is None
     for found, wanted in pairs:
@@ -111,6 +123,10 @@ def require_enumerated(story, p, y, choices, steps=slice(None)):
 
 def require_dense(story, p, y):
     def compared(states, truth):
-        return [(own[name], theirs[name]) for own, theirs in zip(states, truth, strict=True) for name in own.keys() & theirs.keys()]
+        return [
+            (own[name], theirs[name])
+            for own, theirs in zip(states, truth, strict=True)
+            for name in own.keys() & theirs.keys()
+        ]
 
     require_same(story, p, y, lambda p: dense(story, p, y), compared)

@@ -30,6 +30,7 @@ from seqppl.distributions.validation import OrMissing
 from seqppl.runtime.compiling import compiled
 from seqppl.runtime.placement import on_host
 from seqppl.zoo.base import Model
+from seqppl.zoo.custom import is_story
 from seqppl.zoo.formulas.effects import effect_dims
 
 _NEEDS_CONSTANT_DATA = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
@@ -39,7 +40,7 @@ def _anywhere(site: Site) -> Any:
     if site["fn"].support.is_discrete:
         raise ValueError(
             f"The site {site['name']!r} is discrete, and gradients cannot move it. Sum it out: a hidden chain "
-            "with seqppl.distributions.HiddenMarkov, a single choice with a NumPyro mixture."
+            "by writing its step for NumPyro's scan, a single choice with a NumPyro mixture."
         )
     return value_at(site, jnp.zeros(()))
 
@@ -154,9 +155,8 @@ def _indices_inside(program: Program) -> Any:
 
 def require_indices_inside(program: Program) -> Program:
     """JAX clips an index that is out of range, so an unknown group would silently get the last one's effect."""
-    codes = [
-        name for name, column in program.inputs.items() if is_user_function(program.model) and column.dtype.kind == "i"
-    ]
+    columns = program.model.covariates if is_user_function(program.model) else ()
+    codes = [name for name in columns if program.inputs[name].dtype.kind == "i"]
     with on_host():
         message = _indices_inside(program).get() if codes else None
     if message:
@@ -179,7 +179,7 @@ def build_target(model: Model, data: Sequences) -> tuple[Target, ModelInfo]:
         if set(effect_dims(name, (), model.designs[name])) - set(info.shapes):
             raise ValueError(f"{name} of {model} cannot take covariates or random intercepts. Leave its formula out.")
     require_indices_inside(program)
-    if program.starts is not None and not info.observed and is_user_function(model):
+    if program.starts is not None and not info.observed and is_user_function(model) and not is_story(model):
         raise ValueError("The data is several sequences, but the model has no seqppl distribution to keep them apart.")
     return Target(program, info.latent_sites, info.exact), info
 

@@ -41,15 +41,22 @@ def literal_sites(reading: Reading, step: Step) -> list[Site]:
     """The observed sites for which the story itself says what the step is handed in a gap."""
     read = {site.name for site in step.fed_back}
     masked = {site.name for site in step.body.observed if site.mask is None}
-    return [s for s in reading.loop.sites if s.name in read and (step.tests_for_gaps or (s.mask is not None and s.name in masked))]
+    return [
+        s
+        for s in reading.loop.sites
+        if s.name in read and (step.tests_for_gaps or (s.mask is not None and s.name in masked))
+    ]
 
 
-def _found(reading: Reading, read: tuple[Step, list[Var]], kind: type[Story], plan: Any, algorithm: str, states: dict[str, int]) -> Found:
-    return Found(reading, *read, kind, plan, Structure.of(read[0], algorithm, states))
+def _found(
+    reading: Reading, read: tuple[Step, list[Var]], kind: type[Story], plan: Any, algorithm: str, states: dict[str, int]
+) -> Found:
+    discrete = algorithm == FORWARD or (algorithm == PARTICLES and plan.chain is not None)
+    return Found(reading, *read, kind, plan, Structure.of(read[0], algorithm, states, discrete=discrete))
 
 
 def _opening(reading: Reading, allowed: Collection[str], suits: Any) -> list[Site]:
-    """The sites before the loop that are part of the path, if what is observed of them is like a step's observations."""
+    """The sites before the loop that are part of the path, if what they observe is like what a step does."""
     sites = reading.opening([site.name for site in reading.recording.sites if site.name in allowed and suits(site)])
     first, later = ([site.size for site in own if site.observed] for own in (sites, reading.loop.sites))
     if first and first != later:

@@ -10,7 +10,6 @@ from jax import Array
 from seqppl.distributions.base import Likelihood, SequenceDistribution, StateKind, StateMoments, TimeVarying
 from seqppl.distributions.dynamic_glm import DynamicGLM
 from seqppl.distributions.glm_problem import PARTICLES
-
 from seqppl.marginalize.dependence import AFFINE, Tags
 from seqppl.marginalize.graph import Run, Var, over_time
 from seqppl.marginalize.law import Layout, Parts, Rows
@@ -25,7 +24,7 @@ _RESHAPING = ("broadcast_in_dim", "reshape", "squeeze", "convert_element_type", 
 
 
 class Link(NamedTuple):
-    """The log of the mean, or the log-odds: a sum of linear terms and of the logarithms of factors, each with a sign."""
+    """The log of the mean, or the log-odds: a signed sum of linear terms and of the logarithms of factors."""
 
     family: str
     terms: list[tuple[Var, int]]
@@ -34,7 +33,9 @@ class Link(NamedTuple):
 
 
 def _maker(step: Step, var: Var) -> Any:
-    while (node := step.graph.makers.get(var)) and node.name in _RESHAPING and step.graph.types[node.inputs[0]].size == 1:
+    while (
+        (node := step.graph.makers.get(var)) and node.name in _RESHAPING and step.graph.types[node.inputs[0]].size == 1
+    ):
         var = node.inputs[0]
     return node
 
@@ -99,7 +100,9 @@ class CountStory(Systems):
     state_kind: ClassVar[StateKind] = "continuous"
     hidden = True
 
-    def __init__(self, step: Step, plan: tuple[Linear, Link], parts: Parts, layout: Layout, structure: Structure) -> None:
+    def __init__(
+        self, step: Step, plan: tuple[Linear, Link], parts: Parts, layout: Layout, structure: Structure
+    ) -> None:
         self.link: Any = plan[1]
         super().__init__(step, plan[0], parts, layout, structure)
 
@@ -147,7 +150,8 @@ class CountStory(Systems):
         arrays = [*self.dynamics(state, rows), *self._for_members(over_time(observation, rows), (1, 0, 0, 0))]
         ranks = (1, 2, 2, 1, 2, 1, 0, 0, 0)
         mean, cov, transition, drift, noise, loading, offset, exposure, dispersion = (
-            TimeVarying(array) if array.ndim > rank + len(step.members) else array for array, rank in zip(arrays, ranks, strict=True)
+            TimeVarying(array) if array.ndim > rank + len(step.members) else array
+            for array, rank in zip(arrays, ranks, strict=True)
         )
         return DynamicGLM(
             *(mean, cov, transition, noise, loading, link.family),

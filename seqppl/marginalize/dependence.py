@@ -1,7 +1,7 @@
 """Proofs of what each entry of each array in a graph can depend on, and of whether it does so linearly.
 
 An array's tags are integers of its shape, with one more axis of channels. They follow the entries through the graph,
-and where entries meet the largest tag survives. An operation with no rule here mixes all its entries, and is not linear.
+and where entries meet the largest tag survives. An operation with no rule here mixes all entries, and is not linear.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -67,13 +67,17 @@ def _gather(tags: Sequence[Tags], shape: tuple[int, ...], dimension_numbers: Any
     paired = dict(zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True))
     sliced = [axis for axis in range(table.ndim - 1) if axis not in (*numbers.collapsed_slice_dims, *paired)]
     places = {axis: batch[other] for axis, other in paired.items()}
-    places |= {axis: to for axis, to in zip(sliced, numbers.offset_dims, strict=True) if slice_sizes[axis] == table.shape[axis]}
+    places |= {
+        axis: to for axis, to in zip(sliced, numbers.offset_dims, strict=True) if slice_sizes[axis] == table.shape[axis]
+    }
     table = _over(table, [axis for axis in range(table.ndim - 1) if axis not in places])
     table = _placed(table, [places[axis] for axis in sorted(places)], len(shape))
     return joined(table, _placed(_over(index, [-2]), batch, len(shape)))
 
 
-def _window(graph: Graph, starts: Sequence[Var], shape: Sequence[int], sizes: Sequence[int]) -> tuple[slice, ...] | None:
+def _window(
+    graph: Graph, starts: Sequence[Var], shape: Sequence[int], sizes: Sequence[int]
+) -> tuple[slice, ...] | None:
     """Where a dynamic slice lies, if that is written in the program."""
     firsts = [_written(graph, var) for var in starts]
     if any(first is None for first in firsts):
@@ -117,7 +121,7 @@ def _updated(graph: Graph, node: Node, tags: Sequence[Tags]) -> Tags | None:
 
 
 def _rearranged(graph: Graph, node: Node, tags: Sequence[Tags]) -> Any:
-    """The tags after an operation that only moves entries about. None if it is no such operation, or cannot be followed."""
+    """The tags after an operation that only moves entries about; else, or if they cannot be followed, None."""
     first, p, shape = tags[0], node.params, graph.shape(node.outputs[0])
     match node.name:
         case "broadcast_in_dim":
@@ -220,7 +224,9 @@ class _Flow:
                     return list(map(self._full, node.outputs, self._spread(node, given, lost)))
 
                 results = _degree(self.graph, node, given, spread, lost) if self.linear else spread(given)
-                tags |= {var: own for var, own in zip(node.outputs, results, strict=True) if var not in seeds and own.any()}
+                tags |= {
+                    var: own for var, own in zip(node.outputs, results, strict=True) if var not in seeds and own.any()
+                }
         return tags
 
     def _full(self, var: Var, tags: Tags | None) -> Tags:

@@ -12,7 +12,9 @@ from seqppl.marginalize.law import Rows, Story, choose
 
 class DirectStory(Story):
     def _at_each(self, function: Callable[..., Any], rows: Rows) -> Any:
-        return jax.vmap(lambda now, values: function(self.step.body, self.entered(now), values))(rows, self.usable(rows))
+        return jax.vmap(lambda now, values: function(self.step.body, self.entered(now), values))(
+            rows, self.usable(rows)
+        )
 
     def _terms(self, rows: Rows) -> Array:
         return self.members_first(self._at_each(self.log_density, rows))

@@ -37,13 +37,17 @@ class DiscreteStory(Tables, DiscreteLatent):
         self.markov = not self._moves_read_values  # type: ignore[misc]
         super().__init__(step, plan, parts, layout, structure)
         others = [var for site in (*plan.local.sites, *step.body.observed) for var in site.reads]
-        self.varying |= {name for name, read in (("transition", moves), ("emission", others)) if step.reads_inputs(read)}
+        self.varying |= {
+            name for name, read in (("transition", moves), ("emission", others)) if step.reads_inputs(read)
+        }
 
     def _lacking(self) -> dict[str, str]:
         lacking, step, plan = super()._lacking(), self.step, self.plan
         site, *others = step.body.observed
         if others or plan.local.sites or plan.window > 1 or step.plate or site.weights or None in site.ranks:
-            lacking.setdefault("emission", "This story's observations do not have one plain distribution for each state.")
+            lacking.setdefault(
+                "emission", "This story's observations do not have one plain distribution for each state."
+            )
         if self._moves_read_values:
             lacking["transition"] = "The story's moves depend on its observations, so it has no transition matrix."
         if step.plate:
@@ -127,7 +131,9 @@ class DiscreteStory(Tables, DiscreteLatent):
 
         def lost(rows: Rows) -> Array:
             broken = jnp.cumsum(self._broken(rows), 0) > 0
-            return self.members_first((broken[-1] if looks_ahead else broken) | (rows.unknown & self._moves_read_values))
+            return self.members_first(
+                (broken[-1] if looks_ahead else broken) | (rows.unknown & self._moves_read_values)
+            )
 
         return jnp.where(self.each(lost, y)[..., None], jnp.nan, probs)
 
@@ -176,7 +182,9 @@ class DiscreteStory(Tables, DiscreteLatent):
         def moments(rows: Rows) -> tuple[Array, Array]:
             weights, (means, variances) = self._mixed(self.moments, self._on(discrete.smooth, rows)[0], rows)
             mean = (weights * means).sum(-2)
-            return self.as_values(mean), self.as_values((weights * (variances + (means - mean[..., None, :]) ** 2)).sum(-2))
+            return self.as_values(mean), self.as_values(
+                (weights * (variances + (means - mean[..., None, :]) ** 2)).sum(-2)
+            )
 
         self.require("fitted_moments")
         return self.each(moments, y)
@@ -195,7 +203,10 @@ class DiscreteStory(Tables, DiscreteLatent):
             def from_(stage: Any, run: Any) -> list[Array]:
                 keys = jax.random.split(key, len(given))
                 sites = zip(stage.observed, step.body.observed, keys, given, strict=True)
-                return [own.draw(run, k, value.reshape(own.shape)).reshape(site.shape) * 1.0 for own, site, k, value in sites]
+                return [
+                    own.draw(run, k, value.reshape(own.shape)).reshape(site.shape) * 1.0
+                    for own, site, k, value in sites
+                ]
 
             drawn = from_(step.body, self.in_state(history, state, local))
             if not step.leads:
@@ -217,7 +228,9 @@ class DiscreteStory(Tables, DiscreteLatent):
 
             def entering(whole: Rows) -> list[Array]:
                 depth = max(self.plan.order, self.plan.reach)
-                return jax.vmap(lambda history, past: self.carry_before(history, past, depth))(self.history(whole), pasts)
+                return jax.vmap(lambda history, past: self.carry_before(history, past, depth))(
+                    self.history(whole), pasts
+                )
 
             return self.filled(rest_key, rows, self._emitted(emission_key, rows, path, rows.values), entering)
 
@@ -248,7 +261,11 @@ class DiscreteStory(Tables, DiscreteLatent):
         after = self.only_known(self.entered(last).each(step.body.carry))
         first = self.only_known(self.opened(last).each(step.opening.carry))
         carry = jax.tree.map(lambda new, old: jnp.where(last.age < 0, new, old), first, after)
-        lost = reduce(jnp.logical_or, (jnp.isnan(last.values[step.body.observed.index(site)]).any() for site in step.fed_back), last.unknown)
+        lost = reduce(
+            jnp.logical_or,
+            (jnp.isnan(last.values[step.body.observed.index(site)]).any() for site in step.fed_back),
+            last.unknown,
+        )
         now = row(now, 0)._replace(age=last.age + 1, carry=carry, lead=last.lead, opening=last.opening)
         now = now._replace(unknown=now.unknown | (lost & (last.age >= -step.leads)))
         rows = jax.tree.map(lambda old, new: jnp.concatenate([old, new[None]]), past, now)

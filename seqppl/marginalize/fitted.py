@@ -14,7 +14,17 @@ from jax import Array
 from seqppl.marginalize import statistics
 from seqppl.marginalize.algorithms import Found
 from seqppl.marginalize.graph import Run
-from seqppl.marginalize.handler import Handed, Retelling, Told, deterministic, factor, observed, run_of, site_name, value_of
+from seqppl.marginalize.handler import (
+    Handed,
+    Retelling,
+    Told,
+    deterministic,
+    factor,
+    observed,
+    run_of,
+    site_name,
+    value_of,
+)
 from seqppl.marginalize.law import Layout
 from seqppl.marginalize.particles import ParticleStory
 from seqppl.marginalize.parts import Extracted, extract, in_front, with_rows_in_front
@@ -62,7 +72,9 @@ class Fitted:
 
     @cached_property
     def recording(self) -> Recording:
-        data = self.data if self.panel is None else jax.tree.map(lambda x: jnp.asarray(x)[self.panel.rows[0]], self.data)
+        data = (
+            self.data if self.panel is None else jax.tree.map(lambda x: jnp.asarray(x)[self.panel.rows[0]], self.data)
+        )
         return record(self.model, *data, steps=len(self.y), trace_data=self.survey.traced)
 
     @cached_property
@@ -70,7 +82,9 @@ class Fitted:
         stories = {}
         for reading, telling in zip(stories_in(self.recording), self.survey.scans, strict=True):
             if telling.route != "as written":
-                found = found_by(telling.route, reading, plated=self.survey.plated and not self.several, free_start=self.free_start)
+                found = found_by(
+                    telling.route, reading, plated=self.survey.plated and not self.several, free_start=self.free_start
+                )
                 stories[reading.loop.number] = found, telling
         return stories
 
@@ -136,7 +150,12 @@ class Fitted:
             return joined(jax.vmap(lambda stack: in_front(stack, given + step.leads))(table))
 
         parts, carried = each.parts, len(found.reading.loop.after)
-        parts = parts._replace(constants=run_on([]).each(step.constants), inputs=joined(parts.inputs), masks=joined(parts.masks), fills=joined(parts.fills))
+        parts = parts._replace(
+            constants=run_on([]).each(step.constants),
+            inputs=joined(parts.inputs),
+            masks=joined(parts.masks),
+            fills=joined(parts.fills),
+        )
         results = [own[-1] if k < carried else stepped(own)[given + step.leads :] for k, own in enumerate(each.results)]
         return Extracted(parts, joined(each.values), jax.tree.map(stepped, each.derived), results), given
 
@@ -145,17 +164,25 @@ class Fitted:
         step, sites = found.step, found.step.body.observed
         if not aligned:
             if self.survey.integer:
-                return [jnp.where(jnp.isnan(y).any(), jnp.nan, in_front(value, given)).at[:given].set(jnp.nan) for value in values]
+                return [
+                    jnp.where(jnp.isnan(y).any(), jnp.nan, in_front(value, given)).at[:given].set(jnp.nan)
+                    for value in values
+                ]
             return [in_front(value, given).astype(float).at[:given].set(jnp.nan) for value in values]
         table = jnp.reshape(y, (len(y), *step.members, -1))
         columns = jnp.split(table, np.cumsum([np.prod(step.own_shape(site), dtype=int) for site in sites])[:-1], -1)
         own = [step.as_value(site, column, 1) for site, column in zip(sites, columns, strict=True)]
-        return [jnp.concatenate([data[:given], jnp.where(jnp.isnan(data[given:]), jnp.nan, value)]) for data, value in zip(own, values, strict=True)]
+        return [
+            jnp.concatenate([data[:given], jnp.where(jnp.isnan(data[given:]), jnp.nan, value)])
+            for data, value in zip(own, values, strict=True)
+        ]
 
     def _tell(self, found: Found, handed: Handed) -> Told:
         telling = self.stories[found.reading.loop.number][1]
         (parts, values, derived, results), given = self._extracted(found, telling, handed)
-        layout = Layout(len(values[0]), given, self.panel is not None, self.several, not telling.by_rows, found.reading.loop.reverse)
+        layout = Layout(
+            len(values[0]), given, self.panel is not None, self.several, not telling.by_rows, found.reading.loop.reverse
+        )
         law = found._replace(structure=telling.structure).law(parts, layout)
         value = value_of(law, values)
         messages = [observed(site_name(found), law, value)]

@@ -27,7 +27,9 @@ MASKED_STATE = (
 
 def tracked_columns(step: Step, plan: Linear) -> tuple[tuple[int, int], ...]:
     """The entries of the state that are the mean of a column of the values, each with that column."""
-    entries = dict(zip((slot.var for slot in plan.shown.slots), np.cumsum([0, *plan.names.values()]).tolist(), strict=False))
+    entries = dict(
+        zip((slot.var for slot in plan.shown.slots), np.cumsum([0, *plan.names.values()]).tolist(), strict=False)
+    )
     pairs, column = [], 0
     for site in step.body.observed:
         size, mean = int(np.prod(step.own_shape(site))), (site.normal or (None,))[0]
@@ -53,7 +55,9 @@ class GaussianStory(Systems, GaussianLatent):
     def step_cost(self, *, gaps: bool) -> int:
         return self._size**2
 
-    def _on(self, function: Any, state: State, rows: Rows, *more: Array, key: Array | None = None, skipped: int = 0) -> Any:
+    def _on(
+        self, function: Any, state: State, rows: Rows, *more: Array, key: Array | None = None, skipped: int = 0
+    ) -> Any:
         """`function(problem, y, *more, [key])` for each member, without the first few rows if they are `skipped`."""
         restarts = None if skipped else self.restarts
         system, offset = self.system(state, rows)
@@ -67,11 +71,15 @@ class GaussianStory(Systems, GaussianLatent):
 
     def _run(self, function: Any, y: Any, key: Array | None = None, *, after: tuple[Array, ...] = ()) -> Any:
         if not after:
-            return self.each(lambda rows, *key: self._on(function, self.plan.shown, rows, key=next(iter(key), None)), y, key)
+            return self.each(
+                lambda rows, *key: self._on(function, self.plan.shown, rows, key=next(iter(key), None)), y, key
+            )
         self.require("advance")
         law = copy.copy(self)
         law.layout = self.layout._replace(given=0)
-        return law._on(function, self.plan.shown, law.rows(law.split(self._values(y).astype(float)), fresh=False), *after)
+        return law._on(
+            function, self.plan.shown, law.rows(law.split(self._values(y).astype(float)), fresh=False), *after
+        )
 
     def _shown(self, problem: Problem, y: Array, states: Array) -> Array:
         return states[..., : sum(self.plan.names.values())]
@@ -104,7 +112,9 @@ class GaussianStory(Systems, GaussianLatent):
         elif looks_ahead:
             mean, cov = self.past_given(mean, -2), self.past_given(cov, -3)
         if self.feeds_back:
-            lost = self.each(lambda rows: self.members_first(rows.unknown | (looks_ahead & self._broken(rows).any(0))), y)
+            lost = self.each(
+                lambda rows: self.members_first(rows.unknown | (looks_ahead & self._broken(rows).any(0))), y
+            )
             mean = jnp.where(lost[..., None], jnp.nan, mean)
         return StateMoments(mean, cov, log_likelihood)
 
@@ -140,7 +150,9 @@ class GaussianStory(Systems, GaussianLatent):
 
         def fill(rows: Rows, key: Array) -> Array:
             path_key, opening_key, emission_key, rest_key = jax.random.split(key, 4)
-            path = self._on(lambda problem, _, key: gaussian.sample_path(key, problem.system, problem.y), state, rows, key=path_key)
+            path = self._on(
+                lambda problem, _, key: gaussian.sample_path(key, problem.system, problem.y), state, rows, key=path_key
+            )
             path = jnp.moveaxis(path, -2, 0)
 
             def emit(now: Rows, vector: Array, key: Array) -> list[Array]:
@@ -156,14 +168,19 @@ class GaussianStory(Systems, GaussianLatent):
                 later = jax.vmap(lambda vector: self.carry_in(state, vector))(jnp.roll(path, 1, 0))
                 return [choose(whole.age > 0, *pair) for pair in zip(later, firsts, strict=True)]
 
-            return self.filled(rest_key, rows, jax.vmap(emit)(rows, path, jax.random.split(emission_key, self.length)), entering)
+            return self.filled(
+                rest_key, rows, jax.vmap(emit)(rows, path, jax.random.split(emission_key, self.length)), entering
+            )
 
         return self.keeping_given(self.each(fill, y, key), y)
 
     def expectations(self, y: Any) -> Any:
         if not self.hidden:
             return None
-        return self.each(lambda rows: self._on(lambda problem, _: gaussian.smooth(problem.system, problem.y), self.plan.least, rows), y)
+        return self.each(
+            lambda rows: self._on(lambda problem, _: gaussian.smooth(problem.system, problem.y), self.plan.least, rows),
+            y,
+        )
 
     def expected_log_joint(self, expectations: Any, y: Any) -> Array:
         def expected(problem: Problem, _: Array, states: Any) -> Array:
@@ -171,4 +188,6 @@ class GaussianStory(Systems, GaussianLatent):
 
         if not self.hidden:
             return self.log_prob(y).sum()
-        return self.each(lambda rows: self._on(expected, self.plan.least, rows, expectations) + self.tempering(rows), y).sum()
+        return self.each(
+            lambda rows: self._on(expected, self.plan.least, rows, expectations) + self.tempering(rows), y
+        ).sum()

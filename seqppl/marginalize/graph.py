@@ -200,6 +200,8 @@ def over_time(function: Callable[[Any], Any], rows: Any) -> Any:
     graph, inputs, results = traced(function, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), rows))
     moving, once = graph.descendants(inputs), Run(graph)
     wanted = sorted({var for var in jax.tree.leaves(results) if var in moving})
-    stacks = jax.vmap(lambda row: Run(graph, dict(zip(inputs, row, strict=True))).each(wanted))(leaves) if wanted else []
+    stacks = (
+        jax.vmap(lambda row: Run(graph, dict(zip(inputs, row, strict=True))).each(wanted))(leaves) if wanted else []
+    )
     once.values |= zip(wanted, stacks, strict=True)
     return jax.tree.map(lambda var: once.each([var])[0], results)

@@ -135,5 +135,9 @@ def masked_choices(found: Found, masks: Sequence[Array]) -> Array | None:
     """A masked discrete site has density 1 at each of its values, and so NumPyro's sum over them counts them all."""
     step = found.step
     sites = [site for site in step.body.latent if site.mask in step.masks]
-    terms = [(~mask[step.leads :]).sum() * math.log(len(site.choices)) for site, mask in zip(sites, masks, strict=True) if site.choices]
+    terms = [
+        (~mask[step.leads :]).sum() * math.log(len(site.choices))
+        for site, mask in zip(sites, masks, strict=True)
+        if site.choices
+    ]
     return sum(terms[1:], terms[0]) if terms else None

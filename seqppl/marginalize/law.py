@@ -240,24 +240,49 @@ class Story(SequenceDistribution):
         # After its last value, a sequence goes on by the story's own laws, whatever the masks say.
         ended = ~(present | self._counted(windows.count_after, present))
         masked = [site for site in step.body.latent if site.mask in step.masks]
-        masks = [mask | self._spread(site, ended | choose(age < 0, jnp.ones_like(ended), False)) for site, mask in zip(masked, parts.masks, strict=True)]
+        masks = [
+            mask | self._spread(site, ended | choose(age < 0, jnp.ones_like(ended), False))
+            for site, mask in zip(masked, parts.masks, strict=True)
+        ]
 
-        fed, lost = list(values), {site.name: jnp.zeros(value.shape, bool) for site, value in zip(sites, values, strict=True)}
+        fed, lost = (
+            list(values),
+            {site.name: jnp.zeros(value.shape, bool) for site, value in zip(sites, values, strict=True)},
+        )
         for k, site in enumerate(sites):
             if not self.complete or layout.given:
                 fed[k], lost[site.name] = held_over(values[k]), choose(age >= -step.leads, jnp.isnan(values[k]), False)
             if site.name in parts.fills and not self.complete:
-                literal = lost[site.name] & ~jnp.isposinf(parts.fills[site.name]) & ~self._spread(site, ended, entries=True)
+                literal = (
+                    lost[site.name] & ~jnp.isposinf(parts.fills[site.name]) & ~self._spread(site, ended, entries=True)
+                )
                 fed[k], lost[site.name] = jnp.where(literal, parts.fills[site.name], fed[k]), lost[site.name] & ~literal
         unknown = jnp.zeros_like(present)
         if self.feeds_back and not self.complete:
             gaps = self._any([lost[site.name] for site in step.fed_back], step.fed_back)
-            unknown = self._counted(windows.count_before, gaps) | (gaps & (age >= 0).reshape(-1, *[1] * len(step.members)) & bool(step.read_at_once))
+            unknown = self._counted(windows.count_before, gaps) | (
+                gaps & (age >= 0).reshape(-1, *[1] * len(step.members)) & bool(step.read_at_once)
+            )
 
         sequence = jnp.cumsum(position == 0) - 1
         opening = row(parts.opening, sequence) if layout.own_openings else []
-        lead = row(fed, jnp.minimum(jnp.arange(self.length) - position + layout.given, self.length - 1)) if step.leads else []
-        rows = Rows(age, values, fed, list(lost.values()), unknown, parts.inputs, masks, opening, lead, [None] * len(step.before))
+        lead = (
+            row(fed, jnp.minimum(jnp.arange(self.length) - position + layout.given, self.length - 1))
+            if step.leads
+            else []
+        )
+        rows = Rows(
+            age,
+            values,
+            fed,
+            list(lost.values()),
+            unknown,
+            parts.inputs,
+            masks,
+            opening,
+            lead,
+            [None] * len(step.before),
+        )
         return rows._replace(carry=self._known_carry(rows)) if fresh else rows
 
     def _spread(self, site: Site, flags: Array, *, entries: bool = False) -> Array:
@@ -292,7 +317,7 @@ class Story(SequenceDistribution):
         return self.step.hidden
 
     def at_starts(self, function: Callable[[Rows], Any], rows: Rows) -> Any:
-        """The function at each row if a sequence may begin there, or else at the one where it does, as a stack of one."""
+        """The function at each row; or if there is only one sequence, at its start, as a stack of one."""
         first = min(self.layout.given, self.length - 1)
         return jax.vmap(function)(row(rows, slice(first, first + 1)) if self.starts is None else rows)
 
@@ -337,11 +362,15 @@ class Story(SequenceDistribution):
     def whole(self, y: Any) -> bool:
         return self._known_complete(y) and not self.layout.given
 
-    def _started(self, stage: Stage, inputs: Sequence[Array], observed: Sequence[Array], latent: Mapping[str, Array]) -> Run:
+    def _started(
+        self, stage: Stage, inputs: Sequence[Array], observed: Sequence[Array], latent: Mapping[str, Array]
+    ) -> Run:
         run = Run(self.step.graph, dict(zip(self.step.constants, self.parts.constants, strict=True)))
         run.update(stage.inputs, inputs)
         values = dict(zip((site.name for site in stage.observed), observed, strict=True)) | dict(latent)
-        stage.unfold(run, lambda site: values[site.name].reshape(site.shape) if site.name in values else jnp.zeros(site.shape))
+        stage.unfold(
+            run, lambda site: values[site.name].reshape(site.shape) if site.name in values else jnp.zeros(site.shape)
+        )
         return run
 
     def opened(self, now: Rows, latent: Mapping[str, Array] = {}) -> Run:
@@ -360,7 +389,9 @@ class Story(SequenceDistribution):
 
     def drawn(self, stage: Stage, run: Run, key: Array, values: Sequence[Array]) -> list[Array]:
         """Draw the latent sites of a stage and what is missing of its `values`, and return those."""
-        keys = dict(zip((site.name for site in stage.sites), jax.random.split(key, len(stage.sites) or 1), strict=False))
+        keys = dict(
+            zip((site.name for site in stage.sites), jax.random.split(key, len(stage.sites) or 1), strict=False)
+        )
         given = {site.name: value.reshape(site.shape) for site, value in zip(stage.observed, values, strict=True)}
         result = stage.unfold(run, lambda site: site.draw(run, keys[site.name], given.get(site.name)))
         return [result[name].astype(float) for name in given]
@@ -386,7 +417,9 @@ class Story(SequenceDistribution):
                 return run.each(step.body.carry), values
 
             def advance(carry: list[Array], inputs: tuple[Any, ...]) -> Any:
-                return lax.cond(inputs[0].unknown.any(), draw, lambda carry, now, *_: (carry, now.values), carry, *inputs)
+                return lax.cond(
+                    inputs[0].unknown.any(), draw, lambda carry, now, *_: (carry, now.values), carry, *inputs
+                )
 
             inputs = whole._replace(unknown=rows.unknown), before, running, jax.random.split(key, self.length)
             values = lax.scan(advance, row(before, 0), inputs)[1]
@@ -400,16 +433,24 @@ class Story(SequenceDistribution):
 
     def log_density(self, stage: Stage, run: Run, values: Sequence[Array], *, complete: bool = False) -> Array:
         pairs = zip(stage.observed, values, strict=True)
-        terms = (self.step.by_member(site, site.log_density(run, value.reshape(site.shape), complete=complete)) for site, value in pairs)
+        terms = (
+            self.step.by_member(site, site.log_density(run, value.reshape(site.shape), complete=complete))
+            for site, value in pairs
+        )
         return reduce(jnp.add, (term.sum(-1) for term in terms))
 
     def _entrywise(self, stage: Stage, results: Sequence[Sequence[Array]]) -> tuple[Array, ...]:
-        shaped = [[jnp.broadcast_to(part, site.shape) for part in own] for site, own in zip(stage.observed, results, strict=True)]
+        shaped = [
+            [jnp.broadcast_to(part, site.shape) for part in own]
+            for site, own in zip(stage.observed, results, strict=True)
+        ]
         return tuple(self.side_by_side(parts, 0, stage.observed).astype(float) for parts in zip(*shaped, strict=True))
 
     def cdf_bounds(self, stage: Stage, run: Run, values: Sequence[Array]) -> tuple[Array, ...]:
         pairs = zip(stage.observed, values, strict=True)
-        return self._entrywise(stage, [emissions.cdf_bounds(site.law(run), value.reshape(site.shape)) for site, value in pairs])
+        return self._entrywise(
+            stage, [emissions.cdf_bounds(site.law(run), value.reshape(site.shape)) for site, value in pairs]
+        )
 
     def moments(self, stage: Stage, run: Run, values: Sequence[Array]) -> tuple[Array, ...]:
         def of(law: Any) -> tuple[Array, Array]:

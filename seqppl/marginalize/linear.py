@@ -35,7 +35,9 @@ class Slot(NamedTuple):
         source = np.full(math.prod(shape), self.index.size)
         source[self.index.ravel()] = np.arange(self.index.size)
         flat = jnp.broadcast_to(entries, self.index.shape).ravel()
-        return (flat if np.array_equal(source, np.arange(self.index.size)) else jnp.append(flat, 0)[source]).reshape(shape)
+        return (flat if np.array_equal(source, np.arange(self.index.size)) else jnp.append(flat, 0)[source]).reshape(
+            shape
+        )
 
 
 class State(NamedTuple):
@@ -126,10 +128,14 @@ def _shown(step: Step, degrees: Mapping[Var, Tags], carried: Sequence[Var]) -> d
     return shown
 
 
-def state_of(step: Step, degrees: Mapping[Var, Tags], noisy: Sequence[Site], read: Sequence[Var], *, holds_values: bool) -> Linear:
+def state_of(
+    step: Step, degrees: Mapping[Var, Tags], noisy: Sequence[Site], read: Sequence[Var], *, holds_values: bool
+) -> Linear:
     """`read` is what the observations depend on the state through."""
     hidden = [step.entries(var, noisy) for var in step.before]
-    entries = {new: step.entries(new, noisy) | own for new, own in zip(step.body.carry, hidden, strict=True) if own.any()}
+    entries = {
+        new: step.entries(new, noisy) | own for new, own in zip(step.body.carry, hidden, strict=True) if own.any()
+    }
     if any(int(degrees[var].max()) > AFFINE for var in entries if var in degrees):
         node = culprit(step.graph, max(int(degrees[var].max()) for var in entries if var in degrees))
         raise NotExact(node.line, f"the carry is not linear in the state, because of {_called(node)}")
@@ -139,7 +145,9 @@ def state_of(step: Step, degrees: Mapping[Var, Tags], noisy: Sequence[Site], rea
     else:
         needed = step.graph.ancestors(read, [var for var, slot in slots.items() if slot.whole])
         sources = {site.value: None for site in step.body.latent} | dict(zip(step.before, hidden, strict=True))
-        slots = {var: slot_of(step, var, own) for var, own in sources.items() if var in needed and (own is None or own.any())} | slots
+        slots = {
+            var: slot_of(step, var, own) for var, own in sources.items() if var in needed and (own is None or own.any())
+        } | slots
     shown = _shown(step, degrees, step.body.carry) or {site.name: site.value for site in step.body.observed}
     front = {var: slot_of(step, var) for var in shown.values()}
     names = {name: front[var].size for name, var in shown.items()}
@@ -168,7 +176,9 @@ def linear_of(step: Step, *, literal_gaps: bool) -> Linear:
             degrees = degrees_in(step, step.sites)
             require_normal(step, degrees, step.sites)
             kinds = [(step.graph.types[site.value], site.shape) for site in step.sites]
-            if not literal_gaps and all(kind.shape == shape and jnp.issubdtype(kind.dtype, jnp.floating) for kind, shape in kinds):
+            if not literal_gaps and all(
+                kind.shape == shape and jnp.issubdtype(kind.dtype, jnp.floating) for kind, shape in kinds
+            ):
                 return state_of(step, degrees, step.sites, means, holds_values=True)
         except NotExact:
             if step.leads or not step.latent:
@@ -176,5 +186,7 @@ def linear_of(step: Step, *, literal_gaps: bool) -> Linear:
     degrees = degrees_in(step, step.latent)
     require_normal(step, degrees, step.sites)
     if step.leads or not step.latent:
-        raise NotExact(step.body.observed[0].line, "values that are observed before the loop must be floats, and not masked")
+        raise NotExact(
+            step.body.observed[0].line, "values that are observed before the loop must be floats, and not masked"
+        )
     return state_of(step, degrees, step.latent, means, holds_values=False)

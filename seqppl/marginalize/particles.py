@@ -44,7 +44,10 @@ def flat(arrays: Sequence[Any]) -> Array:
 
 def shaped(vector: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     ends = np.cumsum([math.prod(shape) for shape in shapes], dtype=int)
-    return [vector[..., end - math.prod(shape) : end].reshape(*vector.shape[:-1], *shape) for shape, end in zip(shapes, ends, strict=True)]
+    return [
+        vector[..., end - math.prod(shape) : end].reshape(*vector.shape[:-1], *shape)
+        for shape, end in zip(shapes, ends, strict=True)
+    ]
 
 
 class ParticleStory(Story):
@@ -70,7 +73,9 @@ class ParticleStory(Story):
         states = ("filter", "smooth", "sample_states", "last_state", "advance") * (not self.hidden)
         lacking = dict.fromkeys(states, "The story has no latent site, and so no states.")
         if self.state_kind != "discrete":
-            lacking |= dict.fromkeys(("states", "path_posterior", "decode"), "The story's states are not one finite chain.")
+            lacking |= dict.fromkeys(
+                ("states", "path_posterior", "decode"), "The story's states are not one finite chain."
+            )
         return super()._lacking() | dict(ParticleLatent.refusals) | lacking
 
     @property
@@ -102,7 +107,9 @@ class ParticleStory(Story):
 
     # One particle.
 
-    def through(self, stage: Stage, run: Run, now: Rows, latent: Callable[[Site], Array], key: Array | None) -> tuple[Array, dict[str, Array]]:
+    def through(
+        self, stage: Stage, run: Run, now: Rows, latent: Callable[[Site], Array], key: Array | None
+    ) -> tuple[Array, dict[str, Array]]:
         """Run a stage with these latent values: the log density of what it observes, and each site's value."""
         places, terms = {site.name: k for k, site in enumerate(stage.observed)}, [jnp.zeros(())]
 
@@ -119,7 +126,9 @@ class ParticleStory(Story):
         return sum(terms[1:], terms[0]), values
 
     def _drawn(self, stage: Stage, run: Run, now: Rows, key: Array, noise: Array) -> tuple[Array, dict[str, Array]]:
-        noises = dict(zip((site.name for site in stage.latent), shaped(noise, [site.shape for site in stage.latent]), strict=True))
+        noises = dict(
+            zip((site.name for site in stage.latent), shaped(noise, [site.shape for site in stage.latent]), strict=True)
+        )
         corrections = []
 
         def latent(site: Site) -> Array:
@@ -142,14 +151,18 @@ class ParticleStory(Story):
 
         def finished(stage: Stage, run: Run, now: Rows, key: Array, noise: Array, *more: Array) -> Array:
             log_weight, values = self._drawn(stage, run, now, key, noise)
-            return flat([log_weight, *run.each(stage.carry), keep(stage, run, now, values, jax.random.fold_in(key, 0)), *more])
+            return flat(
+                [log_weight, *run.each(stage.carry), keep(stage, run, now, values, jax.random.fold_in(key, 0)), *more]
+            )
 
         def first(now: Rows, key: Array, noise: Array) -> Array:
             (opening_key, key), run = jax.random.split(key), self.opened(now)
             log_weight, values = self._drawn(step.opening, run, now, opening_key, noise[: sizes[0]])
             more = [] if with_opening is None else [with_opening(step.opening, run, now, values, key)]
             if step.leads:
-                return flat([log_weight, *run.each(step.opening.carry), keep(step.opening, run, now, values, key), *more])
+                return flat(
+                    [log_weight, *run.each(step.opening.carry), keep(step.opening, run, now, values, key), *more]
+                )
             entered = self.entered(now, run.each(step.opening.carry))
             return finished(step.body, entered, now, key, noise[sizes[0] :], *more).at[0].add(log_weight)
 
@@ -172,11 +185,17 @@ class ParticleStory(Story):
 
     def _series(self, rows: Rows) -> particle.Series:
         weighted = any(site.weights for site in self.step.latent)
-        return particle.Series(jnp.where(self.scored(rows) | (weighted & (rows.age >= 0)), 0.0, jnp.nan), rows, self.restarts)
+        return particle.Series(
+            jnp.where(self.scored(rows) | (weighted & (rows.age >= 0)), 0.0, jnp.nan), rows, self.restarts
+        )
 
-    def _filtered(self, rows: Rows, keep: Keep = lambda *_: jnp.zeros(0), summary: Any = lambda step: None, after: Any = None) -> Any:
+    def _filtered(
+        self, rows: Rows, keep: Keep = lambda *_: jnp.zeros(0), summary: Any = lambda step: None, after: Any = None
+    ) -> Any:
         if self.key is None:
-            raise validation.UnsupportedQuery("This story has no exact likelihood. Call keyed(key) on its distribution first.")
+            raise validation.UnsupportedQuery(
+                "This story has no exact likelihood. Call keyed(key) on its distribution first."
+            )
         series = self._series(rows) if after is None else self._series(rows)._replace(starts=None)
         return particle.run(self.key, self._model(keep), series, self.settings, summary, after)
 
@@ -189,7 +208,9 @@ class ParticleStory(Story):
     def log_prob(self, value: Any) -> Array:
         if self.summed and self.plan.chain:
             # Whether labels can be traded does not depend on what stands in the gaps.
-            exact = DiscreteStory(self.step, self.plan.chain, self.parts, self.layout._replace(length=self.length), self.structure)
+            exact = DiscreteStory(
+                self.step, self.plan.chain, self.parts, self.layout._replace(length=self.length), self.structure
+            )
             return exact.laid_out(self.length, self.starts, complete=True).log_prob(held_over(self._values(value)))
         return self.each(lambda rows: self._filtered(rows).log_increments.sum(), value)
 

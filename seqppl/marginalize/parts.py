@@ -59,9 +59,18 @@ def extract(found: Found, run: Run) -> Extracted:
     graph, loop = reading.graph, reading.loop
     observed = [site for site in loop.sites if site.observed]
     masked = {site.name: site.mask for site in observed if site.mask is not None and site.mask not in reading.latent}
-    derived = {name: var for name, var in zip(loop.derived_names, loop.derived, strict=True) if var not in reading.latent}
+    derived = {
+        name: var for name, var in zip(loop.derived_names, loop.derived, strict=True) if var not in reading.latent
+    }
     outputs = [var for var in loop.outputs if var not in reading.latent]
-    wanted = [*step.body.inputs, *found.masks, *(site.value for site in observed), *masked.values(), *derived.values(), *outputs]
+    wanted = [
+        *step.body.inputs,
+        *found.masks,
+        *(site.value for site in observed),
+        *masked.values(),
+        *derived.values(),
+        *outputs,
+    ]
     stacks, last = _plain_pass(reading, run, wanted)
 
     def spread(stack: Array, shape: tuple[int, ...]) -> Array:
@@ -75,9 +84,13 @@ def extract(found: Found, run: Run) -> Extracted:
         values[site.name] = jnp.where(jax.vmap(site.per_entry)(stacks[masked[site.name]]), raw[site.name], jnp.nan)
     fills = {}
     for name in (site.name for site in literal_sites(reading, step)):
-        fills[name] = jnp.where(jnp.isnan(values[name]) & (step.tests_for_gaps | ~jnp.isnan(raw[name])), raw[name], jnp.inf)
+        fills[name] = jnp.where(
+            jnp.isnan(values[name]) & (step.tests_for_gaps | ~jnp.isnan(raw[name])), raw[name], jnp.inf
+        )
     masks = [spread(stacks[var], graph.shape(own)) for var, own in zip(found.masks, step.masks, strict=True)]
-    parts = Parts(run.each(step.constants), run.each(step.opening.inputs), [stacks[var] for var in step.body.inputs], masks, fills)
+    parts = Parts(
+        run.each(step.constants), run.each(step.opening.inputs), [stacks[var] for var in step.body.inputs], masks, fills
+    )
     columns = list(values.values())
     if step.leads:
         outer = {site.name: site for site in reading.recording.sites}
@@ -85,7 +98,9 @@ def extract(found: Found, run: Run) -> Extracted:
         for site in (outer[site.name] for site in step.opening.observed):
             value = jnp.broadcast_to(run[site.value], site.shape)
             firsts.append(value if site.mask is None else jnp.where(site.per_entry(run[site.mask]), value, jnp.nan))
-        columns = [jnp.concatenate([one.reshape(1, *rest.shape[1:]), rest]) for one, rest in zip(firsts, columns, strict=True)]
+        columns = [
+            jnp.concatenate([one.reshape(1, *rest.shape[1:]), rest]) for one, rest in zip(firsts, columns, strict=True)
+        ]
         parts = with_rows_in_front(parts, 1)
 
     def in_order(var: Var) -> Array:

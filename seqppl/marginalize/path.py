@@ -32,7 +32,9 @@ class FreePath(Distribution):
         self.firsts = jnp.minimum(firsts + law.layout.given, law.length - 1)
         now = row(self.rows, 0)
         stages = (step.body, law.entered(now)), (step.opening, law.opened(now))
-        self.shapes = {site.name: _transform(site, run).inverse_shape(site.shape) for stage, run in stages for site in stage.latent}
+        self.shapes = {
+            site.name: _transform(site, run).inverse_shape(site.shape) for stage, run in stages for site in stage.latent
+        }
         self.widths = [sum(math.prod(self.shapes[site.name]) for site in stage.latent) for stage, _ in stages]
         super().__init__((), (law.length * self.widths[0] + len(firsts) * self.widths[1],), validate_args=False)
 

@@ -1,4 +1,4 @@
-"""Whether the members of a plate in the step are independent sequences. NumPyro takes that on trust, and this proves it."""
+"""A proof that the members of a plate in the step are independent sequences, which NumPyro takes on trust."""
 
 from collections.abc import Mapping
 
@@ -22,7 +22,9 @@ def _reads_own_member(site: Site, axis: int, tags: Mapping[Var, Tags]) -> bool:
         return fits and bool(((high < 0) | ((low == own) & (high == own))).all())
 
     ranks = [*zip(site.parameters, site.ranks, strict=True), *((var, 0) for var in site.weights)]
-    return all(any(aligned(var, k) for k in (range(3) if rank is None else [rank])) for var, rank in ranks if var in tags)
+    return all(
+        any(aligned(var, k) for k in (range(3) if rank is None else [rank])) for var, rank in ranks if var in tags
+    )
 
 
 def _proved(step: Step, name: str) -> Plate | None:

@@ -44,7 +44,9 @@ class Reading:
         """What depends on the sources within the loop, at the same step or a later one."""
         cut = {*cut, *self.loop.results, *(before for _, before, _ in self.carry)}
         found = self.graph.descendants(sources, cut)
-        while more := [old for first, old, new in self.carry if old not in found and not found.isdisjoint((first, new))]:
+        while more := [
+            old for first, old, new in self.carry if old not in found and not found.isdisjoint((first, new))
+        ]:
             found = self.graph.descendants([*found, *more], cut)
         return found
 
@@ -107,7 +109,10 @@ class Reading:
         chosen = [
             site
             for site in outer[: self.loop.place]
-            if site.name in reach and not site.observed and site.mask is None and site.family is not dist.ImproperUniform
+            if site.name in reach
+            and not site.observed
+            and site.mask is None
+            and site.family is not dist.ImproperUniform
             if reach[site.name] & firsts and not reach[site.name] & elsewhere
         ]
 
@@ -125,7 +130,7 @@ class Reading:
     # The observed values.
 
     def _aliases(self, sites: Sequence[Site], region: Collection[Var] | None) -> list[Alias]:
-        """The variables of the region that hold nothing but observed values, and are read only after they are observed."""
+        """The variables of the region that hold only observed values, and that no earlier law reads."""
         graph, observed = self.graph, [site for site in sites if site.observed]
         ends = np.cumsum([site.size for site in observed], dtype=int)
         whole = {site.name: np.arange(end - site.size, end) for site, end in zip(observed, ends, strict=True)}
@@ -135,7 +140,11 @@ class Reading:
         for site in observed if region is not None else ():
             var = site.value
             while (node := graph.makers.get(var)) and node.name in _VIEWS and node.inputs[0] in (region or ()):
-                if var in self.loop.inputs or var in self.loop.before or not graph.literals.keys() >= set(node.inputs[1:]):
+                if (
+                    var in self.loop.inputs
+                    or var in self.loop.before
+                    or not graph.literals.keys() >= set(node.inputs[1:])
+                ):
                     break
                 sources.setdefault(var := node.inputs[0], []).append(site)
         for var, takers in sorted(sources.items(), reverse=True):
@@ -172,7 +181,9 @@ class Reading:
         reads = [var for site in sites for var in site.reads]
         needed = self.needed(reads, body.sources)
         named = {name: var for name, var in zip(loop.derived_names, loop.derived, strict=True) if var in self.latent}
-        named = {name: var for name, var in named.items() if self.needed([var], body.sources) & set(loop.before) <= needed}
+        named = {
+            name: var for name, var in named.items() if self.needed([var], body.sources) & set(loop.before) <= needed
+        }
         first, before, after = ([part[k] for part in self.carry if part[1] in needed & inside] for k in range(3))
         names = dict(zip(loop.before, loop.carry_names, strict=True))
         parts = {names[old]: new for old, new in zip(before, after, strict=True) if new in self.latent}

@@ -20,7 +20,7 @@ from numpyro.primitives import Messenger
 
 from seqppl.distributions import SequenceDistribution
 from seqppl.marginalize.graph import Graph, Var, mark, traced
-from seqppl.marginalize.sites import Site, site_of, static
+from seqppl.marginalize.sites import STATIC, Site, site_of
 from seqppl.marginalize.source import Line, NotExact, calling_line
 
 Message = dict[str, Any]
@@ -63,16 +63,16 @@ class Loop:
     derived: list[Var]  # the deterministic sites
     outputs: list[Var]
     results: list[Var]  # the last carry and the stacked outputs, as the rest of the model sees them
-    derived_names: tuple[str, ...] = static()
-    carry_names: tuple[str, ...] = static()
-    structure: Any = static()  # of the results
-    length: int = static()
-    reverse: bool = static()
-    line: Line = static()
-    number: int = static()  # among the model's scans and conds
-    place: int = static()  # how many sites precede it
-    unreadable: NotExact | None = static()
-    partly_given: bool = static()  # whether `condition` covers the first steps only
+    derived_names: tuple[str, ...] = field(metadata=STATIC)
+    carry_names: tuple[str, ...] = field(metadata=STATIC)
+    structure: Any = field(metadata=STATIC)  # of the results
+    length: int = field(metadata=STATIC)
+    reverse: bool = field(metadata=STATIC)
+    line: Line = field(metadata=STATIC)
+    number: int = field(metadata=STATIC)  # among the model's scans and conds
+    place: int = field(metadata=STATIC)  # how many sites precede it
+    unreadable: NotExact | None = field(metadata=STATIC)
+    partly_given: bool = field(metadata=STATIC)  # whether `condition` covers the first steps only
 
 
 class Recording(NamedTuple):
@@ -135,7 +135,9 @@ class _Step(_Sealed):
             elif count < self.length:
                 value, self.partly_given = found[0], True
             else:
-                raise ValueError(f"The site {msg['name']!r} is given {count} values, for a scan of {self.length} steps.")
+                raise ValueError(
+                    f"The site {msg['name']!r} is given {count} values, for a scan of {self.length} steps."
+                )
         return value
 
     def _enclosed(self, msg: Message) -> Message:
@@ -162,7 +164,9 @@ class _Step(_Sealed):
             self.unreadable = NotExact(calling_line(), "the step holds another scan or cond of NumPyro's")
         elif msg["type"] == "deterministic" and all(site.name != msg["name"] for site in self.sites):
             self.derived[msg["name"]] = jnp.asarray(msg["value"])
-        elif msg["type"] in ("param", "mutable") or (msg["type"] == "plate" and msg["args"][1] not in (None, msg["args"][0])):
+        elif msg["type"] in ("param", "mutable") or (
+            msg["type"] == "plate" and msg["args"][1] not in (None, msg["args"][0])
+        ):
             cause = "the step draws a subsample" if msg["type"] == "plate" else "the step declares a parameter"
             self.unreadable = NotExact(calling_line(), f"{cause}, which belongs before the scan")
         elif msg["type"] == "sample" and not self._completes_obs_mask(msg):
@@ -192,7 +196,9 @@ class _Recorder(_Sealed):
         if not isinstance(law, SequenceDistribution):
             key = site.line, re.sub(r"\d+", "", site.name), site.observed
             self.repeats[key] += 1
-            if self.repeats[key] >= min(max((self.steps or _MAX_REPEATS) - 2, 3 if site.observed else 10), _MAX_REPEATS):
+            if self.repeats[key] >= min(
+                max((self.steps or _MAX_REPEATS) - 2, 3 if site.observed else 10), _MAX_REPEATS
+            ):
                 raise PythonLoop(site.line)
 
     def _hand(self, key: str | int, value: Any) -> Any:

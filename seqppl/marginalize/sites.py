@@ -17,9 +17,7 @@ from seqppl.kernels.matrices import matvec
 from seqppl.marginalize.graph import Run, Var, mark
 from seqppl.marginalize.source import Line, calling_line
 
-
-def static() -> Any:
-    return field(metadata={"static": True})
+STATIC = {"static": True}
 
 
 class Factor(Distribution):
@@ -53,16 +51,16 @@ class Site:
     mask: Var | None
     scale: Var | None
     normal: tuple[Var, Var] | None  # if the law is normal: its mean, and its scale or the Cholesky factor
-    name: str = static()
-    family: Any = static()
-    structure: Any = static()  # of the law, which the parameters fill
-    ranks: tuple[int | None, ...] = static()  # how many axes of each parameter belong to one cell, where that is known
-    shape: tuple[int, ...] = static()
-    event_dim: int = static()
-    plates: tuple[tuple[str, int], ...] = static()  # the name of each, and its axis in `shape`
-    discrete: bool = static()
-    choices: range | None = static()  # the values of one cell, if they are few and known
-    line: Line = static()
+    name: str = field(metadata=STATIC)
+    family: Any = field(metadata=STATIC)
+    structure: Any = field(metadata=STATIC)  # of the law, which the parameters fill
+    ranks: tuple[int | None, ...] = field(metadata=STATIC)  # the axes of one cell in each parameter, if known
+    shape: tuple[int, ...] = field(metadata=STATIC)
+    event_dim: int = field(metadata=STATIC)
+    plates: tuple[tuple[str, int], ...] = field(metadata=STATIC)  # the name of each, and its axis in `shape`
+    discrete: bool = field(metadata=STATIC)
+    choices: range | None = field(metadata=STATIC)  # the values of one cell, if they are few and known
+    line: Line = field(metadata=STATIC)
 
     @property
     def observed(self) -> bool:

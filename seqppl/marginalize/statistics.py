@@ -62,8 +62,14 @@ def by_rows(found: Found, statistics: Collection[Var]) -> bool:
     reading, step = found.reading, found.step
     recording, loop, graph = reading.recording, reading.loop, reading.graph
     length = graph.shape(recording.data[0])[0] if recording.data else 0
-    wanted = [*step.body.inputs, *found.masks, *(var for site in loop.sites if site.observed for var in (site.value, *site.weights))]
-    needed = graph.ancestors([var for var in wanted if var not in reading.latent], {*loop.inputs, *loop.before, *statistics})
+    wanted = [
+        *step.body.inputs,
+        *found.masks,
+        *(var for site in loop.sites if site.observed for var in (site.value, *site.weights)),
+    ]
+    needed = graph.ancestors(
+        [var for var in wanted if var not in reading.latent], {*loop.inputs, *loop.before, *statistics}
+    )
     if any(before in needed for _, before, _ in reading.carry) or not needed.isdisjoint(recording.data):
         return False
     rows, own = _rows(recording, statistics), np.arange(length - loop.length, length)
@@ -71,8 +77,14 @@ def by_rows(found: Found, statistics: Collection[Var]) -> bool:
         if var not in rows or loop.length > length:
             return False
         low, high = (bound.reshape(loop.length, -1) for bound in span(rows[var]))
-        counted = (source for source in graph.ancestors([var], statistics) - rows.keys() if max(graph.shape(source), default=0) >= loop.length)
-        made_alike = all(source in graph.makers and graph.makers[source].name == "broadcast_in_dim" for source in counted)
+        counted = (
+            source
+            for source in graph.ancestors([var], statistics) - rows.keys()
+            if max(graph.shape(source), default=0) >= loop.length
+        )
+        made_alike = all(
+            source in graph.makers and graph.makers[source].name == "broadcast_in_dim" for source in counted
+        )
         if not made_alike or not ((high < 0) | ((low == own[:, None]) & (high == low))).all():
             return False
     return not reads_data(recording, step.constants, statistics)

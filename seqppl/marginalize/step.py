@@ -1,4 +1,4 @@
-"""A story's step, cut out of its model: a graph from the carry and the sites' values to their laws and the next carry."""
+"""A story's step: a graph from the carry and the sites' values to their laws and the next carry."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -104,7 +104,11 @@ class Step:
         return bool(self.opening.observed)
 
     def settled(
-        self, tags_of: Callable[[Site], Tags | None], channels: int, carried: Callable[[Tags], Tags] = lambda tags: tags, **options: Any
+        self,
+        tags_of: Callable[[Site], Tags | None],
+        channels: int,
+        carried: Callable[[Tags], Tags] = lambda tags: tags,
+        **options: Any,
     ) -> dict[Var, Tags]:
         """The tags of every variable after any number of steps. `carried` acts on them between two steps."""
         seeds = self.opening.seeds(tags_of, channels) | self.body.seeds(tags_of, channels)
@@ -136,7 +140,9 @@ class Step:
     def lags(self, variables: Sequence[Var]) -> dict[str, int]:
         """The sites that these variables read, with how many steps back they reach at most."""
         ages = joined(*(self._ages[var].reshape(-1, len(self.sites)).max(0) for var in variables if var in self._ages))
-        return {} if ages is None else {site.name: int(age) - 1 for site, age in zip(self.sites, ages, strict=True) if age}
+        return (
+            {} if ages is None else {site.name: int(age) - 1 for site, age in zip(self.sites, ages, strict=True) if age}
+        )
 
     def entries(self, var: Var, sites: Sequence[Site]) -> np.ndarray:
         """Which entries of the variable depend on any of these sites."""
@@ -170,13 +176,17 @@ class Step:
     @cached_property
     def tests_for_gaps(self) -> bool:
         """Whether the step asks if an observed value is NaN, and so has its own rule for gaps."""
-        tests = (node for node in self.graph.nodes if node.name in ("ne", "eq", "is_finite") and len(set(node.inputs)) == 1)
+        tests = (
+            node for node in self.graph.nodes if node.name in ("ne", "eq", "is_finite") and len(set(node.inputs)) == 1
+        )
         return any(self.entries(node.inputs[0], self.fed_back).any() for node in tests)
 
     def reads_inputs(self, variables: Sequence[Var]) -> bool:
         """Whether any of these depends on something that changes from step to step, other than the sites."""
         found = self.graph.ancestors(variables)
-        while more := [new for old, new in zip(self.before, self.body.carry, strict=True) if old in found and new not in found]:
+        while more := [
+            new for old, new in zip(self.before, self.body.carry, strict=True) if old in found and new not in found
+        ]:
             found |= self.graph.ancestors(more)
         return not found.isdisjoint(self.body.inputs)
 
@@ -188,7 +198,9 @@ class Step:
 
     def own_shape(self, site: Site) -> tuple[int, ...]:
         """Of one member's part of a site's value."""
-        return tuple(size for axis, size in enumerate(site.shape) if not self.plate or axis != self.plate.axes[site.name])
+        return tuple(
+            size for axis, size in enumerate(site.shape) if not self.plate or axis != self.plate.axes[site.name]
+        )
 
     def by_member(self, site: Site, value: Array, leading: int = 0) -> Array:
         """[*leading, (member,) entry] from [*leading, *shape] or [*leading, *cells]."""

@@ -26,6 +26,7 @@ class Structure:
         sites: those of the step, in order.
         opening: the names of the sites before the loop that are part of the path.
         states: the latent quantities that queries report, each with its number of states or of entries.
+        discrete: whether those are chains of discrete states.
         plate: how many independent sequences a plate in the step holds, if it does.
         reason: what keeps the story from being exact, with its line.
 
@@ -40,7 +41,7 @@ class Structure:
         ...         return level, None
         ...
         ...     scan(step, 1000.0, y)
-        >>> story = seqppl.fit(walk, seqppl.datasets.load("nile"), progress=False).model.story
+        >>> story = seqppl.fit(walk, seqppl.datasets.load("nile"), progress=False).story
         >>> story.algorithm, story.sites[0].reads
         ('Kalman filter', (('level', 1),))
     """
@@ -49,11 +50,12 @@ class Structure:
     sites: tuple[SiteSummary, ...]
     opening: tuple[str, ...]
     states: tuple[tuple[str, int], ...]
+    discrete: bool
     plate: int | None
     reason: str | None = None
 
     @classmethod
-    def of(cls, step: Step, algorithm: str, states: dict[str, int], reason: str | None = None) -> "Structure":
+    def of(cls, step: Step, algorithm: str, states: dict[str, int], *, discrete: bool) -> "Structure":
         names = {site.name for site in step.body.sites}
         sites = tuple(
             SiteSummary(
@@ -61,13 +63,17 @@ class Structure:
                 site.observed,
                 site.family.__name__,
                 site.shape,
-                tuple((name, lag if lag < FOR_EVER else None) for name, lag in step.lags(site.reads).items() if name in names),
+                tuple(
+                    (name, lag if lag < FOR_EVER else None)
+                    for name, lag in step.lags(site.reads).items()
+                    if name in names
+                ),
                 step.reads_inputs(site.reads),
             )
             for site in step.body.sites
         )
         opening = tuple(site.name for site in step.opening.sites)
-        return cls(algorithm, sites, opening, tuple(states.items()), step.plate and step.plate.size, reason)
+        return cls(algorithm, sites, opening, tuple(states.items()), discrete, step.plate and step.plate.size)
 
     def names(self, *, observed: bool) -> list[str]:
         return [site.name for site in self.sites if site.observed == observed]

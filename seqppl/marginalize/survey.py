@@ -10,6 +10,7 @@ import numpy as np
 
 from seqppl.marginalize import statistics
 from seqppl.marginalize.algorithms import Found, because, by_particles, exact, for_counts
+from seqppl.marginalize.gaussian import MASKED_STATE
 from seqppl.marginalize.graph import Run
 from seqppl.marginalize.handler import value_of
 from seqppl.marginalize.law import Layout, held_over
@@ -18,6 +19,7 @@ from seqppl.marginalize.reading import Reading
 from seqppl.marginalize.recording import PythonLoop, Recording, record
 from seqppl.marginalize.source import NotExact, TooManyStates
 from seqppl.marginalize.structure import Structure
+from seqppl.marginalize.system import Systems
 from seqppl.marginalize.transform import stories_in, unsupplied
 
 Route = Literal["exact", "counts", "particles", "as written"]
@@ -45,6 +47,7 @@ class Survey:
     traced: bool  # whether the story can run on traced data
     integer: bool  # whether it needs its data as integers
     plated: bool  # whether a plate in the step may be taken as the batch
+    unknowns: frozenset[str]  # the sites outside the scans that are sampled
 
 
 def as_integers(y: Any) -> Any:
@@ -54,7 +57,9 @@ def as_integers(y: Any) -> Any:
     return np.asarray(whole) if isinstance(y, np.ndarray) else whole
 
 
-def _recorded(model: Callable[..., Any], y: np.ndarray, inputs: Mapping[str, Any]) -> tuple[Recording, bool, bool] | None:
+def _recorded(
+    model: Callable[..., Any], y: np.ndarray, inputs: Mapping[str, Any]
+) -> tuple[Recording, bool, bool] | None:
     """The first way of passing the data that the model accepts. If there is none, its own run will say why."""
     whole = not (y % 1 > 0).any()
     for traced in (True, False):
@@ -105,8 +110,18 @@ def _require_counted_once(found: Found) -> None:
         if 0 < np.prod(found.reading.graph.shape(site.value)) < site.size and site.family.__name__ != "Factor":
             raise ValueError(
                 f"The site {site.name!r} at {site.line} would score many copies of its data, since its distribution, "
-                f"plate or mask has the shape {site.shape}. Index its parameters by the state, or give them the data's shape."
+                f"plate or mask has the shape {site.shape}. Index its parameters by the state."
             )
+
+
+def _require_unmasked(found: Found) -> None:
+    def valid() -> Any:
+        parts, values, *_ = extract(found, Run(found.reading.graph))
+        law: Any = found.law(parts, Layout(len(values[0])))
+        return law.unmasked(law.rows(values))
+
+    if found.step.masks and issubclass(found.kind, Systems) and np.isnan(jax.jit(valid)()).any():
+        raise ValueError(MASKED_STATE)
 
 
 def _looked_at(found: Found, y: np.ndarray, starts: np.ndarray | None) -> tuple[bool, bool]:
@@ -121,9 +136,17 @@ def _looked_at(found: Found, y: np.ndarray, starts: np.ndarray | None) -> tuple[
         gaps = law.broken(value_of(law, values)).any() if law.feeds_back else False
         return law.side_by_side(values, 1), gaps
 
-    plain = reading.graph.makers[step.body.observed[0].value].inputs[0] in reading.loop.inputs and len(step.body.observed) == 1
+    plain = (
+        reading.graph.makers[step.body.observed[0].value].inputs[0] in reading.loop.inputs
+        and len(step.body.observed) == 1
+    )
     source = dict(zip(reading.loop.inputs, reading.loop.series, strict=True)).get(step.body.observed[0].seen or -1)
-    if plain and source in reading.recording.data[:1] and not reading.loop.reverse and not (step.fed_back and np.isnan(y).any()):
+    if (
+        plain
+        and source in reading.recording.data[:1]
+        and not reading.loop.reverse
+        and not (step.fed_back and np.isnan(y).any())
+    ):
         return True, False
     table, gaps = jax.device_get(jax.jit(look)())
     if given < 0 or table.size != y[given:].size or reading.loop.reverse:
@@ -132,7 +155,7 @@ def _looked_at(found: Found, y: np.ndarray, starts: np.ndarray | None) -> tuple[
 
 
 def _has_fixed_start(found: Found) -> bool:
-    """Whether each hidden part of the carry is a state or an earlier one, and starts as a number that is written down."""
+    """Whether each hidden part of the carry is a state or an earlier one, and starts as a constant among them."""
     step, graph = found.step, found.reading.graph
     if found.structure.algorithm != "forward algorithm" or step.opening.sites or step.plate:
         return False
@@ -147,28 +170,49 @@ def _has_fixed_start(found: Found) -> bool:
         if source not in choices or not graph.ancestors([first]).isdisjoint({*given, *found.reading.recording.data}):
             return False
         value = np.asarray(Run(graph)[first])
-        if not np.isin(value, choices[source] or ()).all() or not np.array_equal(firsts.setdefault(source, value), value):
+        if not np.isin(value, choices[source] or ()).all() or not np.array_equal(
+            firsts.setdefault(source, value), value
+        ):
             return False
     return bool(hidden)
 
 
-def survey(model: Callable[..., Any], y: np.ndarray, inputs: Mapping[str, Any], starts: np.ndarray | None) -> tuple[Survey, dict[str, np.ndarray]] | None:
+def survey(
+    model: Callable[..., Any], y: np.ndarray, inputs: Mapping[str, Any], starts: np.ndarray | None
+) -> tuple[Survey, dict[str, np.ndarray]] | None:
     """How the model's scans are fitted, and the statistics of the data that they use; None if it has no story."""
     recorded = _recorded(model, y, inputs)
     if recorded is None or not (readings := stories_in(recorded[0])):
         return None
     (recording, traced, integer), plated = recorded, starts is None
-    wanted = [var for loop in recording.loops for var in (*loop.first, *loop.series, *loop.after, *loop.outputs, *loop.derived)]
-    wanted += [var for own in (recording.sites, *(loop.sites for loop in recording.loops)) for site in own for var in site.reads]
+    wanted = [
+        var
+        for loop in recording.loops
+        for var in (*loop.first, *loop.series, *loop.after, *loop.outputs, *loop.derived)
+    ]
+    wanted += [
+        var
+        for own in (recording.sites, *(loop.sites for loop in recording.loops))
+        for site in own
+        for var in site.reads
+    ]
     measured = statistics.measured(recording, Run(recording.graph), wanted) if traced else {}
     frozen, scans = statistics.frozen(recording, measured), []
     for reading in readings:
         telling, found = _first_choice(reading, plated=plated, alone=len(readings) == 1)
         if found is not None:
             _require_counted_once(found)
+            if starts is None:
+                _require_unmasked(found)
             aligned, gaps = _looked_at(found, y, starts)
             if integer and found.step.fed_back and np.isnan(y).any():
-                gaps = bool((np.isnan(y[:-1]) & ~np.isnan(y[1:]) & (True if starts is None else ~starts[1:].reshape(-1, *[1] * (y.ndim - 1)))).any())
+                gaps = bool(
+                    (
+                        np.isnan(y[:-1])
+                        & ~np.isnan(y[1:])
+                        & (True if starts is None else ~starts[1:].reshape(-1, *[1] * (y.ndim - 1)))
+                    ).any()
+                )
             if gaps and found.step.fed_back:
                 site = found.step.fed_back[0]
                 reason = NotExact(site.line, f"{site.name!r} has gaps, and later steps read its values").reason
@@ -177,8 +221,12 @@ def survey(model: Callable[..., Any], y: np.ndarray, inputs: Mapping[str, Any], 
             elif found.step.fed_back and telling.route == "particles" and np.isnan(y).any():
                 telling = replace(telling, differentiable=False)
             by_rows = statistics.by_rows(found, frozen)
-            carried = reading.needed([var for var in reading.loop.derived if var not in reading.latent]) & {b for _, b, _ in reading.carry}
-            opens_alike = not statistics.reads_data(recording, found.step.opening.inputs, frozen) and not found.step.leads
+            carried = reading.needed([var for var in reading.loop.derived if var not in reading.latent]) & {
+                b for _, b, _ in reading.carry
+            }
+            opens_alike = (
+                not statistics.reads_data(recording, found.step.opening.inputs, frozen) and not found.step.leads
+            )
             telling = replace(
                 telling,
                 structure=because(found, telling.reason).structure,
@@ -188,4 +236,4 @@ def survey(model: Callable[..., Any], y: np.ndarray, inputs: Mapping[str, Any], 
                 fixed_start=starts is None and _has_fixed_start(found),
             )
         scans.append(telling)
-    return Survey(tuple(scans), traced, integer, plated), measured
+    return Survey(tuple(scans), traced, integer, plated, frozenset(unsupplied(recording))), measured

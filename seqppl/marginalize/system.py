@@ -91,7 +91,9 @@ class Systems(Story):
                 return self._stepped(state, now, run.each(step.opening.carry), noise)
             return state.read(Run(step.graph, {new: run[old] for new, old in self.plan.at_first.items()}))
 
-        mean, *roots = linearised(started, *(self._noise_size(self._noisy(stage)) for stage in (step.opening, step.body)))
+        mean, *roots = linearised(
+            started, *(self._noise_size(self._noisy(stage)) for stage in (step.opening, step.body))
+        )
         return mean, _squared(jnp.concatenate(roots, -1))
 
     def in_state(self, state: State, now: Rows, vector: Array) -> Run:
@@ -113,12 +115,17 @@ class Systems(Story):
                 return self.side_by_side(run.each(site.value for site in body.observed))
             return self.side_by_side(list(self._shaken(body, body.observed, run, noise).values()))
 
-        offset, observation, root = linearised(seen, state.size, self._noise_size(body.observed) * (not self.plan.holds_values))
+        offset, observation, root = linearised(
+            seen, state.size, self._noise_size(body.observed) * (not self.plan.holds_values)
+        )
         return observation, offset, _squared(root)
 
     def _for_members(self, parts: Sequence[Array], ranks: Sequence[int]) -> list[Array]:
         members = len(self.step.members)
-        return [self.members_first(part) if part.ndim > rank + members else part for part, rank in zip(parts, ranks, strict=True)]
+        return [
+            self.members_first(part) if part.ndim > rank + members else part
+            for part, rank in zip(parts, ranks, strict=True)
+        ]
 
     def dynamics(self, state: State, rows: Rows) -> list[Array]:
         """The initial mean and covariance, and the matrix, offset and covariance of a move. Members come first."""
@@ -138,7 +145,10 @@ class Systems(Story):
         """A density raised to a power is a narrower one times a constant. This is the log of those constants."""
 
         def of(stage: Stage, run: Run, values: Sequence[Array]) -> Array:
-            seen, total = dict(zip((site.name for site in stage.observed), values, strict=True)), jnp.zeros(self.step.members)
+            seen, total = (
+                dict(zip((site.name for site in stage.observed), values, strict=True)),
+                jnp.zeros(self.step.members),
+            )
             for site in (site for site in stage.sites if site.scale is not None):
                 root, power = run.each((site.normal or ())[1:])[0], site.per_entry(run[site.scale])
                 spread = diagonal(root) if site.event_dim else root

@@ -28,7 +28,10 @@ class Tables(Story):
         return max(self.plan.order, self.plan.reach)
 
     def history(self, rows: Rows) -> list[Rows]:
-        return [rows, *(jax.tree.map(lambda part, lag=lag: jnp.roll(part, lag, 0), rows) for lag in range(1, self.depth + 1))]
+        return [
+            rows,
+            *(jax.tree.map(lambda part, lag=lag: jnp.roll(part, lag, 0), rows) for lag in range(1, self.depth + 1)),
+        ]
 
     def values_of(self, joint: Joint, index: Array) -> dict[str, Array]:
         digits = joint.digits(index)
@@ -127,7 +130,7 @@ class Tables(Story):
         return initial, self.moves(rows, varies=varies, regular=regular)
 
     def by_state(self, function: Callable[..., Any], rows: Rows) -> tuple[Array, Any]:
-        """The chance of each local choice, and `function(stage, run, values)`: [time, (member,) window, choice, ...]."""
+        """Each local choice's chance, and `function(stage, run, values)`: [time, (member,) window, choice, ...]."""
         step, plan, members = self.step, self.plan, len(self.step.members)
         history, values = self.history(rows), self.usable(rows)
 

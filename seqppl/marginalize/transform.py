@@ -37,11 +37,16 @@ def stories_in(recording: Recording) -> list[Reading]:
     """The scans that bear on something observed. Any other only computes, or simulates, and is left as it is."""
     readings = []
     for loop in recording.loops:
-        later = [*recording.sites[loop.place :], *(s for other in recording.loops if other.number > loop.number for s in other.sites)]
+        later = [
+            *recording.sites[loop.place :],
+            *(s for other in recording.loops if other.number > loop.number for s in other.sites),
+        ]
         latent = [site for site in loop.sites if not site.observed]
         if loop.partly_given and latent:
             raise NotExact(loop.line, "only the first steps of the scan are given values. Give NaN for the others")
-        if not loop.partly_given and (len(latent) < len(loop.sites) or (latent and any(site.observed for site in later))):
+        if not loop.partly_given and (
+            len(latent) < len(loop.sites) or (latent and any(site.observed for site in later))
+        ):
             readings.append(Reading(recording, loop))
     return readings
 

@@ -21,12 +21,14 @@ from seqppl.results.queries.export import ExportQueries
 from seqppl.results.queries.prediction import PredictionQueries
 from seqppl.results.queries.shocks import ShockQueries
 from seqppl.results.queries.states import StateQueries
+from seqppl.results.queries.stories import StoryQueries
 from seqppl.results.replay import Draws, Replay
 from seqppl.zoo.base import Model
 
 
 class Fit(
     StateQueries,
+    StoryQueries,
     ChainQueries,
     PredictionQueries,
     CheckQueries,

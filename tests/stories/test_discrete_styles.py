@@ -189,10 +189,10 @@ def no_memory(p, y):
     scan(step, None, y, history=0)
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.slow if k else ()) for k, name in enumerate(STYLES)])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow if k else ()) for k, name in enumerate(STYLES)]
+)
 def test_a_style_gives_the_sum_over_every_path(name):
     story, y, choices = STYLES[name]
-    if name in ("conditioned_reversed_and_scaled", "plate_with_lengths"):
-        require_enumerated(story, P, y, choices, steps=slice(None, None, -1) if "reversed" in name else slice(2))
-    else:
-        require_enumerated(story, P, y, choices)
+    # Past the end of its mask a sequence moves on by the story's laws, where the sum over paths has no law at all.
+    require_enumerated(story, P, y, choices, steps=slice(2 if name == "plate_with_lengths" else None))

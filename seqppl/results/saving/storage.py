@@ -108,7 +108,8 @@ def _model(saved: Saved, given: Any, data: Sequences) -> Model:
         elif given is None:
             family, settings = _ZOO[described["zoo"]], described["settings"] | {"priors": described["priors"]}
         else:
-            return Custom(given, **described.get("custom", {}))
+            # A file that does not say what became of a scan's path is from when it was left among the parameters.
+            return Custom(given, **{"path": "as written"} | described.get("custom", {}))
         if saved.version == 1:
             return migrations.model_of(family, settings, described["fixed"], data)
         return family(**settings)

@@ -12,6 +12,7 @@ from scipy.ndimage import uniform_filter1d
 from seqppl.data import Sequences
 from seqppl.distributions.base import constant
 from seqppl.zoo.base import Model, Values
+from seqppl.zoo.custom import Custom
 from seqppl.zoo.stochastic_volatility import StochasticVolatility
 
 
@@ -68,6 +69,8 @@ class _OverLatentPath(StochasticVolatility):
 
 def over_latent_path(model: Model) -> Model | None:
     """For a model that needs particles: the same model with its path among the parameters, if it has that form."""
+    if isinstance(model, Custom) and model.path == "kept":
+        return model.variant(path="sampled")
     if not isinstance(model, StochasticVolatility):
         return None
     other = _OverLatentPath.__new__(_OverLatentPath)
