@@ -12,6 +12,7 @@ from seqppl.fitting import describe, fit
 from seqppl.intervention import Impact, impact
 from seqppl.lazy_imports import attach_submodules
 from seqppl.loading import load
+from seqppl.marginalize import marginalize  # It takes the name of its package, which is loaded by then.
 from seqppl.results import Fit, FitWarning, compare
 
 attach_submodules("numpyro")
@@ -33,6 +34,7 @@ __all__ = [
     "fit_each",
     "impact",
     "load",
+    "marginalize",
     "reference",
     "zoo",
 ]

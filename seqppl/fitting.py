@@ -24,6 +24,7 @@ from seqppl.infer.optimise import em, point
 from seqppl.infer.optimise import maximum as optimise
 from seqppl.infer.optimise.starts import given_values
 from seqppl.infer.plan import Plan
+from seqppl.infer.relabelling.first_state import with_free_start
 from seqppl.infer.training import adam
 from seqppl.results import Fit, FitWarning, diagnostics
 from seqppl.results.parameters import Naming, summarise
@@ -251,6 +252,9 @@ def _plan_sequences(
     if starts is not None:
         require_whole("starts", starts, minimum=1)
     with on_host():
+        if isinstance(model, Custom):
+            model, method = model.for_method(method)
+            model = with_free_start(model, data) if method in (None, "nuts", "pmmh", "svi") else model
         target, info = _shared_target(model, data, length) if method in _PADDED else build_target(model, data)
         program = target.program.on(data) if may_pad(model) else target.program
     chosen = ("nuts" if info.exact else "pmmh") if method is None else method
