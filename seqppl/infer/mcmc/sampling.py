@@ -55,7 +55,8 @@ def locate_modes(task: Task, target: Target) -> Landscape:
         starts = task.find_starts(max(task.model.search_width, 1), target)
         if not task.model.search_width:
             return Landscape(target, None, [rough_mode(starts.points[0], starts.unit)])
-        labels.start_compiling(target, task.info.states)
+        # With much data the parameters usually tell the states apart, and their probabilities are never needed.
+        labels.start_compiling(target, None if task.much_data else task.info.states)
         bar.reset(len(starts.points))
         return find_modes(task, target, starts, bar.update)
 

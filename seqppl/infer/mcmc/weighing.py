@@ -58,7 +58,7 @@ class Regions:
 
     def __init__(self, landscape: Landscape, modes: list[Mode]) -> None:
         self.target, self.symmetry, self.modes = landscape.target, landscape.symmetry, modes
-        if self.symmetry is not None:
+        if self.symmetry is not None and len(modes) > 1:
             centres = np.stack([mode.metric.centre for mode in modes])
             self.rows = labels.telling_rows(self.target, self.symmetry.states, centres)
             self.pivots = labels.profiles(self.target, self.symmetry.states, centres, self.rows)

@@ -107,8 +107,11 @@ def align_like(target: Target, symmetry: Symmetry | None, points: np.ndarray, li
     """The points, labelled as those in `like` are."""
     if symmetry is None:
         return points
-    found = profiles_of(target, symmetry.states, np.vstack([like, points]))
-    return relabelled(target, symmetry, points, matching(symmetry, found[len(like) :], found[: len(like)].mean(0)))
+    orders, evident = numbering.evident_orders(target, symmetry, constrain(target, points), constrain(target, like))
+    if not evident.all():
+        found = profiles_of(target, symmetry.states, np.vstack([like, points[~evident]]))
+        orders[~evident] = matching(symmetry, found[len(like) :], found[: len(like)].mean(0))
+    return relabelled(target, symmetry, points, orders)
 
 
 def align_draws(

@@ -1,6 +1,9 @@
 """Which state is called 0: they are numbered by the parameter that separates them best."""
 
+from collections.abc import Iterable
+
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from seqppl.data.labels import listing
 from seqppl.density.target import Symmetry, Target, pick, stack
@@ -12,11 +15,15 @@ _CLEAR = 3
 _DISCERNIBLE = 2
 # Sorting each draw may widen a state's posterior by this factor at most.
 _MAX_WIDENING = 1.5
+# A state evidently matches another if it is so much nearer to it than any third is.
+_EVIDENT = 0.2
 
 
-def _features(target: Target, model: Model, symmetry: Symmetry, draws: Values) -> tuple[np.ndarray, np.ndarray]:
+def _features(
+    target: Target, listed: Iterable[str], symmetry: Symmetry, draws: Values
+) -> tuple[np.ndarray, np.ndarray]:
     """[draw, state, feature]: the sampled numbers that belong to each state, and which of them are scales."""
-    latent_sites, listed = {latent.name: latent for latent in target.latent_sites}, list(model.dims())
+    latent_sites, listed = {latent.name: latent for latent in target.latent_sites}, list(listed)
     axes = dict(sorted(symmetry.axes, key=lambda item: listed.index(item[0]) if item[0] in listed else 0))
     # Weights over the states, such as an initial distribution, say little about which is which.
     own = {
@@ -62,9 +69,22 @@ def _sorting(symmetry: Symmetry, telling: np.ndarray) -> np.ndarray:
 
 def never_switch(target: Target, model: Model, symmetry: Symmetry, values: Values) -> bool:
     """Whether, for each pair of states, some parameter has ranges that do not meet. A switch would join them."""
-    features = _features(target, model, symmetry, values)[0]
+    features = _features(target, model.dims(), symmetry, values)[0]
     below = (features.max(0)[:, None] < features.min(0)).any(-1)
     return bool((below | below.T | np.eye(symmetry.states, dtype=bool)).all())
+
+
+def evident_orders(target: Target, symmetry: Symmetry, values: Values, like: Values) -> tuple[np.ndarray, np.ndarray]:
+    """The orders that bring the states' parameters nearest to the mean of `like`, and whether each is beyond doubt."""
+    both = {name: np.concatenate([like[name], values[name]]) for name, _ in symmetry.axes}
+    features, count = _logged(*_features(target, (), symmetry, both)), len(next(iter(like.values())))
+    pivot = features[:count].mean(0)
+    unit = np.where(pivot.std(0) > 0, pivot.std(0), np.inf)
+    with np.errstate(invalid="ignore", over="ignore"):
+        distances = np.nan_to_num([cdist(pivot / unit, own / unit) for own in features[count:]])
+    orders = symmetry.best_orders(-distances.clip(max=1e100))
+    distances, own = np.take_along_axis(distances, orders[:, None], 2), np.eye(symmetry.states, dtype=bool)
+    return orders, (distances[:, own] < _EVIDENT * np.where(own, np.inf, distances).min(2)).all(1)
 
 
 def _favoured_by_prior(target: Target, symmetry: Symmetry, values: Values) -> np.ndarray:
@@ -80,7 +100,7 @@ def of_draws(
     """Orders that align the draws, renumbered; and the pairs of states that no parameter tells apart."""
 
     def features_under(orders: np.ndarray) -> np.ndarray:
-        return _logged(*_features(target, model, symmetry, reordered(symmetry, values, orders)))
+        return _logged(*_features(target, model.dims(), symmetry, reordered(symmetry, values, orders)))
 
     def separation_of(features: np.ndarray) -> np.ndarray:
         low, centre, high = np.quantile(features, (0.16, 0.5, 0.84), axis=0)
@@ -106,18 +126,18 @@ def of_points(target: Target, model: Model, symmetry: Symmetry, points: list[Val
     """The order for each of several optima, by the feature that is clearest at the first, given its standard errors."""
     if not symmetry.prior_too:
         return np.array([_favoured_by_prior(target, symmetry, stack([point])) for point in points])
-    features, scales = _features(target, model, symmetry, stack(points))
-    spread = np.zeros_like(features[0]) if sd is None else _features(target, model, symmetry, stack([sd]))[0][0]
+    features, scales = _features(target, model.dims(), symmetry, stack(points))
+    spread = np.zeros_like(features[0]) if sd is None else _features(target, model.dims(), symmetry, stack([sd]))[0][0]
     separation = _separation(_logged(features, scales)[0], spread / np.where(scales, features[0], 1))
     return _sorting(symmetry, features[..., _telling(separation)])
 
 
 def if_sorted(target: Target, model: Model, symmetry: Symmetry, values: Values, aligned: Values) -> np.ndarray | None:
     """If `aligned` was sorted draw by draw, the orders that put `values` likewise."""
-    ranks = _features(target, model, symmetry, aligned)[0].argsort(1).argsort(1)
+    ranks = _features(target, model.dims(), symmetry, aligned)[0].argsort(1).argsort(1)
     if ranks.shape[-1] > 1 or (ranks != ranks[0]).any():
         return None
-    own = _features(target, model, symmetry, values)[0].argsort(1).argsort(1)
+    own = _features(target, model.dims(), symmetry, values)[0].argsort(1).argsort(1)
     return symmetry.best_orders(ranks[0] * own.mT)
 
 
