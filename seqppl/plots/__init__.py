@@ -1,6 +1,6 @@
 """Plots of a fit. Each takes the `Fit` and perhaps `ax`, and returns the axes that it drew on."""
 
-from seqppl.plots.bands import states
+from seqppl.plots.bands import fitted, states
 from seqppl.plots.curves import stationary_curves, transition_curves
 from seqppl.plots.decomposition import components
 from seqppl.plots.densities import emissions
@@ -22,6 +22,7 @@ __all__ = [
     "components",
     "confusion",
     "emissions",
+    "fitted",
     "forecast",
     "graph",
     "impact",

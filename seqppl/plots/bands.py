@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from seqppl import Fit, UnsupportedQuery
-from seqppl.plots.canvas import as_result, several_axes
+from seqppl.plots.canvas import WIDE, as_result, one_axes, several_axes
 from seqppl.plots.labels import add_legend, state_name
 from seqppl.plots.selection import Selection, position, select, statistic, thinned
 from seqppl.plots.series import draw_band, draw_line, draw_values, limit_view
-from seqppl.plots.style import GREY, line_style
+from seqppl.plots.style import GREY, INK, MODEL, line_style, tint
 from seqppl.plots.timeline import Timeline
 
 _MAX_BY_DEFAULT = 6
@@ -91,9 +91,7 @@ def draw_states(
             legend += [(line, "mean"), (band, f"{100 * level:g}% interval")]
         else:
             legend.append(((band, line), state_name(labels[entry])))
-        if np.isfinite(sd).any():
-            settled = sd <= _DIFFUSE * max(np.nanmedian(sd), np.nanstd(mean))
-            in_view += [lower[settled], upper[settled]]
+        in_view += _settled(mean, sd, lower, upper)
     limit_view(ax, *in_view)
     name = state_name(labels[entries[0]]) if single else "state"
     subject = "states" if not single else name if name.startswith("state ") else f"state: {name}"
@@ -101,3 +99,52 @@ def draw_states(
     timeline.mark(ax, shown.titled(title), name if column is None else column)
     add_legend(ax, legend)
     return ax
+
+
+def fitted(
+    fit: Fit,
+    ax: Axes | None = None,
+    *,
+    sequence: Hashable = None,
+    column: Hashable = None,
+    level: float = 0.95,
+    draws: int | None = None,
+) -> Axes:
+    """The data over its fitted values and their interval, which run on through the gaps.
+
+    Example:
+        >>> import seqppl
+        >>> nile = seqppl.datasets.load("nile")
+        >>> fit = seqppl.fit(seqppl.zoo.Structural(), nile, method="map", starts=2, progress=False)
+        >>> seqppl.plots.fitted(fit).get_title("left")
+        'Fitted values'
+    """
+    fit = thinned(fit, draws)
+    shown = select(fit.observed, sequence, column)
+    if shown.symbols is not None:
+        raise UnsupportedQuery(f"This plot is for numbers, and {shown.name!r} holds symbols. See fit.fitted().")
+    table = fit.fitted(level=level)
+    return draw_fitted(one_axes(ax, WIDE), shown, table, level)
+
+
+def draw_fitted(ax: Axes, shown: Selection, table: pd.DataFrame, level: float = 0.95, last: int | None = None) -> Axes:
+    """All of the sequence, or its `last` steps."""
+    own = slice(last and -last, None)
+    timeline, values = Timeline(shown.times[own]), shown.values[own]
+    mean, sd, lower, upper = (
+        statistic(table, name, shown.entry)[shown.rows][own] for name in ("mean", "sd", "lower", "upper")
+    )
+    band = draw_band(ax, timeline.x, lower, upper, color=tint(MODEL, 0.3))
+    line = draw_line(ax, timeline.x, mean, color=MODEL, linewidth=1.2 if len(mean) < 500 else 0.5, zorder=3)
+    observed = draw_values(ax, timeline.x, values, None, color=INK, linestyle="none", marker=".", markersize=2.5)
+    limit_view(ax, values, *_settled(mean, sd, lower, upper))
+    timeline.mark(ax, shown.titled("Fitted values"), shown.name)
+    add_legend(ax, [(observed, "observed"), (line, "mean"), (band, f"{100 * level:g}%")])
+    return ax
+
+
+def _settled(mean: np.ndarray, sd: np.ndarray, *bounds: np.ndarray) -> list[np.ndarray]:
+    """The bounds, without those of a diffuse start."""
+    if not np.isfinite(sd).any():
+        return []
+    return [bound[sd <= _DIFFUSE * max(np.nanmedian(sd), np.nanstd(mean))] for bound in bounds]

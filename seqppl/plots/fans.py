@@ -85,8 +85,7 @@ def draw_forecast(ax: Axes, shown: Selection, tables: dict[float, pd.DataFrame],
     past = min(max(3 * len(ahead), _MIN_HISTORY) if history is None else history, len(shown.values))
     recent = slice(len(shown.values) - past, None)
     timeline = Timeline(shown.times[recent].append(ahead).rename(shown.times.name))
-    # Columns of symbols have no statistics in the table.
-    x, entry = timeline.x[past:], sum(shown.data.alphabet(name) is None for name in shown.data.columns[: shown.column])
+    x, entry = timeline.x[past:], shown.entry
     entries: list[tuple[Any, str]] = []
     if past:
         entries.append((draw_values(ax, timeline.x[:past], shown.values[recent], None), "observed"))

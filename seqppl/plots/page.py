@@ -25,7 +25,7 @@ _TIMELINE_HEIGHT, _SUMMARY_HEIGHT = 1.6, 2.1  # inches
 _MAX_SERIES = 3
 _MAX_TIMELINES = 5
 _FORECAST_STEPS = (3, 24)
-_SIMULATIONS = 200
+_SIMULATIONS, _FITTED_STEPS = 200, 100
 # A network simulates one step at a time, so the page asks it for no more steps than this in all.
 _NETWORK_STEPS, _NETWORK_DRAWS = 200_000, (40, 200)
 
@@ -131,6 +131,10 @@ def _plan_summaries(plan: _Plan, fit: Fit, columns: list[Selection]) -> None:
         for shown in columns:
             with plan.if_supported("emissions"):
                 add(partial(draw_emissions, shown=shown, mixture=fit.emission_densities(shown.name)))
+    elif fit.is_gaussian and fit.has_hidden_states:
+        # Simulated trends wander too far to show anything, and the residuals are the sharper check here.
+        with plan.if_supported("fitted values"):
+            add(partial(bands.draw_fitted, shown=first, table=fit.fitted(), last=_FITTED_STEPS))
     else:
         with plan.if_supported("simulations"):
             add(_predictive_panel(_simulations(fit), "distribution", first))

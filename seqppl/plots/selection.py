@@ -89,6 +89,11 @@ class Selection:
     def symbols(self) -> tuple[Any, ...] | None:
         return self.data.alphabet(self.name)
 
+    @property
+    def entry(self) -> int:
+        """The column's place in a table of statistics, where columns of symbols have none."""
+        return sum(self.data.alphabet(name) is None for name in self.data.columns[: self.column])
+
     def titled(self, title: str) -> str:
         """The title, and which sequence it is about if there are several."""
         if len(self.data.lengths) == 1:

@@ -103,6 +103,18 @@ class Fit(
         return self.replay.law.provides("network")
 
     @property
+    def is_gaussian(self) -> bool:
+        """Whether the values are jointly normal at given parameters, so that no interval needs simulation.
+
+        Example:
+            >>> import seqppl
+            >>> gnp = seqppl.datasets.load("gnp")
+            >>> seqppl.fit(seqppl.zoo.AR(1), gnp, method="map", starts=2, progress=False).is_gaussian
+            True
+        """
+        return self.replay.law.jointly_normal
+
+    @property
     def warning(self) -> str | None:
         """The `problems` as one message, as `FitWarning` gave it; None if there are none.
 

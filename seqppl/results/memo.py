@@ -28,9 +28,6 @@ class Memo:
     def __reduce__(self) -> Any:
         return Memo, ()
 
-    def peek(self, key: Hashable) -> Any:
-        return self._results.get(key, (None,))[0]
-
     def get(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         with self._lock:
             turn = self._in_progress.setdefault(key, threading.Lock())

@@ -5,7 +5,6 @@ Monte Carlo standard error of every entry, measured against the average over all
 Which questions share a pass depends on the model and the data alone, so no answer depends on what was asked before.
 """
 
-import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -96,8 +95,6 @@ def plan(replay: Replay, question: Question, obs: ObservedData) -> Pass:
             questions.path_posterior: law.hidden and law.provides("path_posterior"),
             questions.value_moments: law.provides("fitted_moments") and not emits,
             questions.residual_bounds: law.provides("residual_bounds"),
-            # One draw has a program of its own size, which would be slow for many simulations.
-            questions.replica: law.jointly_normal and replay.count > 1 and not replay.site.values_move,
         }
         shared = states * (uncertain and law.provides("smooth")) + [one for one, used in wanted.items() if used]
     group = next(group for group in (shared, states, [question]) if question in group)
@@ -126,7 +123,8 @@ class Summary:
             return self.tallies.draws(rows)
         run, count = plan(self.replay, question, self.obs), len(self.sample.chosen)
         count = min(count, max(_KEPT_CELLS // (len(rows) * self.tallies.first[0].size), _LEAST_DRAWS[0]))
-        return stacked(_answers(self.replay, run, question, self.sample.part(slice(count)), rows), count)
+        chunks = self.replay.asker(run.obs)(run.together, *self.sample.part(slice(count)), expected=run.least)
+        return stacked((answers[run.together.questions.index(question)][:, rows] for answers in chunks), count)
 
     def again(
         self, question: Question, count: int, obs: ObservedData | None = None, rows: np.ndarray | None = None
@@ -147,7 +145,7 @@ def _tallies(question: Question, chunk: Any, run: Pass, late: np.ndarray) -> Any
     are_moments = _ERRORS.get(question) is _marginal_error and isinstance(chunk, tuple)
 
     def tally(part: np.ndarray) -> Tally:
-        if question in (questions.occupancy, questions.replica):
+        if question is questions.occupancy:
             return Tally(spread=False, kept=max(_KEPT_CELLS // part[0].size, 1))
         if question not in _ERRORS or part.ndim > 3:
             return Tally(spread=False)
@@ -206,24 +204,3 @@ def survey(replay: Replay, question: Question, obs: ObservedData) -> Summary:
 
 def is_shared(replay: Replay, question: Question, obs: ObservedData) -> bool:
     return len(plan(replay, question, obs).together.questions) > 1
-
-
-def ask(replay: Replay, question: Question, obs: ObservedData, draws: int, seed: int) -> Iterator[Any]:
-    """`Replay.ask` for a random answer, by the shared program unless so many are wanted that its extra work tells."""
-    run = plan(replay, question, obs)
-    if draws > _LEAST_DRAWS[1] or len(run.together.questions) == 1:
-        return replay.ask(question, obs, draws=draws, seed=seed)
-    rows = np.arange(len(obs.data.values))
-    if seed or draws > replay.count or replay.new_groups(obs):
-        return _answers(replay, run, question, replay.sample(run.obs, draws, seed), rows)
-    # These are the answers that the pass itself gives, and it may have been made.
-    _, tallies = replay.memo.peek(run.key) or (None, {})
-    kept = [tally.draws(rows)[:draws]] if (tally := tallies.get(question)) else []
-    rest = replay.sample(run.obs, replay.count).nested().part(slice(sum(map(len, kept)), draws))
-    return itertools.chain(kept, _answers(replay, run, question, rest, rows) if len(rest.chosen) else [])
-
-
-def _answers(replay: Replay, run: Pass, question: Question, sample: Sample, rows: np.ndarray) -> Iterator[np.ndarray]:
-    place = run.together.questions.index(question)
-    chunks = replay.asker(run.obs)(run.together, *sample, expected=run.least)
-    return (answers[place][:, rows] for answers in chunks)
