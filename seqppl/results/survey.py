@@ -21,8 +21,10 @@ from seqppl.results.questions import Together
 from seqppl.results.replay import Replay
 from seqppl.results.tally import Tally
 
-# The standard errors that are allowed: of a probability; and of a mean, an sd or a residual, as a share of the sd.
+# The standard errors that are allowed: of a probability; and of a mean or an sd, as a share of the sd.
 PROBABILITY_ERROR, RELATIVE_ERROR = 0.01, 0.03
+# Of the probabilities that a best path is read from, which matter only in near ties; and of a residual.
+PATH_ERROR, RESIDUAL_ERROR = 0.03, 0.05
 # No error is trusted before as many draws as make so many cells, within these bounds.
 _CELLS_AT_LEAST, _LEAST_DRAWS = 1e7, (32, 512)
 # A pass runs so far past the data, if it can, so that it holds the usual forecasts too.
@@ -45,7 +47,7 @@ def _marginal_error(answer: Any) -> np.ndarray:
 
 
 def _residual_error(bounds: tuple[Tally, Tally]) -> np.ndarray:
-    return np.fmin(bounds[0].variance, bounds[1].variance) / RELATIVE_ERROR**2
+    return np.fmin(bounds[0].variance, bounds[1].variance) / RESIDUAL_ERROR**2
 
 
 _ERRORS: dict[Question, Callable[[Any], np.ndarray]] = {
@@ -54,7 +56,7 @@ _ERRORS: dict[Question, Callable[[Any], np.ndarray]] = {
     questions.value_moments: _marginal_error,
     questions.symbol_probs: _marginal_error,
     questions.predicted_probs: _marginal_error,
-    questions.path_posterior: lambda answer: _marginal_error(answer[0]),
+    questions.path_posterior: lambda answer: answer[0].variance / PATH_ERROR**2,
     questions.residual_bounds: _residual_error,
 }
 
