@@ -89,21 +89,26 @@ class MarkovChain(DiscreteLatent):
         shown = self._shown_states(jnp.arange(self.states**self.order))
         return jnp.where((y == shown) | jnp.isnan(y), jnp.zeros((), y.dtype), -jnp.inf)
 
-    def _complete_terms(self, parameters: Parameters, y: Array) -> Array:
-        """log p(y[t] | y[:t]) by looking it up; 0 for the missing steps that may end a sequence."""
+    def _looked_up(self, parameters: Parameters, y: Array, asked: Array) -> Array:
+        """p(y[t] = asked[..., t] | y[:t]), wherever no earlier symbol is missing."""
         initial, transition = parameters["initial"], parameters["transition"]
-        valid = self.value_support()(y)
-        symbol = jnp.where(valid, y, 0).astype(int)
+        symbol = jnp.where(self.value_support()(y), y, 0).astype(int)
         time = jnp.arange(len(y))
         position = windows.positions(parameters["starts"], len(y))
         history = windows.lagged(symbol, self.order, position) @ self.states ** jnp.arange(self.order)
-        probs = transition[time, history, symbol] if transition.ndim == 3 else transition[history, symbol]
+        probs = transition[time, history, asked] if transition.ndim == 3 else transition[history, asked]
         for seen in range(self.order):
             joint = initial.reshape(*initial.shape[:-1], self.states**seen, self.states, -1).sum(-1)
             total = joint.sum(-1, keepdims=True) if seen else 1
             table = joint / jnp.where(total > 0, total, 1)
-            opening = table[time - position, history, symbol] if table.ndim == 3 else table[history, symbol]
+            opening = table[time - position, history, asked] if table.ndim == 3 else table[history, asked]
             probs = jnp.where(position == seen, opening, probs)
+        return probs
+
+    def _complete_terms(self, parameters: Parameters, y: Array) -> Array:
+        """log p(y[t] | y[:t]) by looking it up; 0 for the missing steps that may end a sequence."""
+        valid = self.value_support()(y)
+        probs = self._looked_up(parameters, y, jnp.where(valid, y, 0).astype(int))
         return safe_log(jnp.where(valid, probs, jnp.isnan(y)))
 
     def _complete_leave_one_out(self, parameters: Parameters, y: Array) -> Array:
@@ -151,6 +156,19 @@ class MarkovChain(DiscreteLatent):
     def impute(self, key: Array, y: Any) -> Array:
         return self.sample_states(key, y)
 
+    def replicate(self, key: Array, y: Any) -> Array:
+        return self.expand(jnp.shape(y)[:-1]).sample(key)
+
+    def predicted_probs(self, y: Any) -> Array:
+        """p(y[t] | y[:t]), at least where y[t] is observed."""
+
+        def looked_up(parameters: Parameters, y: Array) -> Array:
+            return self._looked_up(parameters, y, jnp.arange(self.states)[:, None]).T
+
+        return self._unless_broken(
+            y, lambda: self._map(looked_up, (self._values(y), 1)), lambda: DiscreteLatent.predicted_probs(self, y)
+        )
+
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
         """Normal scores of P(Y[t] < y[t] | y[:t]) and P(Y[t] <= y[t] | y[:t])."""
-        return symbol_scores(self._shown_probs(self._predicted(y)), self._values(y))
+        return symbol_scores(self.predicted_probs(y), self._values(y))

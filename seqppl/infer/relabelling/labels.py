@@ -23,6 +23,7 @@ from seqppl.zoo.base import Model, Values
 _ROWS = 400
 _CELLS_IN_CHUNK = 1_000_000
 _MAX_ROUNDS = 10
+_USUAL_DRAWS = 4000
 # Among fewer, two ranges may fail to meet by chance.
 _MANY_DRAWS = 200
 
@@ -44,13 +45,17 @@ def _chunk_size(target: Target, states: int) -> int:
     return int(np.clip(_CELLS_IN_CHUNK // (len(target.program.y) * states), 1, 64 if target.exact else 8))
 
 
+def _compiled(target: Target, states: int) -> Any:
+    return _state_probabilities.for_work(_USUAL_DRAWS * len(target.program.y) * states**2)
+
+
 def start_compiling(target: Target, states: int | None) -> None:
     if states and states > 1:
-        _state_probabilities.start(target.unsharded, np.zeros((_chunk_size(target, states), target.size)))
+        _compiled(target, states).start(target.unsharded, np.zeros((_chunk_size(target, states), target.size)))
 
 
 def _chunks(target: Target, states: int, points: np.ndarray) -> Iterator[np.ndarray]:
-    return in_chunks(_state_probabilities, target.unsharded, points, _chunk_size(target, states))
+    return in_chunks(_compiled(target, states), target.unsharded, points, _chunk_size(target, states))
 
 
 def telling_rows(target: Target, states: int, points: np.ndarray) -> np.ndarray:
