@@ -16,6 +16,7 @@ from seqppl.data import Sequences
 from seqppl.density.observed import ObservedData, ObservedSite
 from seqppl.density.preparation import ModelInfo
 from seqppl.density.program import Program, is_user_function
+from seqppl.density.story_site import StorySite
 from seqppl.density.target import pick
 from seqppl.density.user_models import UserSite
 from seqppl.distributions import SequenceDistribution, UnsupportedQuery
@@ -24,6 +25,7 @@ from seqppl.results.memo import Memo
 from seqppl.results.new_groups.intercepts import NewGroups, has_new_groups, intercept_widths
 from seqppl.runtime.compiling import random_keys
 from seqppl.zoo.base import Model, Values
+from seqppl.zoo.custom import is_story
 
 # How many evenly spaced draws an answer comes from; with None, as many as its precision needs.
 Draws = int | Literal["all"] | None
@@ -44,7 +46,7 @@ class Replay:
         }
         # With every parameter known there is nothing to draw, and one answer is all there is.
         self.count = len(next(iter(self.draws.values()), [None]))
-        kind = UserSite if is_user_function(model) else ObservedSite
+        kind = StorySite if is_story(model) else UserSite if is_user_function(model) else ObservedSite
         self.site = kind(model, program, info, data, pick(self.draws, 0))
         if not info.exact and self.count > _MAX_FILTER_RUNS:
             self.draws = pick(self.draws, np.arange(_MAX_FILTER_RUNS) * self.count // _MAX_FILTER_RUNS)
