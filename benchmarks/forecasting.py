@@ -109,16 +109,18 @@ def compare(work: Work) -> Result:
     data = work.model.read(work.data)
     model = work.model.prepared(data, work.ours(point))
 
-    def ours(p: Any, program: Program) -> Any:
-        held = copy.copy(program.model)
+    # Padded, as a fit's program is.
+    program = Program.of(model, padded(model, data))
+
+    def ours(p: Any, y: Any) -> Any:
+        held = copy.copy(model)
         held.fixed = {name: jnp.asarray(value) for name, value in work.ours(p).items()}
-        return log_density(replace(program, model=held).replay({}), is_observed)
+        return log_density(replace(program, model=held, y=y).replay({}), is_observed)
 
     def theirs() -> Any:
         return peer.loglike(point), peer.score(point)
 
-    # Padded, as a fit's program is.
-    own = gradient_of(ours, point, Program.of(model, padded(model, data)))
+    own = gradient_of(ours, point, program.y)
     (value, gradient), (their_value, their_gradient) = own(), theirs()
     require_agreement(gradient * point, their_gradient * point, work.tolerance)
     if work.given >= 0:  # Otherwise the two differ by a constant.

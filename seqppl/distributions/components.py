@@ -4,12 +4,13 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from seqppl.distributions.base import Parameters, StateMoments, constant
 from seqppl.distributions.gaussian_latent import Problem
 from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGaussian, diffuse_ratio
-from seqppl.kernels.gaussian import System, exact_start
+from seqppl.kernels.gaussian import System, exact_start, sparse
 from seqppl.kernels.matrices import diagonal, outer
 
 
@@ -49,18 +50,34 @@ class DiffuseComponents(Components, DiffuseLinearGaussian):
 
 
 class FaintlyPinnedComponents(DiffuseComponents):
-    """The same, when the first observations may see the `diffuse` states faintly or late; see `exact_start`."""
+    """The same, when the first observations may see the `diffuse` states faintly or late; see `exact_start`.
 
-    pytree_aux_fields = ("diffuse",)
+    `waves` holds the first state and the angle of each diffuse pair that turns at each step, with equal noise on both.
+    """
 
-    def __init__(self, *system: Any, diffuse: tuple[int, ...], **options: Any) -> None:
+    pytree_aux_fields = ("diffuse", "waves")
+
+    def __init__(
+        self, *system: Any, diffuse: tuple[int, ...], waves: tuple[tuple[int, float], ...], **options: Any
+    ) -> None:
         super().__init__(*system, **options)
-        self.diffuse = diffuse
+        self.diffuse, self.waves = diffuse, waves
 
-    def _system(self, parameters: Parameters) -> System:
-        """Within one sequence."""
-        full = self.in_full(parameters)
-        return System(**{name: full[name] for name in System._fields})
+    def _at_rest(self, parameters: Parameters, length: int) -> tuple[System, sparse.Pattern]:
+        """A system with the same outputs, whose waves stand still while the observation turns. It filters faster."""
+        full, size = self.in_full(parameters), self._size
+        system = System(**{name: full[name] for name in System._fields})
+        if not self.waves:
+            return system, self.pattern
+        firsts, angles = map(np.array, zip(*self.waves, strict=True))
+        turning, rows = np.isin(np.arange(size), [firsts, firsts + 1]), np.zeros((length, 1, size))
+        phases = np.outer(np.arange(length), angles)
+        rows[:, 0, firsts], rows[:, 0, firsts + 1] = np.cos(phases), np.sin(phases)
+        system = system._replace(
+            transition=jnp.where(turning, np.eye(size, dtype=np.int8), system.transition),
+            observation=jnp.where(turning, rows.astype(system.observation.dtype), system.observation),
+        )
+        return system, tuple((row, column) for row, column in self.pattern if row == column or not turning[row])
 
     def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
         problem = super()._problem(parameters, y, resumed=resumed)
@@ -69,14 +86,14 @@ class FaintlyPinnedComponents(DiffuseComponents):
         return problem._replace(vague=lax.stop_gradient(seen.max()) / diffuse_ratio(y.dtype))
 
     def log_prob(self, value: Any) -> Array:
-        law = self._knowing_gaps(value)
+        unbroken = self._knowing_gaps(value).unbroken
 
         def single(parameters: Parameters, y: Array) -> Array:
-            every_term = law._problem(parameters, y)._replace(vague=math.inf).log_likelihood()
-            pins = exact_start.echelon(
-                self._system(parameters), self.diffuse, ~jnp.isnan(y[:, 0]), parameters["starts"]
-            )
-            return every_term - exact_start.log_density_of_pins(pins.pivots)
+            system, pattern = self._at_rest(parameters, len(y))
+            offset, starts = parameters["observation_offset"], parameters["starts"]
+            wide = Problem(system, y - offset, offset).in_sequences(starts, pattern, guarded=not unbroken)
+            pins = exact_start.echelon(system, self.diffuse, ~jnp.isnan(y[:, 0]), starts)
+            return wide.log_likelihood() - exact_start.log_density_of_pins(pins.pivots)
 
         return self._map(single, (self._values(value), 2))
 
@@ -84,8 +101,8 @@ class FaintlyPinnedComponents(DiffuseComponents):
         """The standardised one-step errors, and the logarithms of their scales; NaN where not scored."""
 
         def single(parameters: Parameters, y: Array) -> tuple[Array, Array]:
-            system, y = self._system(parameters), (y - parameters["observation_offset"])[:, 0]
-            error, precision = exact_start.one_step_errors(system, self.pattern, self.diffuse, y, parameters["starts"])
+            (system, pattern), y = self._at_rest(parameters, len(y)), (y - parameters["observation_offset"])[:, 0]
+            error, precision = exact_start.one_step_errors(system, pattern, self.diffuse, y, parameters["starts"])
             scale = lax.rsqrt(jnp.where(precision > 0, precision, jnp.nan))
             return error / scale, jnp.log(scale)
 

@@ -33,6 +33,7 @@ class Part(NamedTuple):
     silent: int = 0  # so many last labelled states do not enter it, and have no loadings
     units: Any = np.ones(1)  # of the diffuse states: roughly, what one unit of each adds to the signal
     whole_period: bool = True  # whether the diffuse states reach the signal alike in every period of some length
+    angles: tuple[float, ...] = ()  # by which the first pairs of states turn, if they are waves
 
 
 def _squares(*sds: Any) -> Any:
@@ -78,11 +79,18 @@ def dummy_season(period: int, sd: Any) -> Part:
 
 def trigonometric_season(period: float, harmonics: Sequence[int], sd: Any) -> Part:
     """For each harmonic j, a pair of states that turns by 2 pi j / period. A half turn needs only one state."""
-    turns = [-np.ones((1, 1)) if 2 * j == period else _rotation(2 * np.pi * j / period) for j in harmonics]
+    angles = tuple(2 * np.pi * j / period for j in harmonics if 2 * j < period)
+    turns = [*map(_rotation, angles), *[-np.ones((1, 1))] * (len(harmonics) - len(angles))]
     observation = np.hstack([_first(len(turn)) for turn in turns])
-    variances = lift(lambda sd: jnp.full(observation.size, sd**2), sd)
-    transition, whole = scipy.linalg.block_diag(*turns), period == int(period)
-    return Part(transition, variances, observation[0], observation, diffuse=observation.size, whole_period=whole)
+    return Part(
+        scipy.linalg.block_diag(*turns),
+        lift(lambda sd: jnp.full(observation.size, sd**2), sd),
+        observation[0],
+        observation,
+        diffuse=observation.size,
+        whole_period=period == int(period),
+        angles=angles,
+    )
 
 
 def cycle(sd: Any, period: Any, damping: Any) -> Part:
@@ -137,6 +145,7 @@ class Signal(NamedTuple):
     shown: np.ndarray  # the labelled states are shown @ x
     terms: tuple[int, ...]  # those of them that enter the signal
     loadings: Any  # what these are multiplied by there
+    waves: tuple[tuple[int, float], ...]  # the first state and the angle of each
     plainly_pinned: bool  # whether an observation sees a new diffuse direction clearly or not at all
 
     def observed(self, sd: Any, length: int) -> LinearGaussian:
@@ -144,7 +153,7 @@ class Signal(NamedTuple):
         law: Any = DiffuseComponents if self.diffuse else Components
         initial_cov = self.initial_cov
         if not self.plainly_pinned:
-            law = partial(FaintlyPinnedComponents, diffuse=self.diffuse)
+            law = partial(FaintlyPinnedComponents, diffuse=self.diffuse, waves=self.waves)
         elif len(self.diffuse) == len(self.pattern):
             initial_cov = initial_cov[0, 0]  # One number tells the kernels that every state is diffuse.
         return law(
@@ -212,5 +221,10 @@ def compose(parts: Sequence[Part], offset: Any, start: Any, diffuse_sd: Any) -> 
         shown=_diagonally([part.shown for part in parts]),
         terms=_leading(labels, [len(part.shown) - part.silent for part in parts]),
         loadings=_end_to_end([part.loadings for part in parts]),
+        waves=tuple(
+            (sum(sizes[:number]) + 2 * k, angle)
+            for number, part in enumerate(parts)
+            for k, angle in enumerate(part.angles)
+        ),
         plainly_pinned=_plainly_pinned(parts),
     )
