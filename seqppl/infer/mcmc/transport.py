@@ -87,7 +87,9 @@ class Transport(NamedTuple):
     warp: Warp
 
     def potential(self, target: Any, u: Any) -> Any:
-        z, log_jacobian = self.warp.inverse(self.metric.position(u), jnp)
+        centre, factor = self.metric
+        # `metric.position` serves stacks of points by a transpose, which XLA would make anew at each step.
+        z, log_jacobian = self.warp.inverse(centre + (factor @ u if factor.ndim == 2 else factor * u), jnp)
         return -target.log_posterior(z) - log_jacobian
 
     def to_sampler(self, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
