@@ -4,7 +4,8 @@ Where the rates differ between rows, each answer is that for a row's covariates 
 that the data spends at each.
 """
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -179,27 +180,31 @@ class Rates(NamedTuple):
         return table
 
 
-def hazard_ratios(replay: Replay, estimate: Estimate) -> pd.DataFrame:
-    model, rows = replay.model, {}
-    if not isinstance(model, MultistateModel) or not any(model.designs[name].terms for name in model.rate_formulas):
-        raise UnsupportedQuery(
-            f"Hazard ratios need covariates on the rates of a chain in continuous time, and {model} has none. "
-            'Fit a model such as zoo.ContinuousTimeMarkov(rates="~ x").'
-        )
+def _effects(model: MultistateModel) -> Iterator[tuple[tuple[Any, ...], str, tuple[int, ...]]]:
+    """For each term and each move that it acts on: their labels, the site of the effect, and its entry there."""
     labels = model.state_labels or []
     for name, move in model.rate_formulas.items():
-        for k, term in enumerate(model.designs[name].terms):
-            for i, j in np.argwhere(model.possible) if move is None else [move]:
-                site, entry = f"{name}_effect", (i, j, k) if move is None else (k,)
-                effects = estimate.draws[site][(..., *entry)].ravel()
-                bounds = np.ravel(list(interval(effects).values()))
-                if len(effects) == 1:
-                    bounds = [
-                        estimate.errors[end][site][entry] if estimate.errors else np.nan for end in ("lower", "upper")
-                    ]
-                if effects.any():
-                    # A ratio's posterior is skewed, so its median stands for it.
-                    with np.errstate(over="ignore"):
-                        rows[term, labels[i], labels[j]] = np.exp([np.median(effects), *bounds])
+        design = model.designs[name]
+        for kind, terms in (("effect", design.terms), ("shared_effect", design.shared_terms)):
+            for (k, term), (i, j) in itertools.product(enumerate(terms), [move] if move else np.argwhere(model.possible)):
+                yield (term, labels[i], labels[j]), f"{name}_{kind}", (k,) if move or kind != "effect" else (i, j, k)
+
+
+def hazard_ratios(replay: Replay, estimate: Estimate) -> pd.DataFrame:
+    rows = {}
+    for label, site, entry in _effects(replay.model) if isinstance(replay.model, MultistateModel) else ():
+        effects = estimate.draws[site][(..., *entry)].ravel()
+        bounds = np.ravel(list(interval(effects).values())) if len(effects) > 1 else np.full(2, np.nan)
+        if len(effects) == 1 and estimate.errors:
+            bounds = np.array([estimate.errors[end][site][entry] for end in ("lower", "upper")])
+        if effects.any():
+            # A ratio's posterior is skewed, so its median stands for it.
+            with np.errstate(over="ignore"):
+                rows[label] = np.exp([np.median(effects), *bounds])
+    if not rows:
+        raise UnsupportedQuery(
+            f"Hazard ratios need covariates on the rates of a chain in continuous time, and {replay.model} has none. "
+            'Fit a model such as zoo.ContinuousTimeMarkov(rates="~ x").'
+        )
     index = pd.MultiIndex.from_tuples(list(rows), names=["term", "from", "to"])
     return pd.DataFrame(list(rows.values()), index, ["hazard_ratio", LOWER, UPPER])
