@@ -80,6 +80,7 @@ def _assemble(model: Model, described: dict[str, Any], data: Sequences, method: 
             # The scales that the fit used, whatever rule this version has for them. If it did not model the
             # rounding of its data, they lack that entry.
             model.scales.pop("rounding", None)
+            model.scales.pop("minnesota", None)  # Likewise for a VAR from before that prior.
             model.scales |= described["scales"]
         program, info = identified(Program.of(model, data))
     shapes = {name: draws.shape[2:] for name, draws in estimate.draws.items()}
