@@ -139,7 +139,7 @@ class ParticleLatent(SequenceDistribution):
         cloud = () if after is None else zip(after, (1 + len(self.state_shape), 1), strict=True)
         result = self._ask(query, (self.settings, *options), key, y, *cloud)
         if validation.is_concrete((result.log_increments, result.ess)):
-            needs_states = query in (queries.smoothed, queries.path, queries.imputed)
+            needs_states = query in (queries.smoothed, queries.path, queries.imputed, queries.fresh)
             count = result.last.log_weights.shape[-1]
             _report(np.asarray(result.log_increments), np.asarray(result.ess), count, needs_states)
         return result
@@ -154,6 +154,9 @@ class ParticleLatent(SequenceDistribution):
 
     def impute(self, key: Array, y: Any) -> Array:
         return self._run(queries.imputed, key, y).kept
+
+    def fresh(self, key: Array, y: Any) -> Array:
+        return self._run(queries.fresh, key, y).kept
 
     def replicate(self, key: Array, y: Any) -> Array:
         return self.sample(key)

@@ -54,6 +54,12 @@ def imputed(laws: Laws, settings: Settings, key: Array, series: Series) -> Filte
     return result._replace(kept=jnp.where(jnp.isnan(series.y), values, series.y))
 
 
+def fresh(laws: Laws, settings: Settings, key: Array, series: Series) -> Filtered:
+    path_key, emission_key = jax.random.split(key)
+    result = path(laws, settings, path_key, series)
+    return result._replace(kept=laws.emit(emission_key, result.kept, series.covariates))
+
+
 def predictive_cdf(laws: Laws, settings: Settings, key: Array, series: Series) -> Filtered:
     return laws.predictive_cdf(key, series, settings)
 
