@@ -187,6 +187,9 @@ class CountStory(Systems):
     def leave_one_out(self, y: Any) -> Array:
         return self._ask("leave_one_out", y)
 
+    def sample_left_out(self, key: Array, y: Any) -> Array:
+        return self._like_values(self._ask("sample_left_out", y, key))
+
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
         low, high = self._ask("residual_bounds", y)
         return self._like_values(low), self._like_values(high)

@@ -29,6 +29,24 @@ class DirectStory(Story):
         self.require("leave_one_out")
         return self.one_step(y)
 
+    def _drawn_once(self, key: Array, rows: Rows, values: list[Array]) -> list[Array]:
+        def draw(now: Rows, key: Array, values: list[Array]) -> list[Array]:
+            return self.drawn(self.step.body, self.entered(now), key, values)
+
+        return jax.vmap(draw)(rows, jax.random.split(key, self.length), values)
+
+    def fresh(self, key: Array, y: Any) -> Array:
+        def draw(rows: Rows, key: Array) -> Array:
+            nothing = [jnp.full_like(value, jnp.nan) for value in rows.values]
+            return self.as_values(self.side_by_side(self._drawn_once(key, rows, nothing), 1))
+
+        self.require("fresh")
+        return self.each(draw, y, key)
+
+    def sample_left_out(self, key: Array, y: Any) -> Array:
+        self.require("sample_left_out")
+        return self.fresh(key, y)
+
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
         return self.each(lambda rows: self.scores_of(self._at_each(self.cdf_bounds, rows), rows), y)
 
@@ -41,8 +59,7 @@ class DirectStory(Story):
 
     def impute(self, key: Array, y: Any) -> Array:
         def fill(rows: Rows, key: Array) -> Array:
-            keys = jax.random.split(key, self.length + 1)
-            draw = jax.vmap(lambda now, key: self.drawn(self.step.body, self.entered(now), key, now.values))
-            return self.filled(keys[0], rows, draw(rows, keys[1:]), lambda _: None)
+            first_key, key = jax.random.split(key)
+            return self.filled(key, rows, self._drawn_once(first_key, rows, rows.values), lambda _: None)
 
         return self.keeping_given(self.each(fill, y, key), y)

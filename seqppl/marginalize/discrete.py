@@ -17,16 +17,21 @@ from seqppl.kernels import discrete
 from seqppl.kernels.autodiff import safe_log
 from seqppl.marginalize.chain import Chain
 from seqppl.marginalize.law import Layout, Parts, Rows, choose, row
+from seqppl.marginalize.left_out import LeftOut, memory
 from seqppl.marginalize.step import Step
 from seqppl.marginalize.structure import Structure
-from seqppl.marginalize.tables import Tables
 
 
-class DiscreteStory(Tables, DiscreteLatent):
+def left_out_states(key: Array, chain: discrete.Chain, log_emission: Array) -> Array:
+    filtered = discrete.filter(chain, log_emission)
+    return jax.random.categorical(key, filtered.log_predicted + discrete.log_backward(chain, filtered))
+
+
+class DiscreteStory(LeftOut, DiscreteLatent):
     """Its states number the joint values of the chains in `structure.states`, with the first as the leading digit."""
 
     pytree_data_fields = ("_shown",)
-    pytree_aux_fields = ("markov", "_size", "_window", "_moves_read_values")
+    pytree_aux_fields = ("markov", "_size", "_window", "_moves_read_values", "_memory")
     hidden = True
     plan: Chain
 
@@ -35,6 +40,7 @@ class DiscreteStory(Tables, DiscreteLatent):
         self._moves_read_values = any(site.name in step.lags(moves) for site in step.body.observed)
         self._size, self._window, self._shown = plan.moves.size, plan.window, None
         self.markov = not self._moves_read_values  # type: ignore[misc]
+        self._memory = memory(step, plan) if step.fed_back and not step.plate else None
         super().__init__(step, plan, parts, layout, structure)
         others = [var for site in (*plan.local.sites, *step.body.observed) for var in site.reads]
         self.varying |= {
@@ -48,6 +54,8 @@ class DiscreteStory(Tables, DiscreteLatent):
             lacking.setdefault(
                 "emission", "This story's observations do not have one plain distribution for each state."
             )
+        if self._memory is not None:
+            del lacking["leave_one_out"], lacking["sample_left_out"]
         if self._moves_read_values:
             lacking["transition"] = "The story's moves depend on its observations, so it has no transition matrix."
         if step.plate:
@@ -160,7 +168,7 @@ class DiscreteStory(Tables, DiscreteLatent):
 
     def leave_one_out(self, y: Any) -> Array:
         self.require("leave_one_out")
-        return super().leave_one_out(y)
+        return self.each(self.left_out, y) if self.feeds_back else super().leave_one_out(y)
 
     # The values.
 
@@ -236,14 +244,23 @@ class DiscreteStory(Tables, DiscreteLatent):
 
         return self.keeping_given(self.each(fill, y, key), y)
 
-    def fresh(self, key: Array, y: Any) -> Array:
+    def _anew(self, key: Array, y: Any, path: Callable[[Array, Rows], Array]) -> Array:
         def draw(rows: Rows, key: Array) -> Array:
             path_key, key = jax.random.split(key)
             nothing = [jnp.full_like(value, jnp.nan) for value in rows.values]
-            return self.as_values(self.side_by_side(self._emitted(key, rows, self._path(path_key, rows), nothing), 1))
+            return self.as_values(self.side_by_side(self._emitted(key, rows, path(path_key, rows), nothing), 1))
 
-        self.require("fresh")
         return self.each(draw, y, key)
+
+    def fresh(self, key: Array, y: Any) -> Array:
+        self.require("fresh")
+        return self._anew(key, y, self._path)
+
+    def sample_left_out(self, key: Array, y: Any) -> Array:
+        self.require("sample_left_out")
+        if self.feeds_back:
+            return self.each(lambda rows, key: self.as_values(self.left_out(rows, key)[:, None]), y, key)
+        return self._anew(key, y, lambda key, rows: jnp.moveaxis(self._on(left_out_states, rows, key), -1, 0))
 
     # One step at a time.
 

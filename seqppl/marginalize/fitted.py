@@ -29,7 +29,7 @@ from seqppl.marginalize.law import Layout
 from seqppl.marginalize.particles import ParticleStory
 from seqppl.marginalize.parts import Extracted, extract, in_front, with_rows_in_front
 from seqppl.marginalize.path import FreePath
-from seqppl.marginalize.recording import Recording, record
+from seqppl.marginalize.recording import Message, Recording, record
 from seqppl.marginalize.survey import Survey, Telling, as_integers, found_by
 from seqppl.marginalize.transform import stories_in
 
@@ -91,8 +91,8 @@ class Fitted:
     def __call__(self) -> Any:
         if self.several:
             self._require_separable()
-        with Retelling([found for found, _ in self.stories.values()], self._tell):
-            return self.model(*self.data[0], **self.data[1])
+        retelling = Retelling([found for found, _ in self.stories.values()], self._tell)
+        return retelling.run(self.model, *self.data[0], **self.data[1])
 
     @cached_property
     def _frozen(self) -> dict[int, Any]:
@@ -104,7 +104,7 @@ class Fitted:
             problem = next(telling.reason for telling in self.survey.scans if telling.route == "as written")
         elif not self.survey.traced:
             problem = "it uses NumPy or Python on its data, where it should use jax.numpy"
-        told = {site.name for found, _ in self.stories.values() for site in found.step.opening.sites}
+        told = {site.name for found, _ in self.stories.values() for site in found.step.sites}
         for found, _ in self.stories.values():
             if error := found.reading.later_use(found.reading.loop.results):
                 problem = error.reason
@@ -185,12 +185,16 @@ class Fitted:
         )
         law = found._replace(structure=telling.structure).law(parts, layout)
         value = value_of(law, values)
-        messages = [observed(site_name(found), law, value)]
-        if isinstance(law, ParticleStory) and self.path != "integrated":
-            messages = self._with_path(law, value, messages)
-        return Told(messages + deterministic(derived), results)
 
-    def _with_path(self, law: ParticleStory, value: Array, integrated: list[Any]) -> list[Any]:
+        def messages() -> list[Message]:
+            told = [observed(site_name(found), law, value)]
+            if isinstance(law, ParticleStory) and self.path != "integrated":
+                told = self._with_path(law, value, told)
+            return told + deterministic(derived)
+
+        return Told(messages, results)
+
+    def _with_path(self, law: ParticleStory, value: Array, integrated: list[Message]) -> list[Message]:
         firsts = jnp.zeros(1, int) if self.panel is None else jnp.asarray(self.panel.firsts)
         starts = None if self.panel is None else jnp.zeros(law.length, bool).at[firsts].set(True)
         free = FreePath(law.laid_out(law.length, starts), value, firsts)

@@ -135,6 +135,10 @@ class GaussianStory(Systems, GaussianLatent):
         self.require("leave_one_out")
         return super().leave_one_out(y)
 
+    def sample_left_out(self, key: Array, y: Any) -> Array:
+        self.require("sample_left_out")
+        return super().sample_left_out(key, y)
+
     def fitted_moments(self, y: Any) -> tuple[Array, Array]:
         self.require("fitted_moments")
         mean, variance = super().fitted_moments(y)

@@ -93,6 +93,11 @@ class Graph:
         self._seen[key] = outputs
         return outputs
 
+    def marked(self, var: Var) -> Var:
+        self.nodes.append(Node(_MARK, (var,), (self.variable(self.types[var]),), {}, None))
+        self.makers[len(self.types) - 1] = self.nodes[-1]
+        return len(self.types) - 1
+
     def include(self, program: Any, inputs: Sequence[Var], traceback: Any = None) -> list[Var]:
         """Append a jaxpr, and return its results. JAX traces a function once, so only the outermost line is true."""
         jaxpr, values = getattr(program, "jaxpr", program), getattr(program, "consts", ())

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from numpyro import validation_enabled
 from numpyro.distributions import Distribution
 from numpyro.distributions.distribution import Unit
 from numpyro.ops.pytree import PytreeTrace
-from numpyro.primitives import Messenger
+from numpyro.primitives import Messenger, apply_stack
 
 from seqppl.marginalize.algorithms import Found
 from seqppl.marginalize.graph import Run
@@ -23,7 +25,7 @@ Handed = Mapping[str | int, Sequence[Any]]
 class Told(NamedTuple):
     """What stands in for a scan."""
 
-    messages: list[Message]
+    messages: Callable[[], list[Message]]
     results: list[Array]
 
 
@@ -84,10 +86,21 @@ class Retelling(Messenger):
         super().__init__()
         self.stories, self.tell = {found.reading.loop.number: found for found in stories}, tell
         self.opening = {site.name for found in stories for site in found.step.opening.sites}
+        self.closing = {name for found in stories for name in found.reading.loop.closing}
         self.dropped = {name for found in stories for name in _on_the_path(found)}
         self.handed: dict[str | int, Sequence[Any]] = {}
         self.names: dict[int, str] = {}
         self.flows = self.keys = 0
+
+    def run(self, model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        # A site after the loop builds its law from outputs that have no values.
+        with self, validation_enabled(False) if self.closing else nullcontext():
+            result = model(*args, **kwargs)
+        # It may also read parameters that come after the loop, so its story is told last.
+        for found in (found for found in self.stories.values() if found.reading.loop.closing):
+            for message in self.tell(found, self.handed).messages():
+                apply_stack(message)
+        return result
 
     def process_message(self, msg: Message) -> None:
         name = msg.get("name")
@@ -100,11 +113,14 @@ class Retelling(Messenger):
                 zeros = jnp.zeros(law.shape(msg["kwargs"]["sample_shape"]), int if law.support.is_discrete else float)
                 msg["value"] = law.support.feasible_like(zeros).astype(zeros.dtype)
             msg["stop"] = True
+        elif msg["type"] == "sample" and name in self.closing:
+            msg.update(stop=True, value=0 if msg["value"] is None else msg["value"])
         elif msg["type"] == "deterministic" and name in self.dropped:
             msg["stop"] = True
         elif is_scan(msg) and self.flows in self.stories:
             loop = self.stories[self.flows].reading.loop
-            messages, results = self.tell(self.stories[self.flows], self.handed)
+            tell, results = self.tell(self.stories[self.flows], self.handed)
+            messages = [] if loop.closing else tell()
             carry, outputs = loop.structure.unflatten(results)
             msg["value"] = (loop.length, None, carry), (PytreeTrace({own["name"]: own for own in messages}), outputs)
             msg["stop"] = True

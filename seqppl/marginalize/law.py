@@ -107,7 +107,7 @@ class Story(SequenceDistribution):
         lacking, names = {}, " and ".join(repr(site.name) for site in self.step.fed_back)
         if self.feeds_back:
             lacking = dict.fromkeys(
-                ("leave_one_out", "fitted_moments", "fitted_probs", "fresh", "emission"),
+                ("leave_one_out", "sample_left_out", "fitted_moments", "fitted_probs", "fresh", "emission"),
                 f"The story's laws read earlier values of {names}, which this query would have to integrate over. "
                 "To compare models, use seqppl.compare(fits, data=...) or seqppl.backtest.",
             )

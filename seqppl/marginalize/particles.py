@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -273,7 +274,9 @@ class ParticleStory(Story):
     def decode(self, probs: Array, pairs: Array, starts: Any = None) -> Array:
         return discrete.path_from_marginals(probs, pairs, self.starts if starts is None else starts)
 
-    def _values_along(self, key: Array, y: Any, *, anew: bool) -> Array:
+    def _values_along(self, key: Array, y: Any, count: int = 1, *, anew: bool) -> Array:
+        """So many draws of the values from one run of the filter, on a first axis."""
+
         def keep(stage: Stage, run: Run, now: Rows, values: Mapping[str, Array], key: Array) -> Array:
             drawn = []
             for k, (site, given) in enumerate(zip(stage.observed, now.values, strict=True)):
@@ -282,13 +285,19 @@ class ParticleStory(Story):
                 drawn.append(values[site.name] if read else own)
             return flat(drawn)
 
-        return self.each(lambda rows, key: self.as_values(self.paths(key, rows, keep, 1).kept[:, 0]), y, key)
+        def draws(rows: Rows, key: Array) -> Array:
+            return jax.vmap(self.as_values, 1)(self.paths(key, rows, keep, count).kept)
+
+        return jnp.moveaxis(self.each(draws, y, key), -1 - self.event_dim, 0)
 
     def impute(self, key: Array, y: Any) -> Array:
-        return self.keeping_given(self._values_along(key, y, anew=False), y)
+        return self.keeping_given(self._values_along(key, y, anew=False)[0], y)
 
     def fresh(self, key: Array, y: Any) -> Array:
-        return self._values_along(key, y, anew=True)
+        return self._values_along(key, y, anew=True)[0]
+
+    def continuation(self, y: Any, rows: Array) -> Any:
+        return SimpleNamespace(sample=lambda key, shape: self._values_along(key, y, *shape, anew=False)[:, rows])
 
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
         def bounds(rows: Rows) -> tuple[Array, Array]:

@@ -73,6 +73,7 @@ class Loop:
     place: int = field(metadata=STATIC)  # how many sites precede it
     unreadable: NotExact | None = field(metadata=STATIC)
     partly_given: bool = field(metadata=STATIC)  # whether `condition` covers the first steps only
+    closing: tuple[str, ...] = field(default=(), metadata=STATIC)  # the sites that are written after the loop
 
 
 class Recording(NamedTuple):
@@ -211,7 +212,8 @@ class _Recorder(_Sealed):
         if is_scan(msg):
             msg["value"] = self._read(msg)
         elif msg["type"] == "sample":
-            seen = None if msg["value"] is None else jnp.asarray(msg["value"])
+            conditions = (source.get(msg["name"]) for kind, source in self.given if kind == "condition")
+            seen = next((jnp.asarray(value) for value in (*conditions, msg["value"]) if value is not None), None)
             value = _placeholder(msg) if seen is None else seen
             msg["value"] = self._hand(msg["name"], value) if seen is None else value
             self.sites.append(site_of(msg, seen))

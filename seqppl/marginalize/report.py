@@ -43,7 +43,7 @@ def _remark(scan: Telling, path: str) -> str:
     if story is None:
         return (
             f"The story's path is sampled with its parameters, since it is not exact: {scan.reason}. "
-            "For forecasts and states, observe the data within the step."
+            "It has no forecasts or tables of states."
         )
     latent = story.names(observed=False)
     subject = f"The path of {_listed(latent)}" if latent else "The story has no latent path, and any gap in it"
@@ -77,5 +77,6 @@ def remarks(survey: Survey, path: str, *, free_start: bool) -> list[str]:
 def state_labels(story: Structure) -> list[Any] | None:
     """Of the entries of a continuous state, or of the joint states of several chains."""
     if story.discrete:
-        return list(itertools.product(*(range(size) for _, size in story.states))) if len(story.states) > 1 else None
+        each = ([f"{name}={state}" for state in range(size)] for name, size in story.states)
+        return list(map(", ".join, itertools.product(*each))) if len(story.states) > 1 else None
     return [name if size == 1 else f"{name}[{k}]" for name, size in story.states for k in range(size)]

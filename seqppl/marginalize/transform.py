@@ -7,6 +7,7 @@ from typing import Any
 from numpyro.primitives import apply_stack
 
 from seqppl.marginalize.algorithms import Found, exact
+from seqppl.marginalize.closing import closed
 from seqppl.marginalize.handler import (
     Handed,
     Retelling,
@@ -44,10 +45,11 @@ def stories_in(recording: Recording) -> list[Reading]:
         latent = [site for site in loop.sites if not site.observed]
         if loop.partly_given and latent:
             raise NotExact(loop.line, "only the first steps of the scan are given values. Give NaN for the others")
-        if not loop.partly_given and (
-            len(latent) < len(loop.sites) or (latent and any(site.observed for site in later))
-        ):
-            readings.append(Reading(recording, loop))
+        if loop.partly_given or not (len(latent) < len(loop.sites) or any(site.observed for site in later)):
+            continue
+        reading = Reading(*closed(recording, loop))
+        if reading.loop.sites:
+            readings.append(reading)
     return readings
 
 
@@ -61,7 +63,7 @@ def _tell(found: Found, handed: Handed) -> Told:
     messages = [observed(site_name(found), law, value_of(law, values)), *deterministic(derived)]
     if (constant := masked_choices(found, parts.masks)) is not None:
         messages.append(factor(f"_{site_name(found)}_masked", constant))
-    return Told(messages, results)
+    return Told(lambda: messages, results)
 
 
 def marginalize(model: Callable[..., Any]) -> Callable[..., Any]:
@@ -102,7 +104,7 @@ def marginalize(model: Callable[..., Any]) -> Callable[..., Any]:
         supplied = _supplied()
         recording = record(model, args, kwargs, [entry for entry in supplied if entry[0] != "replay"])
         allowed = unsupplied(recording, {name for _, source in supplied for name in source})
-        with Retelling([exact(reading, allowed) for reading in stories_in(recording)], _tell):
-            return model(*args, **kwargs)
+        stories = [exact(reading, allowed) for reading in stories_in(recording)]
+        return Retelling(stories, _tell).run(model, *args, **kwargs)
 
     return marginalized
