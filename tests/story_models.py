@@ -87,3 +87,18 @@ def drifting_rate(y):
         return level, None
 
     scan(step, sample("first", dist.Normal(0, 2)), y)
+
+
+def two_chains(y):
+    slow = sample("slow_moves", dist.Dirichlet(1 + 20 * jnp.eye(2)).to_event(1))
+    fast = sample("fast_moves", dist.Dirichlet(1 + 3 * jnp.eye(2)).to_event(1))
+    mean = sample("mean", dist.Normal(jnp.zeros(2), 3).to_event(1))
+    rate = sample("rate", dist.LogNormal(jnp.ones(2), 2).to_event(1))
+
+    def step(carry, value):
+        w, x = sample("slow", dist.Categorical(slow[carry[0]])), sample("fast", dist.Categorical(fast[carry[1]]))
+        sample("size", dist.Normal(mean[w], 1), obs=value[0])
+        sample("count", dist.Poisson(rate[x]), obs=value[1])
+        return (w, x), None
+
+    scan(step, (0, 0), y)

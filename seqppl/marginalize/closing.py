@@ -47,14 +47,18 @@ def _other_axes(graph: Graph, node: Node, axes: Mapping[Var, int], length: int) 
         own = batch[1 - side][batch[side].index(own)] if own in batch[side] else -1
     elif node.name not in (*ENTRYWISE, "concatenate", "stack"):
         own = -1
-    return [axes.get(var, own if own >= 0 and graph.shape(var)[own : own + 1] == (length,) else None) for var in node.inputs]
+    return [
+        axes.get(var, own if own >= 0 and graph.shape(var)[own : own + 1] == (length,) else None) for var in node.inputs
+    ]
 
 
 def _on_one_row(node: Node, arguments: Sequence[Array], axes: Mapping[Var, int]) -> Sequence[Array]:
     changed = {}
     if node.name in _SIZES:
         axis = axes.get(node.inputs[0] if node.name == "gather" else node.outputs[0])
-        changed[_SIZES[node.name]] = tuple(1 if k == axis else size for k, size in enumerate(node.params[_SIZES[node.name]]))
+        changed[_SIZES[node.name]] = tuple(
+            1 if k == axis else size for k, size in enumerate(node.params[_SIZES[node.name]])
+        )
     elif node.name not in (*ENTRYWISE, *_ANY_SIZE):
         raise _NotByRows
     try:
@@ -67,7 +71,11 @@ def _wanted(graph: Graph, site: Site, axes: Mapping[Var, int], length: int) -> d
     """Each of the site's variables, and whether it has a row for each step."""
     if not site.observed or site.cells[:1] != (length,) or None in site.ranks:
         raise _NotByRows
-    ranks = [*zip(site.parameters, site.ranks, strict=True), *((var, 0) for var in site.weights), (site.value, site.event_dim)]
+    ranks = [
+        *zip(site.parameters, site.ranks, strict=True),
+        *((var, 0) for var in site.weights),
+        (site.value, site.event_dim),
+    ]
     ranks += zip(site.normal or (), (site.event_dim, 2 * site.event_dim), strict=False)
     wanted = {var: len(graph.shape(var)) == len(site.cells) + (rank or 0) for var, rank in ranks}
     if site.value in axes or any(var in axes and (axes[var] or not own) for var, own in wanted.items()):
@@ -89,27 +97,53 @@ def _closed(recording: Recording, loop: Loop, sites: Sequence[Site]) -> Loop:
     tags = spread(graph, {var: numbered(np.indices(graph.shape(var), sparse=True)[0]) for var in stacked}, 2)
     axes = {var: _time_axis(tags[var], length) for var in needed & tags.keys()}
     nodes = [node for node in graph.nodes if any(var in axes and var not in stacked for var in node.outputs)]
-    axes |= {var: axes[next(filter(axes.__contains__, node.outputs))] for node in nodes for var in node.outputs if var not in axes}
+    axes |= {
+        var: axes[next(filter(axes.__contains__, node.outputs))]
+        for node in nodes
+        for var in node.outputs
+        if var not in axes
+    }
     wanted = [_wanted(graph, site, axes, length) for site in sites]
     uses = {node.outputs: list(zip(node.inputs, _other_axes(graph, node, axes, length), strict=True)) for node in nodes}
     read = [pair for pairs in uses.values() for pair in pairs]
-    read += [(var, 0 if timed and len(graph.shape(var)) and graph.shape(var)[0] > 1 else None) for own in wanted for var, timed in own.items()]
+    read += [
+        (var, 0 if timed and len(graph.shape(var)) and graph.shape(var)[0] > 1 else None)
+        for own in wanted
+        for var, timed in own.items()
+    ]
     series: list[Series] = sorted({(var, axis) for var, axis in read if var not in axes and axis is not None})
     whole = sorted({var for var, axis in read if axis is None})
-    wholes = [_appended(graph, lambda x, axis=axis: jnp.moveaxis(x, axis, 0), [var])[0] if axis else var for var, axis in series]
+    wholes = [
+        _appended(graph, lambda x, axis=axis: jnp.moveaxis(x, axis, 0), [var])[0] if axis else var
+        for var, axis in series
+    ]
     inputs = [graph.variable(graph.types[var].update(shape=graph.shape(var)[1:])) for var in wholes]
     keys = [*((var, 0) for var in stacked), *series, *((var, None) for var in whole)]
 
     def one_row(*arguments: Array) -> list[Array]:
-        values = {key: x if key[1] is None else jnp.expand_dims(x, key[1]) for key, x in zip(keys, arguments, strict=True)}
+        values = {
+            key: x if key[1] is None else jnp.expand_dims(x, key[1]) for key, x in zip(keys, arguments, strict=True)
+        }
         for node in nodes:
             results = _on_one_row(node, [values[key] for key in uses[node.outputs]], axes)
             values |= {(var, axes[var]): result for var, result in zip(node.outputs, results, strict=True)}
-        return [values.get((var, 0), values.get((var, None)))[0] if timed else values[var, None] for own in wanted for var, timed in own.items()]
+        return [
+            values.get((var, 0), values.get((var, None)))[0] if timed else values[var, None]
+            for own in wanted
+            for var, timed in own.items()
+        ]
 
     results = iter(_appended(graph, one_row, [*stacked.values(), *inputs, *whole]))
-    closing = [_in_step(graph, site, {var: next(results) for var in own}) for site, own in zip(sites, wanted, strict=True)]
-    return replace(loop, series=loop.series + wholes, inputs=loop.inputs + inputs, sites=loop.sites + closing, closing=tuple(site.name for site in sites))
+    closing = [
+        _in_step(graph, site, {var: next(results) for var in own}) for site, own in zip(sites, wanted, strict=True)
+    ]
+    return replace(
+        loop,
+        series=loop.series + wholes,
+        inputs=loop.inputs + inputs,
+        sites=loop.sites + closing,
+        closing=tuple(site.name for site in sites),
+    )
 
 
 def _in_step(graph: Graph, site: Site, rows: Mapping[Var, Var]) -> Site:

@@ -15,7 +15,7 @@ from numpyro.distributions import constraints
 from seqppl.distributions import emission as emissions
 from seqppl.distributions import validation
 from seqppl.distributions.base import SequenceDistribution
-from seqppl.kernels import windows
+from seqppl.kernels import loops, windows
 from seqppl.marginalize.graph import Run
 from seqppl.marginalize.sites import Factor, Site
 from seqppl.marginalize.step import Stage, Step
@@ -139,7 +139,7 @@ class Story(SequenceDistribution):
         return constraints.integer_greater_than(-math.inf) if self._entries[1] else constraints.real
 
     def arrays(self) -> list[Array]:
-        return [*self.parts.constants, *self.parts.inputs]
+        return [] if self.parts is None else [*self.parts.constants, *self.parts.inputs]
 
     def outline(self) -> Self:
         """A copy without the step, which holds the user's code."""
@@ -309,7 +309,7 @@ class Story(SequenceDistribution):
                 carry = jax.tree.map(lambda new, old: jnp.where(now.age <= 0, new, old), first(now), carry)
             return self.only_known(self.entered(now._replace(carry=carry)).each(step.body.carry)), carry
 
-        return lax.scan(advance, first(row(rows, 0)), rows)[1]
+        return loops.scan(advance, first(row(rows, 0)), rows)[1]
 
     @property
     def hidden_entries(self) -> list[np.ndarray]:

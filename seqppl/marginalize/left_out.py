@@ -92,7 +92,11 @@ class LeftOut(Tables):
 
             surprise, draws = jax.vmap(given, (0, 0, None))(states, moves_ahead, jax.random.fold_in(key, 0))
             log_weights = jnp.where(jnp.isneginf(log_weights), -jnp.inf, log_weights + surprise)
-            return -log_sum_exp(log_weights) if scoring else draws[jax.random.categorical(jax.random.fold_in(key, 1), log_weights)] * 1.0
+            return (
+                -log_sum_exp(log_weights)
+                if scoring
+                else draws[jax.random.categorical(jax.random.fold_in(key, 1), log_weights)] * 1.0
+            )
 
         scoring = key is None
         keys = jax.random.split(jax.random.key(0) if key is None else key, self.length)

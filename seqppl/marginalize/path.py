@@ -6,9 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from numpyro.distributions import Distribution, Normal, biject_to, constraints
 
+from seqppl.kernels import loops
 from seqppl.marginalize.graph import Run
 from seqppl.marginalize.law import Rows, choose, row
 from seqppl.marginalize.particles import ParticleStory, flat, shaped
@@ -85,7 +86,7 @@ class FreePath(Distribution):
 
         first_terms, first_values, carries = jax.vmap(opened)(row(rows, self.firsts), openings)
         carries = row(carries, jnp.cumsum(law.position == 0) - 1)
-        terms, shown = lax.scan(stepped, row(carries, 0), (rows, table, carries))[1]
+        terms, shown = loops.scan(stepped, row(carries, 0), (rows, table, carries))[1]
         values = dict(zip(law.plan.shown, shown, strict=True))
         if law.starts is None:
             first_values, values = row(first_values, 0), row(values, slice(law.layout.given + step.leads, None))

@@ -18,19 +18,15 @@ from seqppl.results.queries.chain import ChainQueries
 from seqppl.results.queries.checks import CheckQueries
 from seqppl.results.queries.components import ComponentQueries
 from seqppl.results.queries.export import ExportQueries
-from seqppl.results.queries.prediction import PredictionQueries
 from seqppl.results.queries.shocks import ShockQueries
-from seqppl.results.queries.states import StateQueries
 from seqppl.results.queries.stories import StoryQueries
 from seqppl.results.replay import Draws, Replay
 from seqppl.zoo.base import Model
 
 
 class Fit(
-    StateQueries,
     StoryQueries,
     ChainQueries,
-    PredictionQueries,
     CheckQueries,
     ComponentQueries,
     ShockQueries,

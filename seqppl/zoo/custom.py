@@ -176,6 +176,12 @@ def is_story(model: Model) -> bool:
     return isinstance(model, Custom) and model.story is not None
 
 
+def chain_sizes(model: Model) -> list[int]:
+    """For a discrete story, how many states each of its chains has."""
+    story = model.story if isinstance(model, Custom) else None
+    return [size for _, size in story.states] if story and story.discrete else []
+
+
 @dataclass(frozen=True)
 class _Identity:
     """Functions are told apart by what they compute, which is their `Program`'s fingerprint."""

@@ -189,6 +189,13 @@ def no_memory(p, y):
     scan(step, None, y, history=0)
 
 
+@style(GAPPED)
+def observed_after_the_loop(p, y):
+    _, path = scan(lambda z, _: (sample("z", move(p["a"][z])),) * 2, 0, None, length=len(y))
+    with numpyro.plate("time", len(y)):
+        sample("y", dist.Normal(p["mean"][path] + p["slope"] * X, 0.7), obs=y)
+
+
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=pytest.mark.slow if k else ()) for k, name in enumerate(STYLES)]
 )

@@ -146,6 +146,17 @@ def plate_of_trends(p, y):
     scan(step, first, y)
 
 
+@style(PAIRS)
+def observed_after_the_loop(p, y):
+    def step(x, _):
+        x = sample("x", dist.Normal(p["a"] @ x, p["sd"]).to_event(1))
+        return x, {"x": x, "first": x[0]}
+
+    _, path = scan(step, jnp.ones(2), None, length=len(y))
+    mean = path["x"] @ p["a"].T + (path["first"] * X + path["x"][:, 1])[:, None]
+    sample("y", dist.Normal(mean, p["b"] ** 2).to_event(2), obs=y)
+
+
 @pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.slow) for name in STYLES])
 def test_a_style_gives_the_dense_gaussian(name):
     story, y = STYLES[name]
