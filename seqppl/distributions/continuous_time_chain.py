@@ -174,15 +174,25 @@ class JumpProcess(Timed, DiscreteLatent):
         # Nothing is observed after an entry.
         return jnp.where(self._is_entry(self._log_evidence(y)), self.one_step(y), terms) if self.exact else terms
 
-    def _given_survival(self, probs: Array) -> Array:
-        """The probabilities of the states, given that no exact one has been entered; NaN if one has."""
-        probs = jnp.where(self._is_exact, 0, probs)
-        return probs / probs.sum(-1, keepdims=True)
+    def _open_states(self, y: Any) -> Array:
+        """Those that a step can be in, given only whether it is an entry, another observed step, or neither."""
+        entry = self._is_entry(self._log_evidence(y))[..., None]
+        return jnp.where(entry, self._is_exact, ~(self._observed(y)[..., None] & self._is_exact))
 
     def _predicted(self, y: Any) -> Array:
-        # That a visit took place says that the subject had survived, and an entry has no residual.
-        entry = self._is_entry(self._log_evidence(y))[..., None]
-        return jnp.where(entry, jnp.nan, self._given_survival(super()._predicted(y)))
+        if not self.exact:
+            return super()._predicted(y)
+        probs = jnp.where(self._open_states(y), super()._predicted(y), 0)
+        return probs / probs.sum(-1, keepdims=True)
+
+    def _left_out_states(self, key: Array, y: Any) -> Array:
+        def log_weights(chain: discrete.Chain, log_emission: Array) -> Array:
+            filtered = discrete.filter(chain, log_emission)
+            return filtered.log_predicted + discrete.log_backward(chain, filtered)
+
+        if not self.exact:
+            return super()._left_out_states(key, y)
+        return jax.random.categorical(key, jnp.where(self._open_states(y), self._run(log_weights, y), -jnp.inf))
 
     def replicate(self, key: Array, y: Any) -> Array:
         """Exact entries are kept, since their times are outcomes. The other values are drawn given those."""
@@ -290,6 +300,14 @@ class ContinuousTimeChain(JumpProcess):
 
     def impute(self, key: Array, y: Any) -> Array:
         return self.sample_states(key, y)
+
+    def sample_left_out(self, key: Array, y: Any) -> Array:
+        return self._left_out_states(key, y)
+
+    def predicted_probs(self, y: Any) -> Array:
+        """p(state[t] | y[:t]); a value that is taken as given is certain."""
+        given = (self._observed(y) & ~self._scored(y))[..., None]
+        return jnp.where(given, jnp.exp(self._log_evidence(y)), self._predicted(y))
 
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
         """Normal scores of P(Y[t] < y[t] | y[:t]) and P(Y[t] <= y[t] | y[:t])."""

@@ -66,7 +66,15 @@ class ContinuousTimeHiddenMarkov(JumpProcess, HiddenMarkov):
         self._set_up(parameters, times, exact, starts=starts, validate_args=validate_args, batch_shape=batch_shape)
 
     def provides(self, query: str) -> bool:
+        # Where exact states are silent, a value is no mixture over all the states.
+        if query == "fresh":
+            return self.silent
         return super().provides(query) and not (self.silent and query == "fitted_probs")
+
+    def _given_survival(self, probs: Array) -> Array:
+        """The probabilities of the states, given that no exact one has been entered; NaN if one has."""
+        probs = jnp.where(self._is_exact, 0, probs)
+        return probs / probs.sum(-1, keepdims=True)
 
     def _log_evidence(self, y: Any) -> Array:
         return super(JumpProcess, self)._log_emission(y)
@@ -77,12 +85,18 @@ class ContinuousTimeHiddenMarkov(JumpProcess, HiddenMarkov):
     def impute(self, key: Array, y: Any) -> Array:
         if not self.silent:
             return super().impute(key, y)
-        # Where the path has entered an exact state, a survivor's state stands in for it.
+        return self._of_survivors(key, y, self._values(y))
+
+    def fresh(self, key: Array, y: Any) -> Array:
+        return self._of_survivors(key, y, jnp.full_like(self._values(y), jnp.nan))
+
+    def _of_survivors(self, key: Array, y: Any, kept: Array) -> Array:
+        """`kept`, with its gaps drawn. Where the path has entered an exact state, a survivor's state stands in."""
         keys, survivor = jax.random.split(key, 3), self._given_survival(self.smooth(y).probs)
         states, others = self.sample_states(keys[0], y), jax.random.categorical(keys[1], safe_log(survivor))
-        drawn = self._emit(keys[2], jnp.where(jnp.asarray(self._is_exact)[states], others, states), self._values(y))
+        drawn = self._emit(keys[2], jnp.where(jnp.asarray(self._is_exact)[states], others, states), kept)
         gone = jnp.expand_dims(jnp.isnan(survivor[..., 0]), tuple(range(1 - self.event_dim, 0)))
-        return jnp.where(gone, self._values(y), drawn)
+        return jnp.where(gone, kept, drawn)
 
 
 class LabelledContinuousTimeHiddenMarkov(ContinuousTimeHiddenMarkov, LabelledHiddenMarkov):

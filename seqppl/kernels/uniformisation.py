@@ -7,6 +7,7 @@ With a clock r as fast as the fastest state is left, B = I + Q / r is a transiti
 No term is negative and nothing is diagonalised. So equal rates are no special case, and the smallest probability
 keeps its relative accuracy. A long gap is halved until the series is short, and the result is squared back.
 
+The barriers keep XLA from computing a matrix afresh for each entry of the product that it enters.
 `rates` is (K, K), or (K, K, T) with a matrix for each gap. Its diagonal is ignored.
 """
 
@@ -41,10 +42,6 @@ def _log_product(a: Array, b: Array) -> Array:
 
 def _along_rows(combine: Any, matrices: Array) -> Array:
     return along_last(combine, jnp.moveaxis(matrices, 1, -1))[:, None]
-
-
-def _normalised(weights: Array) -> Array:
-    return weights * (1 / _along_rows(jnp.add, weights))
 
 
 def _terms(reach: float, like: Array) -> int:
@@ -105,12 +102,13 @@ def _short_steps(rates: Array, gaps: Array) -> tuple[Array, Array]:
     ticks *= jnp.ldexp(jnp.ones((), ticks.dtype), -halvings)
     series = _shared_series(jumps, ticks) if shared else _own_series(lax.optimization_barrier(jumps * ticks))
     # Each row of the series sums to exp(ticks), whatever the rates.
-    return series * jnp.exp(-ticks), halvings
+    return series * lax.optimization_barrier(jnp.exp(-ticks)), halvings
 
 
 def _square(probs: Array) -> Array:
     # Without the division, an error in a row's sum would double at each squaring.
-    return _normalised(product(probs, probs))
+    squared = lax.optimization_barrier(product(probs, probs))
+    return squared * lax.optimization_barrier(1 / _along_rows(jnp.add, squared))
 
 
 def _log_square(logs: Array) -> Array:
@@ -129,7 +127,8 @@ def _pull_back(given: tuple[Array, Array], slope: Array) -> tuple[Array, None]:
     def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         probs, slope = carry
         # Rows sum to one, so what a row's slopes share has no effect. Over a long gap it would swamp the rest.
-        slope -= jnp.clip(0, _along_rows(jnp.minimum, slope), _along_rows(jnp.maximum, slope))
+        common = jnp.clip(0, _along_rows(jnp.minimum, slope), _along_rows(jnp.maximum, slope))
+        slope = lax.optimization_barrier(slope - lax.optimization_barrier(common))
         back = probs.swapaxes(0, 1)
         return _square(probs), product(back, slope) + product(slope, back)
 

@@ -11,7 +11,7 @@ from seqppl.data import Sequences
 from seqppl.data.inserting import with_times
 from seqppl.density.observed import ObservedData
 from seqppl.distributions import UnsupportedQuery
-from seqppl.results import rates, states
+from seqppl.results import questions, rates, states
 from seqppl.results.normal_draws import interval
 from seqppl.results.replay import Replay
 
@@ -82,10 +82,7 @@ def prevalence(replay: Replay, spread: Replay | None, times: Any) -> pd.DataFram
     slack = 1e-9 * followed.max()
     point, subject = np.nonzero(grid[:, None] <= followed + slack)
 
-    def draws_for(rows: int, among: Replay) -> int:
-        return min(int(np.clip(_ROWS_IN_ALL // rows, *_DRAWS)), among.count)
-
-    probs = replay.average(states.smoothed, obs, draws=draws_for(len(since), replay))
+    probs = states.state_table(replay, questions.smoothed, obs, 0.5).to_numpy()
     latest = np.searchsorted(sequence + 1j * since, subject + 1j * (grid[point] + slack), "right") - 1
     observed, subjects = np.zeros((len(grid), probs.shape[1])), np.bincount(point, minlength=len(grid))
     np.add.at(observed, point, probs[latest])
@@ -100,7 +97,8 @@ def prevalence(replay: Replay, spread: Replay | None, times: Any) -> pd.DataFram
     averaging = csr_array((1 / np.bincount(point)[point], (point, np.arange(len(point)))))
 
     def expected(among: Replay) -> np.ndarray:
-        chunks = among.ask(states.filtered, blank, draws=draws_for(len(blank.data.values), among), rows=rows)
+        count = min(int(np.clip(_ROWS_IN_ALL // len(blank.data.values), *_DRAWS)), among.count)
+        chunks = among.ask(questions.filtered, blank, draws=count, rows=rows)
         return np.stack([averaging @ own for chunk in chunks for own in chunk])
 
     draws, labels = expected(replay), replay.state_labels(probs.shape[1])

@@ -186,7 +186,9 @@ def _effects(model: MultistateModel) -> Iterator[tuple[tuple[Any, ...], str, tup
     for name, move in model.rate_formulas.items():
         design = model.designs[name]
         for kind, terms in (("effect", design.terms), ("shared_effect", design.shared_terms)):
-            for (k, term), (i, j) in itertools.product(enumerate(terms), [move] if move else np.argwhere(model.possible)):
+            for (k, term), (i, j) in itertools.product(
+                enumerate(terms), [move] if move else np.argwhere(model.possible)
+            ):
                 yield (term, labels[i], labels[j]), f"{name}_{kind}", (k,) if move or kind != "effect" else (i, j, k)
 
 

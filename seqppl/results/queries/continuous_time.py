@@ -9,10 +9,10 @@ import pandas as pd
 
 from seqppl.data.inserting import asked_times, with_times
 from seqppl.infer.estimate import Estimate
-from seqppl.results import prevalence, rates, states
+from seqppl.results import prevalence, questions, rates, states
 from seqppl.results.normal_draws import normal_replay
 from seqppl.results.queries.base import Queries
-from seqppl.results.replay import Replay
+from seqppl.results.replay import Draws, Replay
 
 
 class ContinuousTimeQueries(Queries):
@@ -99,7 +99,7 @@ class ContinuousTimeQueries(Queries):
         """
         return rates.hazard_ratios(self.replay, self.estimate)
 
-    def states_at(self, times: Any, data: Any = None, *, level: float = 0.95, draws: Any = None) -> pd.DataFrame:
+    def states_at(self, times: Any, data: Any = None, *, level: float = 0.95, draws: Draws = None) -> pd.DataFrame:
         """In continuous time, the state at any times from a sequence's first row on, given all the data.
 
         `times` are for every sequence, or are a table of ids and times. The result is in the form of `smooth`.
@@ -114,7 +114,8 @@ class ContinuousTimeQueries(Queries):
         """
         source = self.data if data is None else self.replay.site.read(data)
         longer, rows = with_times(source, *asked_times(source, times), self.model.needed_ahead)
-        return states.state_table(self.replay, states.smoothed, self.replay.observe(longer), draws, level).iloc[rows]
+        table = states.state_table(self.replay.thin(draws), questions.smoothed, self.replay.observe(longer), level)
+        return table.iloc[rows]
 
     def prevalence(self, times: Any = None) -> pd.DataFrame:
         """The share of the subjects in each state, at `times` since their first rows: observed, and expected.
