@@ -70,7 +70,7 @@ def noisy(y):
         (zoo.Markov(order=3), list("abc"), {}, "Too few observations"),
         (zoo.SwitchingAR(2, 4), Y[:8], {}, "Too few observations"),
         (zoo.Structural("linear"), np.arange(20.0), {}, "exactly on its trend"),
-        (zoo.Markov(order=12), np.arange(500) % 50, {}, "the limit is 100,000"),
+        (zoo.Markov(order=12), np.arange(500) % 50, {}, "the limit is 1,000,000"),
         (zoo.HMM(2, priors={"means": dist.Normal()}), Y, {}, "Did you mean 'mean'"),
         (zoo.HMM(2, priors={"mean": dist.Normal(np.zeros(3))}), Y, {}, "its prior has shape"),
         (zoo.HMM(2), Y, {"fixed": {"transition": [[0.9, 0.2], [0.5, 0.5]]}}, "sums to 1.1"),
