@@ -76,4 +76,4 @@ def effective_draws() -> Iterator[Result]:
     for turn in turns:
         _require_same_posterior(*turn)
     work = f"1,000 effective draws by NUTS, HMM, K={STATES}, T={LENGTH:,}"
-    yield Result(work, "CmdStan", 5, *map(_seconds_per_thousand, zip(*turns, strict=True)))
+    yield Result(work, "CmdStan", 25, *map(_seconds_per_thousand, zip(*turns, strict=True)))

@@ -41,7 +41,7 @@ def sampling_problems(summary: pd.DataFrame, estimate: Estimate) -> list[str]:
     if r_hat.max() > MAX_R_HAT:
         problems.append(
             f"The chains disagree: r-hat is {r_hat.max():.3f} for {r_hat.idxmax()}, and should be "
-            f"at most {MAX_R_HAT}. Try more draws and warmup; if it stays, try a smaller model or firmer priors."
+            f"at most {MAX_R_HAT}. Try more draws and warmup=1000; if it stays, try a smaller model or firmer priors."
         )
     elif ess.min() < MIN_ESS:
         problems.append(

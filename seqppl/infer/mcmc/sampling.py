@@ -24,9 +24,9 @@ from seqppl.zoo.base import Values
 APPRECIABLE_MASS = 0.05
 _CAREFUL_ACCEPTS = (0.97, 0.995)
 _MAX_THINNING = 8
-# Past so many leapfrog steps a draw, or steps times data points in all, another run is the user's decision.
+# Past so many gradients a draw, or gradients times data points in all, another run is the user's decision.
 _MAX_STEPS = 200
-_MAX_WORK = 1e9
+_MAX_WORK = 3e9
 _FEW_COORDINATES = 40
 # Draws of each chain that first looks at a rival mode.
 _PILOT = 200
