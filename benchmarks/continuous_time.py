@@ -1,4 +1,4 @@
-"""The multi-state model of the heart-transplant panel `cav`, beside plain JAX with `expm` and CmdStan with `matrix_exp`.
+"""The multi-state model of the heart-transplant panel `cav`, beside JAX's `expm` and CmdStan's `matrix_exp`.
 
 The data is not part of the project: set SEQPPL_REFERENCE_DATA to the folder that holds cav.csv.
 """
@@ -70,7 +70,7 @@ def by_seqppl(table: pd.DataFrame, seed: int) -> tuple[np.ndarray, float]:
 
 
 def by_stan(table: pd.DataFrame, like: np.ndarray) -> tuple[np.ndarray, float]:
-    """Short chains, one on each core. Stan is given the posterior's mean and covariance, and its warm-up is not timed."""
+    """A short chain on each core. Stan is given the posterior's mean and covariance, and its warm-up is not timed."""
     from cmdstanpy import CmdStanModel
 
     logging.getLogger("cmdstanpy").disabled = True

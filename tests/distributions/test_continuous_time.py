@@ -1,11 +1,15 @@
 """The distributions in continuous time, against the textbook references and their twins in discrete time."""
 
+import runpy
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+import support
 from numpy.testing import assert_allclose
+from numpyro.infer.util import log_density
 from scipy import linalg, stats
 
 from seqppl import distributions
@@ -185,3 +189,26 @@ def test_bad_parameters_are_refused():
         ContinuousTimeChain(RATES, TIMES[:2], exact=[3])
     with pytest.raises(ValueError, match="must have the shapes"):
         distributions.discretise(np.eye(2), np.eye(3), TIMES)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("name", "y", "values"),
+    [
+        ("continuous_time_chain", WHOLE[:5].astype(int), {"onset": 0.3, "recovery": 0.8, "death": TIMES[:2] / 9}),
+        ("ornstein_uhlenbeck", np.array([800, 950, 1010, 1000, 700.0]), {"mean": 880, "sd": 90, "time_constant": 2.0}),
+    ],
+)
+def test_the_teaching_scripts_agree_with_their_stories(name, y, values):
+    forms = runpy.run_path(str(support.ROOT / "models" / f"{name}.py"))
+    densities = jax.jit(
+        lambda: [log_density(forms[form], (y, TIMES[:5]), {}, values)[0] for form in ("story", "model")]
+    )
+    assert_allclose(*densities(), rtol=1e-12)
+
+
+@pytest.mark.study
+@pytest.mark.filterwarnings("error::seqppl.FitWarning")
+@pytest.mark.parametrize("name", ["continuous_time_chain", "ornstein_uhlenbeck"])
+def test_the_teaching_scripts_run(name):
+    runpy.run_path(str(support.ROOT / "models" / f"{name}.py"), run_name="__main__")
