@@ -15,6 +15,7 @@ nav:
   - Models:
       - models.md
       - covariates.md
+      - continuous-time.md
       - own-model.md
       - particles.md
       - tagging.md

@@ -18,6 +18,8 @@ PARTS = {
     "gaussian": ("linear_gaussian", "gradients"),
     "queries": ("hidden_markov", "queries"),
     "nuts": ("posterior", "effective_draws"),
+    "continuous": ("continuous_time", "gradients"),
+    "continuous-nuts": ("continuous_time", "effective_draws"),
     "start": ("start_up", "earthquakes"),
 }
 

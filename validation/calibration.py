@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 from numpyro import handlers
 
 from seqppl import zoo
@@ -57,6 +58,12 @@ STUDIES = {
     # Under the default prior most systems explode, and their data is beyond the digits of a float.
     "lds": Study(
         zoo.LDS(2, priors={"transition": dist.Normal(0.5 * np.eye(2), 0.25)}), noise(30, 3, gaps=(10, 11)), 5, SHORTER
+    ),
+    "continuous": Study(
+        zoo.ContinuousTimeHMM(2),
+        pd.Series(noise(40, gaps=(20,)), np.random.default_rng(0).exponential(size=40).cumsum()),
+        8,
+        {"chains": 1, "warmup": 200, "draws": 400, "starts": 4},
     ),
     "planted": Study(CountedTwice(2), noise(40), 6),
 }

@@ -91,6 +91,8 @@ class SequenceDistribution(SequenceLayout):
         markov: whether discrete states move by `transition` alone, which makes stays geometric. If not, see `stay`.
         jointly_normal: whether the values are, so that `fitted_moments` determines their intervals.
         known: the state at each time, or -1, if some states are given. `log_prob` counts them, and scores do not.
+        silent: whether some discrete states emit nothing, so that a value is no mixture of every state's `emission`.
+        exact: states whose entry is timed exactly. `log_prob` counts those times, and `replicate` keeps them.
         refusals: for queries that the model cannot have, the reason to give.
 
     Example:
@@ -128,6 +130,8 @@ class SequenceDistribution(SequenceLayout):
     jointly_normal: ClassVar[bool] = False
     refusals: ClassVar[Mapping[str, str]] = {}
     known: Any = None
+    silent: bool = False
+    exact: tuple[int, ...] = ()
 
     @property
     def likelihood(self) -> Likelihood:

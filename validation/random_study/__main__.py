@@ -10,7 +10,7 @@ from collections import Counter
 
 import numpy as np
 
-from . import dynamics, regimes
+from . import continuous, dynamics, regimes
 from .case import Case
 from .checks import examine
 
@@ -20,7 +20,8 @@ CASES_OF_A_DESIGN = 5
 
 def draw_case(seed: int, number: int) -> Case:
     rng = np.random.default_rng([seed, 0, number // CASES_OF_A_DESIGN])
-    kind = regimes if rng.random() < 0.65 else dynamics
+    share = rng.random()
+    kind = regimes if share < 0.65 else dynamics if share < 0.9 else continuous
     return kind.draw_case(kind.draw_design(rng), np.random.default_rng([seed, 1, number]))
 
 
