@@ -62,6 +62,15 @@ class Symmetry(NamedTuple):
     prior_too: bool
     only: tuple[tuple[int, ...], ...] | None = None  # the orders for which this holds, if not all
     classes: tuple[int, ...] | None = None  # or the class of each state, if labels are traded only within classes
+    chains: tuple[tuple[int, Axes], ...] = ()  # if the states are joint ones: the size and the axes of each chain
+
+    def by_chain(self, orders: Any) -> list[tuple[Axes, Any]]:
+        """Each chain's axes, with the orders of its own states that these orders imply."""
+        if not self.chains:
+            return [(self.axes, orders)]
+        sizes = [size for size, _ in self.chains]
+        strides, digits = self.states // np.cumprod(sizes), np.unravel_index(orders, sizes)
+        return [(axes, digits[k][..., strides[k] * np.arange(size)]) for k, (size, axes) in enumerate(self.chains)]
 
     def best_orders(self, likeness: np.ndarray) -> np.ndarray:
         """For each table likeness[label, state], the allowed order of the states with the greatest total."""
@@ -75,9 +84,9 @@ class Symmetry(NamedTuple):
 
     def permute(self, values: dict[str, Any], order: Any) -> dict[str, Any]:
         values = dict(values)
-        for name, axes in self.axes:
-            for axis in axes:
-                values[name] = values[name].take(order, axis=axis)
+        for named, own in self.by_chain(order):
+            for name, axis in ((name, axis) for name, axes in named for axis in axes):
+                values[name] = values[name].take(own, axis=axis)
         return values
 
 
