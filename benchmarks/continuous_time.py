@@ -24,7 +24,7 @@ from seqppl.results.convergence import convergence
 MOVES = np.array([(1, 2), (1, 4), (2, 1), (2, 3), (2, 4), (3, 2), (3, 4)])
 ESTIMATE = np.array([0.128, 0.0425, 0.225, 0.343, 0.0402, 0.131, 0.306])
 ENTRIES = tuple(MOVES.T - 1)
-STAN_DRAWS = 300
+STAN_WARMUP, STAN_DRAWS = 40, 200
 
 
 def visits() -> pd.DataFrame:
@@ -82,13 +82,13 @@ def by_stan(table: pd.DataFrame, like: np.ndarray) -> tuple[np.ndarray, float]:
     data |= {"origin": MOVES[:, 0], "destination": MOVES[:, 1], "typical_gap": pairs["gap"].median()}
     draws, cores = like.reshape(-1, len(MOVES)), len(os.sched_getaffinity(0))
     options = {"chains": cores, "inits": {"rates": draws.mean(0)}, "seed": 1, "show_progress": False}
-    options |= {"metric": "dense_e", "inv_metric": np.cov(np.log(draws).T)}
+    options |= {"metric": "dense_e", "step_size": 0.7, "inv_metric": np.cov(np.log(draws).T)}
     with tempfile.TemporaryDirectory() as folder:
         source = shutil.copy(Path(__file__).with_suffix(".stan"), folder)
         peer = CmdStanModel(stan_file=source, stanc_options={"O1": True}, cpp_options={"STAN_NO_RANGE_CHECKS": True})
         # Only the step size is adapted.
-        windows = {"adapt_init_phase": 100, "adapt_metric_window": 0, "adapt_step_size": 0}
-        result = peer.sample(data, iter_warmup=100, iter_sampling=STAN_DRAWS, **windows, **options)
+        windows = {"adapt_init_phase": STAN_WARMUP, "adapt_metric_window": 0, "adapt_step_size": 0}
+        result = peer.sample(data, iter_warmup=STAN_WARMUP, iter_sampling=STAN_DRAWS, **windows, **options)
     seconds = max(chain["sampling"] for chain in result.time)
     return result.stan_variable("rates").reshape(cores, STAN_DRAWS, -1), seconds
 

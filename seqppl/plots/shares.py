@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from seqppl import Fit
+from seqppl.data.times.clock import plural
 from seqppl.plots.canvas import WIDE, one_axes
 from seqppl.plots.labels import add_legend, annotate, number_x_ticks, state_name
 from seqppl.plots.selection import thinned
@@ -41,7 +42,7 @@ def draw_prevalence(ax: Axes, table: pd.DataFrame, unit: str | None) -> Axes:
     ax.set_ylim(-0.03, 1.03)
     ax.margins(x=0.01)
     number_x_ticks(ax, 8, whole=unit is None)
-    since = "steps since the first row" if unit is None else f"time since the first row (1 = one {unit})"
+    since = "steps since the first row" if unit is None else f"time since the first row, in {plural(unit)}"
     annotate(ax, "Shares of states: observed (points) and expected (lines)", since, "share of subjects")
     add_legend(ax, entries)
     return ax

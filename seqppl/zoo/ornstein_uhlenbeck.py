@@ -9,6 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from seqppl.data import Sequences, require_observations, require_table
+from seqppl.data.times.clock import plural
 from seqppl.distributions.linear_sde import OrnsteinUhlenbeckProcess
 from seqppl.zoo.base import Dims, Labels, Values
 from seqppl.zoo.continuous_time import ContinuousTimeModel
@@ -139,5 +140,5 @@ class OrnsteinUhlenbeck(ContinuousTimeModel):
         }
 
     def remarks(self, data: Sequences) -> list[str]:
-        speeds = ", and speeds are per that time" * self.integrated
-        return [f"A time_constant of 1 is one {self.unit_name(data)}{speeds}."]
+        unit = self.unit_name(data)
+        return [f"time_constant is in {plural(unit)}{f', and speeds are per {unit}' * self.integrated}."]

@@ -97,6 +97,12 @@ class Clock(NamedTuple):
         return "unit of the index" if times.name is None else f"unit of {times.name!r}"
 
 
+def plural(unit: str) -> str:
+    """A `Clock.unit_name`, as in "counted in days"."""
+    word, *rest = unit.split(" ", 1)
+    return " ".join([f"{word}s", *rest])
+
+
 def read_times(labels: pd.Index, like: pd.Index | None = None) -> pd.Index:
     """`parse_times`, except that a number with a fraction is never a code: 2020.04 is no month here."""
     numbers = pd.to_numeric(labels.astype(object), errors="coerce") if labels.dtype.kind in "fO" else labels
