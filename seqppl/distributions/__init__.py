@@ -19,6 +19,7 @@ from seqppl.distributions.rounded import Rounded
 from seqppl.distributions.semi_markov import HiddenSemiMarkov
 from seqppl.distributions.state_space import StateSpace
 from seqppl.distributions.switching import SwitchingAutoregressive
+from seqppl.distributions.switching_vector import SwitchingVectorAutoregressive
 from seqppl.distributions.validation import UnsupportedQuery
 from seqppl.distributions.vector_autoregressive import VectorAutoregressive
 
@@ -49,6 +50,7 @@ __all__ = [
     "StateProbabilities",
     "StateSpace",
     "SwitchingAutoregressive",
+    "SwitchingVectorAutoregressive",
     "TimeVarying",
     "UnsupportedQuery",
     "VectorAutoregressive",

@@ -1,23 +1,115 @@
-"""The Markov-switching autoregression."""
+"""The Markov-switching autoregression of one column."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpyro.distributions import Normal, constraints
 
 from seqppl.distributions import validation
 from seqppl.distributions.autoregressive import default_start_sd
-from seqppl.distributions.base import Likelihood, Path, StateProbabilities, TimeVarying, constant
-from seqppl.distributions.switching_gaps import SwitchingAcrossGaps, short_window, window
-from seqppl.distributions.switching_regression import SwitchingRegression
+from seqppl.distributions.base import Parameters, TimeVarying, constant
+from seqppl.distributions.rounded import Rounded
+from seqppl.distributions.switching_forms import SwitchingForms
+from seqppl.distributions.switching_gaps import SwitchingAcrossGaps
+from seqppl.distributions.switching_regression import Equation, SwitchingRegression, error_density
 from seqppl.kernels import windows
-from seqppl.kernels.autodiff import fast_if
+from seqppl.kernels.gaussian_sum import Steps
+from seqppl.kernels.matrices import matmul, vecmat
 
 
-class SwitchingAutoregressive(SwitchingRegression):
+class _Numbers(SwitchingRegression):
+    arg_constraints: ClassVar = {
+        "initial": constraints.simplex,
+        "transition": constraints.simplex,
+        "coefficients": constraints.real_matrix,
+        "intercept": constraints.real_vector,
+        "noise_sd": constraints.positive,
+        "mean": constraints.real_vector,
+        "offset": constraints.real,
+        "start_sd": constraints.positive,
+        "resolution": constraints.real,
+    }
+    axes: ClassVar = dict(
+        zip((*arg_constraints, "origin"), ("K", "KK", "Kp", "K", "K", "K", "", "", "", ""), strict=True)
+    )
+    mean: Any = None
+    coefficients: Array
+
+    @property
+    def order(self) -> int:
+        return self.coefficients.shape[-1]
+
+    def _deviations(self, parameters: Parameters, y: Array) -> tuple[Array, Array]:
+        deviations = (y - parameters["offset"])[:, None] - parameters["mean"]
+        position = windows.positions(parameters["starts"], len(y))
+        inside = jnp.arange(self.order) < position[:, None]
+        return deviations, jnp.where(inside[..., None], windows.lagged(deviations, self.order, position), jnp.nan)
+
+    def _errors(self, parameters: Parameters, now: Array, past: Array) -> tuple[Array, Array]:
+        scored = ~(jnp.isnan(now[:, 0]) | jnp.isnan(past[..., 0]).any(1))
+        now, past = jnp.where(scored[:, None], now, 0), jnp.where(scored[:, None, None], past, 0)
+        # regime_at[lag, k, s] says whether the chain's state s holds regime k at that lag.
+        lags = np.arange(self.order + 1).clip(max=self.remembered)
+        digits = np.arange(self.states ** (self.remembered + 1)) // self.states ** lags[:, None] % self.states
+        regime_at = (digits[:, None] == np.arange(self.states)[:, None]).astype(now.dtype)
+        weights = self._by_state(
+            jnp.insert(-parameters["coefficients"].mT, 0, 1, axis=-2) / parameters["noise_sd"][..., None, :]
+        )
+        table = (weights[..., None, :] * regime_at).reshape(*weights.shape[:-2], -1, digits.shape[1])
+        terms = jnp.concatenate([(now - parameters["intercept"])[:, None], past], 1).reshape(len(now), -1)
+        return matmul(terms, table) if table.ndim == 2 else vecmat(terms, table), scored
+
+    def _log_density(self, parameters: Parameters, now: Array, past: Array) -> Array:
+        errors, scored = self._errors(parameters, now, past)
+        sd = self._by_state(parameters["noise_sd"])
+        terms = error_density(errors * sd, sd, parameters["resolution"][..., None] if self.rounded else None)
+        return jnp.where(scored[:, None], terms, 0)
+
+    def _innovations(self, parameters: Parameters, y: Array) -> tuple[Array, Array]:
+        errors = self._errors(parameters, *self._deviations(parameters, y))[0]
+        sd = self._by_state(parameters["noise_sd"])
+        return errors * sd, jnp.broadcast_to(sd, errors.shape)
+
+    def _equation(self, parameters: Parameters) -> Equation:
+        level, shape = parameters["offset"][..., None] + parameters["mean"], (self.length, self.states)
+        level, shift, sd = (
+            jnp.broadcast_to(part, shape)[..., None]
+            for part in (level, parameters["intercept"], parameters["noise_sd"])
+        )
+        return Equation(
+            level, jnp.broadcast_to(parameters["coefficients"], (*shape, self.order))[:, :, None], shift, sd[..., None]
+        )
+
+    def _recorded(self, y: Array, parameters: Parameters, at: Any = ...) -> Array:
+        if not self.rounded:
+            return y
+        grid = (jnp.broadcast_to(parameters[name], self.length)[at] for name in ("resolution", "origin"))
+        return Rounded(Normal(), *grid).nearest(y)
+
+
+class _NumbersAcrossGaps(SwitchingAcrossGaps, _Numbers):
+    axes: ClassVar = _Numbers.axes
+
+    def _steps(self, parameters: Parameters, y: Array, first: Array, age: Array, seen: Array, starts: Array) -> Steps:
+        now, past = self._deviations(parameters, y)
+        modelled, observed = (age >= self.order)[:, None], ~jnp.isnan(y)
+        start_variance = jnp.broadcast_to(parameters["start_sd"][..., None] ** 2, now.shape)
+        return Steps(
+            log_moves=self._log_moves(parameters, starts),
+            weights=jnp.where(modelled[..., None], parameters["coefficients"], 0),
+            shift=jnp.where(modelled, parameters["intercept"], jnp.nan_to_num(first)[:, None] - parameters["mean"]),
+            variance=jnp.where(modelled, parameters["noise_sd"] ** 2, start_variance),
+            value=jnp.where(observed[:, None], now, 0),
+            past=jnp.where(jnp.isnan(past), 0, past),
+            observed=observed,
+            scored=observed & (seen >= self.order),
+            resolution=jnp.broadcast_to(parameters["resolution"], y.shape) if self.rounded else None,
+        )
+
+
+class SwitchingAutoregressive(SwitchingForms, _Numbers):
     """An autoregression whose parameters follow a hidden Markov chain z, which is summed out.
 
         d[t] = y[t] - offset - mean[z[t]]
@@ -50,6 +142,9 @@ class SwitchingAutoregressive(SwitchingRegression):
         >>> law.viterbi([0.0, 0.1, 5.2]).states.tolist()
         [0, 0, 1]
     """
+
+    axes: ClassVar = _Numbers.axes
+    _forms = _Numbers, _NumbersAcrossGaps
 
     def __init__(
         self,
@@ -85,146 +180,3 @@ class SwitchingAutoregressive(SwitchingRegression):
         super().__init__(
             dict(zip(self.axes, values, strict=True)), length=length, starts=starts, validate_args=validate_args
         )
-
-    @property
-    def window(self) -> int:
-        """How many regimes in a row are told apart around a gap."""
-        return window(self.states, self.order, bool(self.remembered))
-
-    @property
-    def likelihood(self) -> Likelihood:
-        return "exact" if self.complete or self.unbroken or not self.order or self.states == 1 else "approximate"
-
-    def approximation(self, y: Any) -> str | None:
-        observed = ~np.isnan(y)
-        if not (beyond := int((observed & (np.asarray(self._reaches(y)) > self.window - self.remembered)).sum())):
-            return None
-        return (
-            f"Long gaps leave too many paths of regimes to sum, so {beyond:,} of the {observed.sum():,} values "
-            "are scored by a Gaussian-sum approximation. The manual's page on the models gives its error."
-        )
-
-    def step_cost(self, *, gaps: bool) -> int:
-        plain = self.states ** (self.remembered + 2)
-        return max(plain, self.states**self.window * self.order // 4) if gaps else plain
-
-    def provides(self, query: str) -> bool:
-        if query == "sample_left_out":
-            return not self.rounded and (self.complete or self.unbroken or not self.order)
-        return bool(self.order) if query == "continuation" else super().provides(query)
-
-    def _as(self, form: type[SwitchingRegression], **changes: Any) -> SwitchingRegression:
-        law: Any = object.__new__(form)
-        vars(law).update(vars(self), **changes)
-        return law
-
-    def _plain(self) -> SwitchingRegression:
-        return self._as(SwitchingRegression)
-
-    def _across_gaps(self, window: int | None = None) -> SwitchingRegression:
-        """A `window` other than the usual one must span every gap."""
-        if not self.order:
-            return self._plain()
-        return self._as(SwitchingAcrossGaps, remembered=(window or self.window) - 1, plain=self._plain())
-
-    def _reaches(self, y: Any) -> Array:
-        """At each time, how many steps a gap leaves in doubt."""
-
-        def reach(y: Array, starts: Array) -> Array:
-            return windows.gap_reach(~jnp.isnan(y), self.order, windows.steps_since(starts))
-
-        starts = np.zeros(self.length, bool) if self.starts is None else self.starts
-        return jnp.vectorize(reach, signature="(t),(t)->(t)")(self._values(y), starts)
-
-    def _reach(self, y: Any) -> Any:
-        """The longest of `_reaches`: an int where that is known now."""
-        if not self.order or self.unbroken or self._known_complete(y):
-            return 0
-        with jax.ensure_compile_time_eval():
-            longest = self._reaches(y).max()
-        return int(longest) if validation.is_concrete(longest) else longest
-
-    def _form(self, y: Any) -> SwitchingRegression:
-        """For answers that cost little more across gaps, or whose shape must be settled before `y` is known."""
-        reach = self._reach(y)
-        return self._plain() if isinstance(reach, int) and not reach else self._across_gaps()
-
-    def _answer(self, query: str, y: Any, *key: Array, frequent: bool = False) -> Any:
-        """By the cheapest form that loses nothing. Only a `frequent` query repays compiling one for short gaps."""
-        reach = self._reach(y)
-
-        def by(law: SwitchingRegression) -> Callable[[], Any]:
-            return lambda: getattr(law, query)(*key, y)
-
-        def within(steps: int, fast: Callable[[], Any], general: Callable[[], Any]) -> Callable[[], Any]:
-            if isinstance(reach, int):
-                return fast if reach <= steps else general
-            return lambda: fast_if(reach <= steps, fast, general)
-
-        with_gaps = by(self._across_gaps())
-        if frequent and (short := short_window(self.states, self.order, bool(self.remembered))):
-            with_gaps = within(short - self.remembered, by(self._across_gaps(short)), with_gaps)
-        return within(0, by(self._plain()), with_gaps)()
-
-    def log_prob(self, value: Any) -> Array:
-        return self._answer("log_prob", value, frequent=True)
-
-    def filter(self, y: Any) -> StateProbabilities:
-        return self._form(y).filter(y)
-
-    def smooth(self, y: Any) -> StateProbabilities:
-        return self._form(y).smooth(y)
-
-    def pairwise(self, y: Any) -> Array:
-        return self._answer("pairwise", y)
-
-    def viterbi(self, y: Any) -> Path:
-        return self._answer("viterbi", y)
-
-    def one_step(self, y: Any) -> Array:
-        return self._form(y).one_step(y)
-
-    def leave_one_out(self, y: Any) -> Array:
-        # The form without gaps relies on each value's entering a Gaussian density.
-        return self._across_gaps().leave_one_out(y) if self.rounded else self._answer("leave_one_out", y)
-
-    def sample_left_out(self, key: Array, y: Any) -> Array:
-        if self.rounded or not isinstance(reach := self._reach(y), int) or reach:
-            raise self._unsupported("sample_left_out", "It exists only for values without gaps or rounding.")
-        return self._plain().sample_left_out(key, y)
-
-    def residual_bounds(self, y: Any) -> tuple[Array, Array]:
-        return self._form(y).residual_bounds(y)
-
-    def sample_states(self, key: Array, y: Any) -> Array:
-        return self._answer("sample_states", y, key)
-
-    def impute(self, key: Array, y: Any) -> Array:
-        return self._answer("impute", y, key)
-
-    def replicate(self, key: Array, y: Any) -> Array:
-        return self._form(y).replicate(key, y)
-
-    def fresh(self, key: Array, y: Any) -> Array:
-        return self._form(y).fresh(key, y)
-
-    def predicted_probs(self, y: Any) -> Array:
-        return self._form(y).predicted_probs(y)
-
-    def continuation(self, y: Any, rows: Array) -> Any:
-        return self._form(y).continuation(y, rows)
-
-    def path_posterior(self, y: Any) -> tuple[Array, Array]:
-        return self._form(y).path_posterior(y)
-
-    def expectations(self, y: Any) -> tuple[Array, Array, Array]:
-        return self._form(y).expectations(y)
-
-    def expected_log_joint(self, expectations: tuple[Array, Array, Array], y: Any) -> Array:
-        return self._form(y).expected_log_joint(expectations, y)
-
-    def last_state(self, y: Any) -> Any:
-        return self._across_gaps().last_state(y)
-
-    def advance(self, state: Any, y: Any) -> tuple[Any, StateProbabilities]:
-        return self._across_gaps().advance(state, y)

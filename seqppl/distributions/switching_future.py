@@ -24,11 +24,13 @@ class SwitchingFuture(NamedTuple):
     before: Mixture  # for each run, the last regimes and deviations; `cov` is None if those deviations are known
     run: Array
     transition: Array
-    coefficients: Array
-    intercept: Array
-    noise_sd: Array
-    level: Array  # the offset and each regime's mean
+    # Those of `Equation`, with the regimes on the last axis.
+    level: Array
+    weights: Array
+    shift: Array
+    root: Array
     recorded: Callable[[Array, Array], Array]  # a value as it is written down at this step
+    value_shape: tuple[int, ...]
 
     def _start(self, run: Array, uniform: Array, noise: Array | None) -> tuple[Array, Array]:
         before = jax.tree.map(lambda part: part[run], self.before)
@@ -37,24 +39,26 @@ class SwitchingFuture(NamedTuple):
         past = before.mean[:, window]
         if noise is not None:
             past += matvec(covariance_root(jnp.moveaxis(before.cov, -1, 0))[window], noise).T
-        return window % self.intercept.shape[1], past
+        return window % self.shift.shape[-1], past
 
     def sample(self, key: Array, sample_shape: tuple[int]) -> Array:
-        """[path, step]."""
-        (paths,), (steps, _, order), dtype = sample_shape, self.coefficients.shape, self.level.dtype
-        sources = 3 if self.before.cov is None else 3 + order
+        """[path, step, ...]."""
+        (paths,), (steps, entries, lags, _), dtype = sample_shape, self.weights.shape, self.level.dtype
+        sources = 2 + entries + (0 if self.before.cov is None else lags)
         uniform = jax.random.uniform(key, (steps, sources, paths), dtype, jnp.finfo(dtype).eps)
         normal = ndtri(uniform[:, 2:])
         starts = jnp.diff(self.run, prepend=-1) != 0
 
         def step(carry: tuple[Array, Array], t: Array) -> tuple[tuple[Array, Array], Array]:
-            noise = None if self.before.cov is None else normal[t, 1:].T
+            noise = None if self.before.cov is None else normal[t, entries:].T
             regime, past = lax.cond(starts[t], lambda: self._start(self.run[t], uniform[t, 0], noise), lambda: carry)
             regime = choose(self.transition[t][regime], uniform[t, 1]).astype(regime.dtype)
-            deviation = (self.coefficients[t][regime].T * past).sum(0) + self.intercept[t][regime]
-            level = self.level[t][regime]
-            value = self.recorded(level + deviation + self.noise_sd[t][regime] * normal[t, 0], t)
-            return (regime, jnp.vstack([value - level, past])[:order]), value
+            level, weights, shift, root = (
+                part[t][..., regime] for part in (self.level, self.weights, self.shift, self.root)
+            )
+            value = self.recorded(level + (weights * past).sum(1) + shift + (root * normal[t, :entries]).sum(1), t)
+            return (regime, jnp.vstack([value - level, past])[:lags]), value
 
-        carry = jnp.zeros(paths, jnp.int32), jnp.zeros((order, paths), dtype)
-        return lax.scan(step, carry, jnp.arange(steps))[1].T
+        carry = jnp.zeros(paths, jnp.int32), jnp.zeros((lags, paths), dtype)
+        values = lax.scan(step, carry, jnp.arange(steps))[1]
+        return jnp.moveaxis(values, -1, 0).reshape(paths, steps, *self.value_shape)

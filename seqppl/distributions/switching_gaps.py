@@ -1,4 +1,4 @@
-"""The Markov-switching autoregression where values are missing among the lags."""
+"""A Markov-switching autoregression where values are missing among the lags."""
 
 import math
 from functools import partial
@@ -17,6 +17,7 @@ from seqppl.kernels import discrete, gaussian, gaussian_sum, windows
 from seqppl.kernels import gaussian_sum_passes as passes
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian_sum import Steps, Sweep
+from seqppl.kernels.matrices import matmul
 
 # The filter follows up to so many combinations of regimes, or the second number if a lone missing value needs them.
 _USUAL_COMBINATIONS, _MAX_COMBINATIONS = 256, 1024
@@ -41,7 +42,7 @@ def short_window(states: int, order: int, switching_mean: bool) -> int | None:
 
 
 class SwitchingAcrossGaps(SwitchingRegression):
-    """The queries of `SwitchingAutoregressive` for any sequence.
+    """The queries for any sequence.
 
     The Gaussian-sum filter gives each value's density, given the past, for each window of regimes. With those as its
     emissions, the chain over windows is a hidden Markov model with the same filter and likelihood.
@@ -55,56 +56,45 @@ class SwitchingAcrossGaps(SwitchingRegression):
         return self.states**self.remembered
 
     def _steps(self, parameters: Parameters, y: Array, first: Array, age: Array, seen: Array, starts: Array) -> Steps:
-        """`first` is the first observed value less its offset. The other two are those of `windows.Opening`."""
-        now, past = self._deviations(parameters, y)
-        modelled, observed = (age >= self.order)[:, None], ~jnp.isnan(y)
-        moves = jnp.where(starts[:, None, None], parameters["initial"][..., None, :], parameters["transition"])
-        start_variance = jnp.broadcast_to(parameters["start_sd"][..., None] ** 2, now.shape)
-        return Steps(
-            log_moves=safe_log(moves),
-            weights=jnp.where(modelled[..., None], parameters["coefficients"], 0),
-            shift=jnp.where(modelled, parameters["intercept"], first[:, None] - parameters["mean"]),
-            variance=jnp.where(modelled, parameters["noise_sd"] ** 2, start_variance),
-            value=jnp.where(observed[:, None], now, 0),
-            past=jnp.where(jnp.isnan(past), 0, past),
-            observed=observed,
-            scored=observed & (seen >= self.order),
-            resolution=jnp.broadcast_to(parameters["resolution"], y.shape) if self.rounded else None,
-        )
+        """`first` is the first observed value or row, less its offset. The next two are those of `windows.Opening`."""
+        raise NotImplementedError
+
+    def _log_moves(self, parameters: Parameters, starts: Array) -> Array:
+        return safe_log(jnp.where(starts[:, None, None], parameters["initial"][..., None, :], parameters["transition"]))
 
     def _opening(self, parameters: Parameters, y: Array) -> tuple[Array, Array, Array, Array]:
         """What `_steps` takes beside the values."""
         position = windows.positions(parameters["starts"], len(y))
-        age, seen, _ = windows.opening(~jnp.isnan(y)[:, None], self.order, position)
-        return jnp.nan_to_num(windows.first_row(y - parameters["offset"], age)), age, seen, position == 0
+        age, seen, _ = windows.opening(~jnp.isnan(y).reshape(len(y), -1), self.order, position)
+        return windows.first_row(y - parameters["offset"], age), age, seen, position == 0
 
     def _sweep(self, parameters: Parameters, y: Array, *, open_ended: bool = False) -> Sweep:
         """Nothing depends on a gap at the end of a sequence, unless that is `open_ended`."""
         first, age, seen, starts = self._opening(parameters, y)
         # An open end is like an observed last value.
-        observed = ~jnp.isnan(y) | (open_ended & (jnp.arange(len(y)) == len(y) - 1))
+        observed = ~jnp.isnan(y).reshape(len(y), -1) | (open_ended & (jnp.arange(len(y)) == len(y) - 1))[:, None]
         in_doubt = windows.gap_reach(observed, self.order, windows.steps_since(starts)) > 0
         log_emission = self.plain._log_density(parameters, *self._deviations(parameters, y))
         log_emission = log_emission if self.plain.remembered else jnp.tile(log_emission, self.states)
         return Sweep(self._steps(parameters, y, first, age, seen, starts), in_doubt, log_emission)
 
+    def _merged(self, sweep: Sweep, wide: Array, short: Array) -> Array:
+        """A table over the long windows: the filter's where there is doubt, and the plain one elsewhere."""
+        in_doubt = sweep.in_doubt.reshape(-1, *[1] * (wide.ndim - 1))
+        return jnp.where(in_doubt, wide, jnp.tile(short, wide.shape[-1] // short.shape[-1]))
+
     def _innovations(self, parameters: Parameters, y: Array) -> tuple[Array, Array]:
         sweep = self._sweep(parameters, y)
-        mixed = gaussian_sum.updates(error_density, sweep, self._components)[1:]
-        error, sd = (
-            jnp.where(sweep.in_doubt[:, None], wide, jnp.tile(short, wide.shape[1] // short.shape[1]))
-            for wide, short in zip(mixed, self.plain._innovations(parameters, y), strict=True)
+        mixed, (error, sd) = (
+            gaussian_sum.updates(error_density, sweep, self._components),
+            self.plain._innovations(parameters, y),
         )
-        return error, sd
+        return self._merged(sweep, mixed.error, error), self._merged(sweep, mixed.sd, sd)
 
     def _table(self, parameters: Parameters, y: Array) -> Array:
-        terms = error_density(
-            *self._innovations(parameters, y), parameters["resolution"][..., None] if self.rounded else None
-        )
-        return jnp.where(self._sweep(parameters, y).steps.scored[:, None], terms, 0)
-
-    def _each(self, function: Any, y: Any) -> Any:
-        return self._map(function, (self._values(y), 1))
+        sweep = self._sweep(parameters, y)
+        mixed = gaussian_sum.updates(error_density, sweep, self._components)
+        return self._merged(sweep, mixed.log_emission, sweep.log_emission)
 
     def _log_emission(self, y: Any) -> Array:
         return self._each(self._table, y)
@@ -134,16 +124,18 @@ class SwitchingAcrossGaps(SwitchingRegression):
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
         def below(error: Array, sd: Array, resolution: Array | None) -> Array:
             if resolution is None:
-                return ndtr(error / sd)[None]
+                return ndtr(error / sd).reshape(-1, error.shape[-1])
             return ndtr((error + jnp.array([[-0.5], [0.5]], error.dtype) * resolution) / sd)
 
-        def single(parameters: Parameters, y: Array) -> Array:
+        def single(parameters: Parameters, y: Array) -> tuple[Array, Array]:
             copies = 1 if self.plain.remembered else self.states
             plain = [jnp.tile(part, copies) for part in self.plain._innovations(parameters, y)]
-            return normal_scores(self._pass(passes.expected, parameters, y, below, plain))
+            scores = normal_scores(self._pass(passes.expected, parameters, y, below, plain))
+            return (scores[:, 0], scores[:, 1]) if self.rounded else (scores.reshape(y.shape),) * 2
 
-        scores = jnp.where(self._scored(y)[..., None], self._each(single, y), jnp.nan)
-        return scores[..., 0], scores[..., -1]
+        scored = self._by_entry(self._scored(y)) & ~jnp.isnan(self._values(y))
+        low, high = (jnp.where(scored, bound, jnp.nan) for bound in self._each(single, y))
+        return low, high
 
     def _posterior(self, parameters: Parameters, y: Array) -> discrete.Chain:
         """The regimes given y, as a chain over windows."""
@@ -190,7 +182,7 @@ class SwitchingAcrossGaps(SwitchingRegression):
         def single(parameters: Parameters, y: Array, key: Array) -> Array:
             return discrete.sample_prior_path(key, self._posterior(parameters, y), len(y))
 
-        return self._shown_states(self._map(single, (self._values(y), 1), key=key))
+        return self._shown_states(self._each(single, y, key=key))
 
     def leave_one_out(self, y: Any) -> Array:
         def single(parameters: Parameters, y: Array) -> Array:
@@ -198,7 +190,8 @@ class SwitchingAcrossGaps(SwitchingRegression):
             filtered = discrete.filter(chain, self._table(parameters, y))
             # What follows does not depend on a window's oldest regime.
             log_beta = discrete.log_backward(chain, filtered)[:, : self._components]
-            more = windows.count_after(~jnp.isnan(y), windows.positions(parameters["starts"], len(y))) > 0
+            shown = ~jnp.isnan(y).reshape(len(y), -1).all(1)
+            more = windows.count_after(shown, windows.positions(parameters["starts"], len(y))) > 0
             sweep = self._sweep(parameters, y)
             return gaussian_sum.leave_one_out(error_density, sweep, more, filtered.log_increments, log_beta)
 
@@ -208,58 +201,59 @@ class SwitchingAcrossGaps(SwitchingRegression):
         path_key, noise_key = jax.random.split(key)
         return self._impute_along(noise_key, self.sample_states(path_key, y), self._values(y))
 
+    def _before(self, parameters: Parameters, y: Array, rows: Array) -> gaussian_sum.Mixture:
+        return gaussian_sum.mixtures_before(error_density, self._sweep(parameters, y), self._components, rows)
+
     def _impute_along(self, key: Array, states: Array, y: Array) -> Array:
         """Given a path of regimes the values are jointly Gaussian."""
 
-        def single(parameters: Parameters, states: Array, y: Array, key: Array) -> Array:
-            mean, weights, shift, sd = (
-                self._along(parameters, name, states) for name in ("mean", "coefficients", "intercept", "noise_sd")
+        def single(parameters: Parameters, y: Array, states: Array, key: Array) -> Array:
+            level, weights, shift, root = self._equation(parameters).along(states)
+            offset, start_sd = (
+                parameters[name][..., None] if y.ndim == 1 else parameters[name] for name in ("offset", "start_sd")
             )
-            offset = parameters["offset"][..., None]
             problem = conditional_problem(
-                y[:, None] - offset,
+                y.reshape(len(y), -1) - offset,
                 offset,
-                weights[:, None],
-                shift[:, None],
-                sd[:, None, None] ** 2,
-                parameters["start_sd"][..., None],
+                weights,
+                shift,
+                matmul(root, root.mT),
+                start_sd,
                 windows.positions(parameters["starts"], len(y)),
-                mean=mean[:, None],
+                mean=level - offset,
+                late_sd=parameters.get("late_sd", 0.0),
             )
-            drawn = (gaussian.sample_path(key, problem.system, problem.y) + problem.offset)[:, 0]
-            return jnp.where(jnp.isnan(y), self._recorded(drawn, parameters["resolution"], parameters["origin"]), y)
+            drawn = gaussian.sample_path(key, problem.system, problem.y)[:, : shift.shape[1]] + problem.offset
+            return jnp.where(jnp.isnan(y), self._recorded(drawn.reshape(y.shape), parameters), y)
 
-        return self._map(single, (states, 1), (y, 1), key=key)
+        return self._each(single, y, (states, 1), key=key)
 
     def replicate(self, key: Array, y: Any) -> Array:
         """The regimes follow their prior, since the values that are taken as given say nothing of them."""
         y, (path_key, noise_key) = self._values(y), jax.random.split(key)
-        path = self.plain.expand(y.shape[:-1])._prior_path(path_key, ())
-        return self._impute_along(noise_key, path, jnp.where(self._scored(y), jnp.nan, y))
-
-    def _before(self, parameters: Parameters, y: Array, rows: Array) -> gaussian_sum.Mixture:
-        return gaussian_sum.mixtures_before(error_density, self._sweep(parameters, y), self._components, rows)
+        path = self.plain.expand(y.shape[: -self.event_dim])._prior_path(path_key, ())
+        return self._impute_along(noise_key, path, jnp.where(self._by_entry(self._scored(y)), jnp.nan, y))
 
     def last_state(self, y: Any) -> Any:
         def single(parameters: Parameters, y: Array) -> Any:
             sweep = self._sweep(parameters, y, open_ended=True)
             first, age, seen, _ = (part[-1] for part in self._opening(parameters, y))
             mixture = gaussian_sum.last_mixture(error_density, sweep, self._components)
-            return mixture, first, age, seen + ~jnp.isnan(y[-1])
+            return mixture, first, age, seen + (~jnp.isnan(y[-1])).sum()
 
         return self._each(single, y)
 
     def advance(self, state: Any, y: Any) -> tuple[Any, StateProbabilities]:
         def single(parameters: Parameters, y: Array, first: Array, age: Array, seen: Array, *mixture: Array) -> Any:
-            observed = ~jnp.isnan(y)
-            first = jnp.where(age < 0, jnp.nan_to_num(y - parameters["offset"]), first)
-            age = age + ((age >= 0) | observed)
-            steps = self._steps(parameters, y, first, age, seen[None], jnp.zeros(1, bool))
+            observed = (~jnp.isnan(y)).sum()
+            first = jnp.where(age < 0, y - parameters["offset"], first)
+            age = age + ((age >= 0) | (observed > 0))
+            steps = self._steps(parameters, y, first, age[None], seen[None], jnp.zeros(1, bool))
             now = jax.tree.map(lambda part: part[0], steps)
             following, update = gaussian_sum.advance(error_density, gaussian_sum.Mixture(*mixture), now)
-            return (following, first[0], age[0].astype(int), (seen + observed[0]).astype(int)), update.log_increment
+            return (following, first[0], age.astype(int), (seen + observed).astype(int)), update.log_increment
 
         mixture, *counts = state
-        operands = *((count, 0) for count in counts), *zip(mixture, (1, 2, 3), strict=True)
-        state, increment = self._map(single, (self._values(y), 1), *operands)
+        operands = zip((*counts, *mixture), (self.event_dim - 1, 0, 0, 1, 2, 3), strict=True)
+        state, increment = self._each(single, y, *operands)
         return state, self._probabilities(jnp.exp(state[0].log_probs)[..., None, :], increment[..., None])

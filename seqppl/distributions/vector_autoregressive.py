@@ -27,6 +27,12 @@ def _noise_sd(noise_cov: Any, times: float = 1.0) -> Any:
     return times * (abs(variance) + (variance == 0)) ** 0.5
 
 
+def opening_spreads(noise_cov: Any, start_sd: Any, late_sd: Any) -> tuple[Any, Any]:
+    """Each as it is given, or else its default."""
+    start_sd = default_start_sd(_noise_sd(noise_cov)) if start_sd is None else start_sd
+    return start_sd, _noise_sd(noise_cov, diffuse_ratio(jnp.result_type(float))) if late_sd is None else late_sd
+
+
 class VectorAutoregressive(GaussianLatent):
     """y[t] = intercept + sum of coefficients[i] y[t-1-i] + N(0, noise_cov), for vectors y.
 
@@ -81,8 +87,7 @@ class VectorAutoregressive(GaussianLatent):
     ) -> None:
         if offset is None:
             offset = np.zeros(np.shape(constant(intercept))[-1:], np.int8)
-        start_sd = default_start_sd(_noise_sd(noise_cov)) if start_sd is None else start_sd
-        late_sd = _noise_sd(noise_cov, diffuse_ratio(jnp.result_type(float))) if late_sd is None else late_sd
+        start_sd, late_sd = opening_spreads(noise_cov, start_sd, late_sd)
         parameters = dict(zip(self.axes, (coefficients, intercept, noise_cov, offset, start_sd, late_sd), strict=True))
         super().__init__(parameters, length=length, starts=starts, validate_args=validate_args)
 

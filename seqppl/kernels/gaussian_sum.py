@@ -28,7 +28,11 @@ Density = Callable[[Array, Array, Array | None], Array]
 
 
 class Steps(NamedTuple):
-    """In regime k, d[t] ~ N(weights[k] . (d[t-1], ..., d[t-p]) + shift[k], variance[k]). Time is the first axis."""
+    """In regime k, d[t] ~ N(weights[k] . (d[t-1], ..., d[t-p]) + shift[k], variance[k]). Time is the first axis.
+
+    Where d[t] is a row of E entries, its lags lie side by side, `weights`, `shift` and `value` have an axis over the
+    entries after that over the regimes, `variance` has two, and `observed` has one.
+    """
 
     log_moves: Array  # (K, K); where a sequence starts, each row is the initial distribution
     weights: Array  # (K, p)
@@ -51,9 +55,10 @@ class Mixture(NamedTuple):
 
 class Update(NamedTuple):
     log_increment: Array
-    # For each window that is one regime longer than the mixture's: the one-step error, and its spread.
+    # For each window that is one regime longer than the mixture's: the one-step error, its spread and its density.
     error: Array
     sd: Array
+    log_emission: Array
 
 
 def points(log_probs: Array, past: Array, components: int) -> Mixture:
@@ -80,10 +85,9 @@ def weigh(log_probs: Array, now: Steps, log_emission: Array) -> tuple[Array, Arr
     return total, merged - finite_or_zero(total), jnp.exp(joint - finite_or_zero(merged))
 
 
-def advance(density: Density, mixture: Mixture, now: Steps, tilt: Array | float = 0.0) -> tuple[Mixture, Update]:
-    """`tilt` is added to the log weight of each window."""
-    (regimes, order), components = now.weights.shape, len(mixture.log_probs)
-    mean, cov = (moment.repeat(regimes, -1) for moment in mixture[1:])
+def _observe_number(density: Density, mean: Array, cov: Array, now: Steps) -> tuple[Array, ...]:
+    """The next mean and covariance in each window, and the last three parts of `Update`."""
+    components = mean.shape[-1] // len(now.shift)
     weights, shift, variance, value = (
         jnp.tile(part, components) for part in (now.weights.T, now.shift, now.variance, now.value)
     )
@@ -91,20 +95,52 @@ def advance(density: Density, mixture: Mixture, now: Steps, tilt: Array | float 
     variance += (weights * cross).sum(0)
     expected = shift + (weights * mean).sum(0)
     error, sd = jnp.where(now.observed, value - expected, 0), jnp.sqrt(variance)
-    log_emission = jnp.where(now.scored, density(error, sd, now.resolution), 0) + tilt
-    total, log_probs, shares = weigh(mixture.log_probs, now, log_emission)
 
     # The oldest value is dropped. An observed one sharpens the others, and has no variance of its own.
     gain = jnp.where(now.observed, cross[:-1] / variance, 0)
     mean = jnp.vstack([expected + error, mean[:-1] + gain * error])
     edge = jnp.where(now.observed, 0, jnp.vstack([variance, cross[:-1]]))
     rest = jnp.concatenate([edge[1:, None], cov[:-1, :-1] - gain[:, None] * cross[:-1]], 1)
-    cov = jnp.concatenate([edge[None], rest]).reshape(order, order, regimes, components)
+    return mean, jnp.concatenate([edge[None], rest]), error, sd, density(error, sd, now.resolution)
 
-    mean = mean.reshape(order, regimes, components)
+
+def _observe_row(density: Density, mean: Array, cov: Array, now: Steps) -> tuple[Array, ...]:
+    """Likewise for a row, whose entries are conditioned on one after another."""
+    components, (entries, size) = mean.shape[-1] // len(now.shift), now.weights.shape[1:]
+    weights, shift, variance, value = (
+        jnp.tile(jnp.moveaxis(part, 0, -1), components) for part in (now.weights, now.shift, now.variance, now.value)
+    )
+    cross, kept = (weights[:, :, None] * cov).sum(1), size - entries
+    variance += (cross[:, None] * weights).sum(2)
+    expected = shift + (weights * mean).sum(1)
+    error, sd = jnp.where(now.observed[:, None], value - expected, 0), jnp.sqrt(jnp.einsum("iiw->iw", variance))
+    upper = jnp.concatenate([variance, cross[:, :kept]], 1)
+    cov = jnp.concatenate([upper, jnp.concatenate([cross[:, :kept].swapaxes(0, 1), cov[:kept, :kept]], 1)])
+
+    def condition(moments: tuple[Array, Array], entry: Array) -> tuple[tuple[Array, Array], Array]:
+        (mean, cov), seen = moments, now.observed[entry]
+        own, left = jnp.where(seen, cov[entry, entry], 1), jnp.where(seen, value[entry] - mean[entry], 0)
+        gain, known = jnp.where(seen, cov[entry] / own, 0), seen & (jnp.arange(size) == entry)
+        cov = jnp.where((known[:, None] | known)[..., None], 0, cov - gain[:, None] * cov[entry])
+        return (mean + gain * left, cov), jnp.where(seen, density(left, jnp.sqrt(own), None), 0)
+
+    (mean, cov), terms = lax.scan(condition, (jnp.vstack([expected, mean[:kept]]), cov), jnp.arange(entries))
+    return mean, cov, error, sd, terms.sum(0)
+
+
+def advance(density: Density, mixture: Mixture, now: Steps, tilt: Array | float = 0.0) -> tuple[Mixture, Update]:
+    """`tilt` is added to the log weight of each window."""
+    regimes, (size, components) = len(now.shift), mixture.mean.shape
+    observe = _observe_row if now.observed.ndim else _observe_number
+    mean, cov, error, sd, log_emission = observe(density, *(moment.repeat(regimes, -1) for moment in mixture[1:]), now)
+    log_emission = jnp.where(now.scored, log_emission, 0)
+    total, log_probs, shares = weigh(mixture.log_probs, now, log_emission + tilt)
+
+    mean, cov = mean.reshape(size, regimes, components), cov.reshape(size, size, regimes, components)
     merged = (shares * mean).sum(1)
     apart = mean - merged[:, None]
-    return Mixture(log_probs, merged, (shares * (cov + apart[:, None] * apart)).sum(2)), Update(total, error, sd)
+    following = Mixture(log_probs, merged, (shares * (cov + apart[:, None] * apart)).sum(2))
+    return following, Update(total, error, sd, log_emission)
 
 
 class Sweep(NamedTuple):
@@ -140,7 +176,8 @@ def _step(density: Density, carry: _Carry, now: Sweep) -> tuple[_Carry, Update]:
     def plain() -> tuple[Array, Mixture, Update]:
         log_probs, total = _plain_step(carry.log_probs, now)
         unused = jnp.ones(len(carry.mixture.log_probs) * len(now.steps.shift), total.dtype)
-        return log_probs, carry.mixture, Update(total, unused, unused)
+        by_entry = jnp.broadcast_to(unused, (*now.steps.observed.shape, len(unused)))
+        return log_probs, carry.mixture, Update(total, by_entry, by_entry, unused)
 
     def mixed() -> tuple[Array, Mixture, Update]:
         mixture, update = advance(density, carry.resumed(now.steps.past), now.steps)
@@ -151,7 +188,7 @@ def _step(density: Density, carry: _Carry, now: Sweep) -> tuple[_Carry, Update]:
 
 
 def updates(density: Density, sweep: Sweep, components: int) -> Update:
-    """At every step; but the errors and their spreads only where `in_doubt`."""
+    """At every step; but what is by window only where `in_doubt`."""
     return lax.scan(partial(_step, density), _begin(sweep, components), sweep)[1]
 
 
@@ -206,7 +243,7 @@ def leave_one_out(density: Density, sweep: Sweep, more: Array, log_increments: A
     The filter is run on from t as if y[t] were missing, until p observed values in a row have made it forget that.
     There it meets the backward messages `log_beta`, (T, C). `more` says whether a sequence has later observed values.
     """
-    order = sweep.steps.weights.shape[-1]
+    order = sweep.steps.weights.shape[-1] // sweep.steps.observed[0].size
 
     def without(t: Array, mixture: Mixture) -> Array:
         def unfinished(state: tuple[Any, ...]) -> Array:
@@ -220,7 +257,7 @@ def leave_one_out(density: Density, sweep: Sweep, more: Array, log_increments: A
             now = now._replace(observed=now.observed & (later > t), scored=now.scored & (later > t))
             mixture, update = advance(density, mixture, now)
             lost += log_increments[later] - update.log_increment
-            return later, (run + 1) * now.observed, followed + now.observed, mixture, lost
+            return later, (run + 1) * now.observed.all(), followed + now.observed.any(), mixture, lost
 
         later, _, _, mixture, lost = lax.while_loop(unfinished, follow, (t - 1, 0 * t, 0 * t, mixture, nothing))
         return lost - log_sum_exp(mixture.log_probs + log_beta[later])

@@ -79,7 +79,7 @@ def expected(
     def mean(log_probs: Array, now: Steps, error: Array, sd: Array) -> Array:
         return function(error, sd, now.resolution) @ jnp.exp(moved(log_probs, now))
 
-    found = forward(density, sweep, starts, components, lambda before, now, own: mean(before.log_probs, now, *own[1:]))
+    found = forward(density, sweep, starts, components, lambda before, now, own: mean(before.log_probs, now, *own[1:3]))
     elsewhere = jax.vmap(mean)(found.before, sweep.steps, *plain)
     return jnp.where(sweep.in_doubt[:, None], found.records[_places(sweep)], elsewhere)
 

@@ -38,12 +38,13 @@ def count_after(events: Array, position: Array) -> Array:
 def gap_reach(observed: Array, order: int, position: Array) -> Array:
     """At each t, how many steps up to t belong to a gap, or to the values after it that look back into it.
 
-    Such a stretch ends with `order` observed values in a row. Gaps before the first and after the last observed value
-    of a sequence do not count.
+    `observed` has shape (T, E), and a row that lacks any entry is a gap. Such a stretch ends with `order` whole rows.
+    Gaps before the first and after the last observed value of a sequence do not count.
     """
-    gap = ~observed & (count_before(observed, position) > 0) & (count_after(observed, position) > 0)
+    shown = observed.any(1)
+    continues = shown | (count_after(shown, position) > 0)
+    gap = ~observed.all(1) & (shown | (count_before(shown, position) > 0)) & continues
     looks_back = (count_before(gap, position) > 0) & (steps_since(jnp.roll(gap, 1)) < order)
-    continues = observed | (count_after(observed, position) > 0)
     return jnp.where((gap | looks_back) & continues, steps_since(~looks_back) + 1, 0)
 
 

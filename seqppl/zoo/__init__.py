@@ -17,6 +17,7 @@ from seqppl.zoo.semi_markov import SemiMarkov
 from seqppl.zoo.stochastic_volatility import StochasticVolatility
 from seqppl.zoo.structural import Structural
 from seqppl.zoo.switching_ar import SwitchingAR
+from seqppl.zoo.switching_var import SwitchingVAR
 from seqppl.zoo.var import VAR
 from seqppl.zoo.word_vectors import WordVectors
 
@@ -39,5 +40,6 @@ __all__ = [
     "StochasticVolatility",
     "Structural",
     "SwitchingAR",
+    "SwitchingVAR",
     "WordVectors",
 ]

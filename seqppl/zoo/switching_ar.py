@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
@@ -14,7 +13,6 @@ from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.switching import SwitchingEstimation
 from seqppl.zoo.formulas.effects import lift
 from seqppl.zoo.priors.spreads import location_prior, spread_prior
-from seqppl.zoo.priors.supports import SparseDirichlet, flat_probabilities
 from seqppl.zoo.priors.whitening import centred_intercept
 
 
@@ -60,10 +58,7 @@ class SwitchingAR(SwitchingEstimation):
 
     def generate(self, y: Any) -> Any:
         m, s, states = self.scales["mean"], self.scales["sd"], self.states
-        # Two counts a move, since a regime that is never left leaves the others without data.
-        prior_counts = 2 + self.stickiness * np.eye(states)
-        transition = self.parameter("transition", SparseDirichlet(prior_counts, self.allowed))
-        initial = self.initial_distribution(transition, flat_probabilities(states))
+        initial, transition = self.lasting_chain()
         # Half-normal(2.5 s).
         noise_sd = self.parameter("noise_sd", spread_prior(self.scales).expand(self._shape("noise_sd")))
         coefficients = jnp.zeros(0)
@@ -81,16 +76,13 @@ class SwitchingAR(SwitchingEstimation):
             centred = centred_intercept(self, dist.Normal(0, 2.5 * s).expand(self._shape("intercept")), shared, s)
             intercept = lift(lambda centred: centred + (shared - own), centred)
 
-        def each(value: Any, *shape: int) -> Any:
-            return lift(lambda value: jnp.broadcast_to(value, (states, *shape)), value)
-
         grid = self.scales.get("rounding", {})
         law = SwitchingAutoregressive(
             initial,
             transition,
-            each(coefficients, self.order),
-            each(intercept),
-            each(noise_sd),
+            self.in_each_regime(coefficients, self.order),
+            self.in_each_regime(intercept),
+            self.in_each_regime(noise_sd),
             length=len(y),
             mean=mean,
             offset=m,
@@ -101,7 +93,7 @@ class SwitchingAR(SwitchingEstimation):
         return numpyro.sample("y", law, obs=y)
 
     def _shape(self, name: str) -> tuple[int, ...]:
-        return (self.states,) * (name in self.switching) + (self.order,) * (name == "coefficients")
+        return self.regimes_of(name) + (self.order,) * (name == "coefficients")
 
     def parameter_dims(self) -> Dims:
         own = [self.level_name, *["coefficients"] * bool(self.order), "noise_sd"]

@@ -97,6 +97,17 @@ def switching(a, mark, **layout):
     return distributions.SwitchingAutoregressive(*parameters, **layout)
 
 
+def switching_vector(a, mark, **layout):
+    regimes = moving(a, 2, 1, 2, 2) / 2, moving(a, 2, 2, seed=4), covariance(a, 2, 2)
+    return distributions.SwitchingVectorAutoregressive(simplex(a, 2), simplex(a, 2, 2), *regimes, **layout)
+
+
+def semi_markov(a, mark, **layout):
+    emission, stay = dist.Normal(moving(a, 2), positive(a, 2)), (2 * jnp.exp(moving(a, 2, seed=4)), positive(a, 2))
+    swap = 1 - np.eye(2, dtype=a.dtype)
+    return distributions.HiddenSemiMarkov(simplex(a, 2), swap, emission, *stay, equilibrium=True, **layout)
+
+
 def diffuse(a, mark, **layout):
     one, noise = np.ones((1, 1), a.dtype), positive(a, 2, 1, 1)
     parameters = 0 * one[0], 1e8 * one, one, noise[..., 0, :, :], one, noise[..., 1, :, :]
@@ -179,6 +190,8 @@ TABLE = {
     "labelled": Row(labelled, slow=True),
     "VAR": Row(vector_autoregressive, given=1, slow=True),
     "switching AR": Row(switching, given=1, slow=True),
+    "switching VAR": Row(switching_vector, given=1, slow=True),
+    "semi-Markov": Row(semi_markov, slow=True),
     "diffuse": Row(diffuse, given=1, slow=True),
     "linear chain": Row(linear_chain, slow=True),
     "neural categorical": Row(neural_categorical, bridges=False, slow=True),

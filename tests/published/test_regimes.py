@@ -92,3 +92,28 @@ def test_speed_with_regressions_in_each_state():
         ),
         loglik=fit.diagnostics["log_likelihood"],
     )
+
+
+def growth():
+    return 100 * np.log(reference_table("us_macro.csv", index_col="quarter")).diff()[1:]
+
+
+@pytest.mark.parametrize("method", ["mle", "em"])
+def test_switching_var_of_output_and_consumption(method):
+    fit = seqppl.fit(zoo.SwitchingVAR(2, 1), growth(), method=method, progress=False)
+    found, order = fit.params, np.argsort(fit.params["noise_sd"][:, 0])
+    sd = found["noise_sd"]
+    check(
+        "us_macro_switching_var",
+        transition=found["transition"][np.ix_(order, order)],
+        intercept=found["intercept"][order],
+        coefficients=found["coefficients"][order, 0],
+        covariance=(sd[:, None] * found["correlation"] * sd[..., None])[order],
+        loglik=fit.diagnostics["log_likelihood"],
+    )
+
+
+def test_switching_var_gives_a_clean_posterior():
+    fit = seqppl.fit(zoo.SwitchingVAR(2, 1), growth(), progress=False)
+    assert fit.summary()["ess_bulk"].min() > 400
+    np.testing.assert_allclose(np.sort(fit.params["noise_sd"][:, 0]), np.sqrt([0.153, 0.895]), atol=0.12)

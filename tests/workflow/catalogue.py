@@ -82,6 +82,8 @@ def rows():
         "banded counts": Row(zoo.HMM(3, "negative_binomial", moves="banded"), stepped),
         "mixture": Row(zoo.HMM(2, "gaussian_mixture"), levels),
         "volatility": Row(zoo.StochasticVolatility(particles=200), simulators.volatile(rng, 80)),
+        "semi-markov": Row(zoo.SemiMarkov(2), with_gaps(dated(levels))),
+        "switching var": Row(zoo.SwitchingVAR(2), dated(simulators.rotating(rng, 80)[:, :2] + 4 * states[:, None])),
     }
     return [
         pytest.param(row, id=name, marks=[pytest.mark.xdist_group(name), *[pytest.mark.slow] * (name != "hmm")])

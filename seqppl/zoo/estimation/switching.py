@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from seqppl.arguments import require_choice
@@ -12,9 +13,11 @@ from seqppl.zoo.estimation import least_squares
 from seqppl.zoo.estimation.chain import guess_chain, guess_path, maximise_chain
 from seqppl.zoo.estimation.inputs import MAX_ORDER, Univariate, require_size
 from seqppl.zoo.estimation.tables import filled, lag_table, regress
+from seqppl.zoo.formulas.effects import lift
 from seqppl.zoo.priors import spreads
 from seqppl.zoo.priors.resolution import checked_step, rounding
 from seqppl.zoo.priors.scaling import prior_scales, scalars
+from seqppl.zoo.priors.supports import SparseDirichlet, flat_probabilities
 from seqppl.zoo.regimes import RegimeModel
 
 _PARTS = ("mean", "intercept", "coefficients", "noise_sd")
@@ -22,35 +25,74 @@ _PARTS = ("mean", "intercept", "coefficients", "noise_sd")
 MAX_COMBINATIONS = 2**18
 
 
-class SwitchingEstimation(RegimeModel, Univariate):
+class RegimesOnLags(RegimeModel):
+    """What the switching autoregressions of one column and of several share."""
+
     order: int
     switching: Sequence[str]
-    resolution: float | None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_size("order", self.order, 0, MAX_ORDER)
-        self.resolution = None if self.resolution is None else checked_step(self.resolution)
-        self.switching = (self.switching,) if isinstance(self.switching, str) else tuple(self.switching)
+    def require_switching(self, parts: Sequence[str], span: int) -> None:
+        """`span` is how many regimes in a row a value depends on, with those of the values that look back at it."""
+        self.switching = tuple(dict.fromkeys([self.switching] if isinstance(self.switching, str) else self.switching))
         for part in self.switching or [None]:
-            require_choice("switching", part, _PARTS)
-        if {"mean", "intercept"} <= set(self.switching):
-            raise ValueError("The data cannot tell a switching mean from a switching intercept. Choose one.")
-        if self.order == 0 and set(self.switching) == {"coefficients"}:
-            raise ValueError("With order 0 there are no coefficients, so nothing would switch.")
-        span = self.order * (2 if "mean" in self.switching else 1) + 1
+            require_choice("switching", part, parts)
         if self.states**span > MAX_COMBINATIONS:
             raise ValueError(
                 f"{self} must sum over {self.states}^{span} combinations of regimes, and the limit is "
                 f"{MAX_COMBINATIONS:,}. Lower the order or the number of states."
             )
 
+    def lasting_chain(self) -> tuple[Any, Any]:
+        """The first regime's law and the transition matrix, whose rows are Dirichlet(2 + `stickiness` for staying)."""
+        # Two counts a move, since a regime that is never left leaves the others without data.
+        prior_counts = 2 + self.stickiness * np.eye(self.states)
+        transition = self.parameter("transition", SparseDirichlet(prior_counts, self.allowed))
+        return self.initial_distribution(transition, flat_probabilities(self.states)), transition
+
+    def regimes_of(self, part: str) -> tuple[int, ...]:
+        return (self.states,) * (part in self.switching)
+
+    def in_each_regime(self, value: Any, *shape: int) -> Any:
+        return lift(lambda value: jnp.broadcast_to(value, (self.states, *shape)), value)
+
+    def centring(self, coefficients: Any) -> Any:
+        """The intercept under which the process has the data's mean; if it is shared, on average over the regimes."""
+        raise NotImplementedError
+
+    def regime_weights(self, expectations: Any, data: Sequences) -> np.ndarray:
+        return expectations[2].reshape(len(data.values), -1, self.states).sum(1)
+
+    def as_sites(self, values: Values) -> Values:
+        if "intercept" not in values:
+            return values
+        coefficients = (values | self.fixed).get("coefficients", np.zeros(0))
+        return values | {"_centred_intercept": values["intercept"] - self.centring(coefficients)}
+
+    def maximise(self, expectations: Any, values: Values, data: Sequences) -> Values:
+        if self.formulas:
+            return {}
+        first, moves, _ = expectations
+        return maximise_chain(self, first[: self.states], moves.reshape(-1, self.states, self.states).sum(0), values)
+
+
+class SwitchingEstimation(RegimesOnLags, Univariate):
+    resolution: float | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_size("order", self.order, 0, MAX_ORDER)
+        self.resolution = None if self.resolution is None else checked_step(self.resolution)
+        self.require_switching(_PARTS, self.order * (2 if "mean" in self.switching else 1) + 1)
+        if {"mean", "intercept"} <= set(self.switching):
+            raise ValueError("The data cannot tell a switching mean from a switching intercept. Choose one.")
+        if self.order == 0 and set(self.switching) == {"coefficients"}:
+            raise ValueError("With order 0 there are no coefficients, so nothing would switch.")
+
     @property
     def level_name(self) -> str:
         return "mean" if "mean" in self.switching else "intercept"
 
     def centring(self, coefficients: Any) -> Any:
-        """The intercept under which the process has the data's mean; if it is shared, on average over the regimes."""
         drift = self.scales["mean"] * (1 - coefficients.sum(-1))
         return drift if "intercept" in self.switching else drift.mean()
 
@@ -114,18 +156,6 @@ class SwitchingEstimation(RegimeModel, Univariate):
             "noise_sd": np.asarray(noise_sd),
         }
 
-    def as_sites(self, values: Values) -> Values:
-        if "intercept" not in values:
-            return values
-        coefficients = (values | self.fixed).get("coefficients", np.zeros(0))
-        return values | {"_centred_intercept": values["intercept"] - self.centring(coefficients)}
-
-    def maximise(self, expectations: Any, values: Values, data: Sequences) -> Values:
-        if self.formulas:
-            return {}
-        first, moves, _ = expectations
-        return maximise_chain(self, first[: self.states], moves.reshape(-1, self.states, self.states).sum(0), values)
-
     @property
     def _density_resolution(self) -> Any:
         """The probability of an interval is bounded, however narrow the noise."""
@@ -134,7 +164,7 @@ class SwitchingEstimation(RegimeModel, Univariate):
     def degeneracy(self, values: Values, expectations: Any, data: Sequences) -> str | None:
         if "noise_sd" in self.fixed:
             return None
-        weights = expectations()[2].reshape(len(data.values), -1, self.states).sum(1)
+        weights = self.regime_weights(expectations(), data)
         noise_sd = np.broadcast_to(values["noise_sd"], self.states)
         return spreads.collapse(noise_sd, self._density_resolution, weights, data, "noise_sd", handful=5 + self.order)
 
