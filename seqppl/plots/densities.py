@@ -9,9 +9,9 @@ from matplotlib.lines import Line2D
 
 from seqppl import Fit
 from seqppl.plots.canvas import COMPACT, one_axes
-from seqppl.plots.labels import add_legend, annotate, name_x_ticks, number_x_ticks, state_name
+from seqppl.plots.labels import MAX_IN_LEGEND, add_legend, annotate, name_x_ticks, number_x_ticks, state_name
 from seqppl.plots.selection import Selection, select, thinned
-from seqppl.plots.style import INK, PALE, area_style, line_style, marker
+from seqppl.plots.style import INK, MODEL, PALE, area_style, line_style, marker
 from seqppl.results import EmissionDensities
 
 _MAX_BARS = 8
@@ -47,16 +47,22 @@ def draw_emissions(ax: Axes, shown: Selection, mixture: EmissionDensities) -> Ax
     entries: list[tuple[Any, str]] = [(ax.stairs(histogram, edges, fill=True, color=PALE, linewidth=0), "observed")]
     # Stacked bars, so that their sum can be compared with the observed share behind it.
     stacked = shown.symbols is not None or (discrete and len(x) <= _MAX_BARS)
+    is_crowded = not stacked and len(densities.columns) > MAX_IN_LEGEND - 2
     if not stacked:
         entries.append((ax.plot(x, total, color=INK, linewidth=0.9, zorder=3)[0], "all states"))
     for k, label in enumerate(densities.columns):
         artist: Any
         if stacked:
             artist = ax.bar(x, parts[:, k], 0.5, parts[:, :k].sum(1), **area_style(k, parts.shape[1]))
+        elif is_crowded:
+            artist = ax.plot(x, parts[:, k], color=MODEL, linewidth=0.8)[0]
         else:
             marks: dict[str, Any] = {"marker": marker(k), "markersize": 2.5, "linewidth": 1}
             artist = ax.plot(x, parts[:, k], **line_style(k) | (marks if discrete and len(x) <= _MAX_MARKED else {}))[0]
-        entries.append((artist, state_name(label)))
+        if not is_crowded:
+            entries.append((artist, state_name(label)))
+    if is_crowded:
+        entries.append((artist, "each state"))
     if zeros is not None:
         note = "zeros, not drawn:\n{:.1%} observed\n{:.1%} fitted".format(*zeros)
         entries.append((Line2D([], [], linestyle="none"), note))

@@ -15,6 +15,7 @@ MAX_IN_LEGEND = 12
 # Sizes of small text, in inches.
 CHARACTER_WIDTH = 0.075
 _LINE_HEIGHT = 0.17
+_TINY_HEIGHT = 0.07
 _LONGEST_NAME = 24
 
 
@@ -26,6 +27,7 @@ def inches(ax: Axes) -> tuple[float, float]:
 def shortened(name: Any) -> str:
     """Long names lose their middle, since they often differ only at one end."""
     text, half = str(name), _LONGEST_NAME // 2
+    text = text.replace(" ", "␣") if text.isspace() else text
     return text if len(text) <= _LONGEST_NAME else f"{text[:half]}…{text[1 - half :]}"
 
 
@@ -43,8 +45,9 @@ def annotate(ax: Axes, title: str, xlabel: Any = "", ylabel: Any = "") -> None:
     ax.set_xlabel(wrapped(xlabel, width), fontsize="small", **LITERAL)
     ax.set_ylabel(wrapped(ylabel, height), fontsize="small", **LITERAL)
     ax.spines[["top", "right"]].set_visible(False)
-    ax.tick_params(labelsize="small")
     for axis in (ax.xaxis, ax.yaxis):
+        if "labelsize" not in axis.get_tick_params():
+            axis.set_tick_params(labelsize="small")
         axis.get_offset_text().set_fontsize("small")
 
 
@@ -57,14 +60,23 @@ def name_x_ticks(ax: Axes, names: Sequence[Any], *, may_turn: bool = True) -> No
     width = inches(ax)[0]
     longest = max(len(shortened(name)) for name in names[:: max(len(names) // 100, 1)])
     fitting = int(width / (CHARACTER_WIDTH * (longest + min(longest, 2))))
+    if longest == 1 and fitting < len(names) <= width / _TINY_HEIGHT:
+        ax.set_xticks(range(len(names)), list(map(shortened, names)), **LITERAL)
+        ax.tick_params("x", labelsize="xx-small")
+        return
     turned = may_turn and fitting < len(names) and longest > 2
     places = _every_few(len(names), int(width / _LINE_HEIGHT) if turned else fitting)
     ax.set_xticks(places, [shortened(names[k]) for k in places], rotation=90 * turned, **LITERAL)
 
 
 def name_y_ticks(ax: Axes, names: Sequence[Any]) -> None:
-    places = _every_few(len(names), max(int(inches(ax)[1] / _LINE_HEIGHT), 4))
+    """Names at 0, 1, ...: all if they fit, in tiny type if that helps, and otherwise every few."""
+    fitting, height = max(int(inches(ax)[1] / _LINE_HEIGHT), 4), inches(ax)[1]
+    tiny = fitting < len(names) <= height / _TINY_HEIGHT
+    places = _every_few(len(names), len(names) if tiny else fitting)
     ax.set_yticks(places, [shortened(names[k]) for k in places], **LITERAL)
+    if tiny:
+        ax.tick_params("y", labelsize="xx-small")
 
 
 def _every_few(count: int, most: int) -> range:

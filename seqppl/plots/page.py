@@ -1,6 +1,7 @@
 """The one-page overview. Its panels are chosen by what the fit can answer, not by which model it holds."""
 
 from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,14 +15,18 @@ from seqppl import Fit, UnsupportedQuery
 from seqppl.plots import bands, curves, fans, replicas, residual_panels, shading, shares
 from seqppl.plots.canvas import new_page
 from seqppl.plots.densities import draw_emissions
+from seqppl.plots.labels import MAX_IN_LEGEND
 from seqppl.plots.matrix import draw_transition, transition_of
 from seqppl.plots.progress import trace
 from seqppl.plots.selection import Selection, affordable_draws, select, thinned
-from seqppl.plots.series import draw_series
+from seqppl.plots.series import draw_columns, draw_series, legible_steps
 
 Panel = Callable[[Axes], Any]
 
-_TIMELINE_HEIGHT, _SUMMARY_HEIGHT = 1.6, 2.1  # inches
+_TIMELINE_HEIGHT, _SUMMARY_HEIGHT, _TALL_HEIGHT = 1.6, 2.1, 3.0  # inches
+# With more columns than this, all are shown together as a heat map.
+_MAX_COLUMNS = 12
+_AT_ONCE = 3
 _MAX_SERIES = 3
 _MAX_TIMELINES = 5
 _FORECAST_STEPS = (3, 24)
@@ -46,6 +51,25 @@ class _Plan:
         except UnsupportedQuery as reason:
             self.notes.append(f"No {subject}. {reason}")
 
+    def carry_out(self, steps: dict[str, Callable[["_Plan"], None]]) -> None:
+        """Add each subject's panels, in order. The subjects are worked on side by side, since each compiles."""
+
+        def alone(subject: str) -> _Plan:
+            own = _Plan(list(self.timelines) if subject == "states" else [])
+            with own.if_supported(subject):
+                steps[subject](own)
+            return own
+
+        pool = ThreadPoolExecutor(_AT_ONCE)
+        try:
+            parts = list(pool.map(alone, steps))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        self.timelines = []
+        for part in parts:
+            for name, own in vars(part).items():
+                vars(self)[name] += own
+
 
 def overview(fit: Fit, *, sequence: Hashable = None, column: Hashable = None, draws: int | None = None) -> Figure:
     """The page that suits the fit. By default it shows the longest few sequences or first few columns.
@@ -68,7 +92,10 @@ def overview(fit: Fit, *, sequence: Hashable = None, column: Hashable = None, dr
     columns = [first] if column is not None else [replace(first, column=k) for k in range(width)]
     series = sequences if len(sequences) > 1 else columns
 
-    plan.timelines = [partial(draw_series, shown=shown) for shown in series]
+    is_wide = len(series) > 1 and series is columns and len(first.data.columns) > _MAX_COLUMNS
+    series = series[:1] if is_wide else series
+
+    plan.timelines = [partial(draw_series, shown=shown, last=legible_steps(shown)) for shown in series]
     if observed and fit.method == "prior":
         # The states and residuals of parameters that have not seen the data say nothing.
         with plan.if_supported("simulations"):
@@ -76,18 +103,16 @@ def overview(fit: Fit, *, sequence: Hashable = None, column: Hashable = None, dr
             plan.summaries += [panel(name, shown) for shown in columns for name in ("distribution", "autocorrelation")]
             plan.timelines = [panel("series", shown) for shown in series]
     elif observed:
-        with plan.if_supported("states"):
-            _plan_states(plan, light, series)
+        steps: dict[str, Callable[[_Plan], None]] = {"states": partial(_plan_states, fit=light, series=series)}
         if light.has_discrete_states and sequence is None and len(first.data.lengths) > _MAX_SERIES:
-            with plan.if_supported("shares of states"):
-                plan.timelines.append(partial(shares.draw_prevalence, table=light.prevalence(), unit=fit.time_unit))
-        _plan_summaries(plan, light, columns[:2])
-        with plan.if_supported("residuals"):
-            errors = residual_panels.residuals_of(light, first)
-            plan.checks.append([partial(draw, shown=first, errors=errors) for draw in residual_panels.PANELS.values()])
+            steps["shares of states"] = partial(_plan_shares, fit=light)
+        steps |= _summary_steps(light, columns[:2]) | {"residuals": partial(_plan_residuals, fit=light, shown=first)}
+        plan.carry_out(steps)
+    if is_wide:
+        plan.timelines.insert(0, partial(draw_columns, shown=first))
     if hasattr(fit, "trace"):
         plan.summaries.append(partial(trace, fit))
-    return _lay_out(plan, fit)
+    return _lay_out(plan, fit, tall=len(first.symbols or ()) > MAX_IN_LEGEND)
 
 
 def _predictive_panel(simulated: np.ndarray, name: str, shown: Selection) -> Panel:
@@ -97,7 +122,9 @@ def _predictive_panel(simulated: np.ndarray, name: str, shown: Selection) -> Pan
 def _plan_states(plan: _Plan, fit: Fit, series: list[Selection]) -> None:
     if fit.has_discrete_states and fit.has_hidden_states:
         path, labels = fit.viterbi(), fit.state_labels
-        plan.timelines = [partial(shading.draw_regimes, shown=shown, path=path, labels=labels) for shown in series]
+        plan.timelines = [
+            partial(shading.draw_regimes, shown=shown, path=path, labels=labels, zoom=True) for shown in series
+        ]
         if series[0].sequence == series[-1].sequence:
             plan.timelines.append(partial(shading.draw_probabilities, shown=series[0], table=fit.smooth()))
     elif fit.has_states and not fit.has_discrete_states and (fit.has_hidden_states or not fit.observed.complete):
@@ -125,36 +152,63 @@ def _simulations(fit: Fit) -> np.ndarray:
     return replicas.simulate(fit, min(draws, most))
 
 
-def _plan_summaries(plan: _Plan, fit: Fit, columns: list[Selection]) -> None:
-    first, add = columns[0], plan.summaries.append
+def _plan_shares(plan: _Plan, fit: Fit) -> None:
+    plan.timelines.append(partial(shares.draw_prevalence, table=fit.prevalence(), unit=fit.time_unit))
+
+
+def _plan_emissions(plan: _Plan, fit: Fit, columns: list[Selection]) -> None:
+    for shown in columns:
+        with plan.if_supported("emissions"):
+            plan.summaries.append(partial(draw_emissions, shown=shown, mixture=fit.emission_densities(shown.name)))
+
+
+def _plan_fitted(plan: _Plan, fit: Fit, columns: list[Selection]) -> None:
+    plan.summaries.append(partial(bands.draw_fitted, shown=columns[0], table=fit.fitted(), last=_FITTED_STEPS))
+
+
+def _plan_simulations(plan: _Plan, fit: Fit, columns: list[Selection]) -> None:
+    plan.summaries.append(_predictive_panel(_simulations(fit), "distribution", columns[0]))
+
+
+def _plan_transitions(plan: _Plan, fit: Fit, columns: list[Selection]) -> None:
+    few = fit.thin(affordable_draws(fit)) if fit.transition_covariates or fit.model.formulas else fit
+    with plan.if_supported("transition matrix"):
+        plan.summaries.append(partial(draw_transition, **transition_of(few)))
+    for covariate in fit.transition_covariates[:1]:
+        plan.summaries.append(partial(curves.draw_stationary, table=few.stationary_curves(covariate)))
+
+
+def _plan_forecast(plan: _Plan, fit: Fit, columns: list[Selection]) -> None:
+    if needed := fit.future_covariates:
+        raise UnsupportedQuery(f"It needs future values of {', '.join(needed)}.")
+    shown, steps = columns[0], int(np.clip(len(columns[0].values) // 10, *_FORECAST_STEPS))
+    plan.summaries.append(partial(fans.draw_forecast, shown=shown, tables=fans.forecast_tables(fit, shown, steps)))
+
+
+def _plan_residuals(plan: _Plan, fit: Fit, shown: Selection) -> None:
+    errors = residual_panels.residuals_of(fit, shown)
+    plan.checks.append([partial(draw, shown=shown, errors=errors) for draw in residual_panels.PANELS.values()])
+
+
+def _summary_steps(fit: Fit, columns: list[Selection]) -> dict[str, Callable[[_Plan], None]]:
     if fit.has_emissions:
-        for shown in columns:
-            with plan.if_supported("emissions"):
-                add(partial(draw_emissions, shown=shown, mixture=fit.emission_densities(shown.name)))
+        steps = {"emissions": _plan_emissions}
     elif fit.is_gaussian and fit.has_hidden_states:
         # Simulated trends wander too far to show anything, and the residuals are the sharper check here.
-        with plan.if_supported("fitted values"):
-            add(partial(bands.draw_fitted, shown=first, table=fit.fitted(), last=_FITTED_STEPS))
+        steps = {"fitted values": _plan_fitted}
     else:
-        with plan.if_supported("simulations"):
-            add(_predictive_panel(_simulations(fit), "distribution", first))
+        steps = {"simulations": _plan_simulations}
     if fit.has_discrete_states:
-        few = fit.thin(affordable_draws(fit)) if fit.transition_covariates or fit.model.formulas else fit
-        with plan.if_supported("transition matrix"):
-            add(partial(draw_transition, **transition_of(few)))
-        for covariate in fit.transition_covariates[:1]:
-            with plan.if_supported("long-run probabilities"):
-                add(partial(curves.draw_stationary, table=few.stationary_curves(covariate)))
-    with plan.if_supported("forecast"):
-        if needed := fit.future_covariates:
-            raise UnsupportedQuery(f"It needs future values of {', '.join(needed)}.")
-        steps = int(np.clip(len(first.values) // 10, *_FORECAST_STEPS))
-        add(partial(fans.draw_forecast, shown=first, tables=fans.forecast_tables(fit, first, steps)))
+        steps["long-run probabilities"] = _plan_transitions
+    steps["forecast"] = _plan_forecast
+    return {subject: partial(step, fit=fit, columns=columns) for subject, step in steps.items()}
 
 
-def _lay_out(plan: _Plan, fit: Fit) -> Figure:
+def _lay_out(plan: _Plan, fit: Fit, *, tall: bool) -> Figure:
+    """Panels are `tall` where each has a row for each of many symbols."""
     rows = [plan.summaries[start : start + 2] for start in range(0, len(plan.summaries), 2)] + plan.checks
-    heights = [_TIMELINE_HEIGHT * len(plan.timelines), *[_SUMMARY_HEIGHT] * len(rows)]
+    timeline, summary = (_TALL_HEIGHT,) * 2 if tall else (_TIMELINE_HEIGHT, _SUMMARY_HEIGHT)
+    heights = [timeline * len(plan.timelines), *(_SUMMARY_HEIGHT if row in plan.checks else summary for row in rows)]
     figure = new_page(fit, sum(heights), plan.notes)
     # Each part has its own margins, so that one row's legend does not narrow the others.
     parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).ravel()

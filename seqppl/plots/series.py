@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from seqppl.plots.labels import name_y_ticks
+from seqppl.plots.labels import add_colour_bar, name_y_ticks
 from seqppl.plots.selection import Selection
 from seqppl.plots.style import INK
 from seqppl.plots.timeline import Timeline
 
 # Finer than print can show.
 MAX_POINTS = 4000
+# Areas of colour need a pixel or more each.
+MAX_BLOCKS = 600
 _MAX_JOINED_SYMBOLS = 150
 
 
@@ -64,11 +67,36 @@ def draw_values(ax: Axes, x: np.ndarray, y: np.ndarray, symbols: Sequence[Any] |
     return ax.plot(x[rows], y[rows], "|", markersize=min(8, 60 / len(symbols)), markeredgewidth=0.5, **style)[0]
 
 
-def draw_series(ax: Axes, shown: Selection, title: str = "Data") -> Timeline:
-    timeline = Timeline(shown.times)
-    draw_values(ax, timeline.x, shown.values, shown.symbols)
-    timeline.mark(ax, shown.titled(title), shown.name)
+def legible_steps(shown: Selection) -> int | None:
+    """How many of the last steps to show of a long sequence of symbols, whose marks would merge; None for all."""
+    return _MAX_JOINED_SYMBOLS if shown.symbols is not None and len(shown.values) > MAX_POINTS else None
+
+
+def draw_series(ax: Axes, shown: Selection, title: str = "Data", last: int | None = None) -> Timeline:
+    own = slice(last and -last, None)
+    timeline = Timeline(shown.times[own])
+    draw_values(ax, timeline.x, shown.values[own], shown.symbols)
+    timeline.mark(ax, shown.titled(title if last is None else f"{title}, last {last:,} steps"), shown.name)
     return timeline
+
+
+def block_means(table: np.ndarray, edges: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The means of the observed entries in at most so many blocks of rows, and the edges of those blocks."""
+    starts = block_starts(len(table), most)
+    totals, counts = (np.add.reduceat(part, starts, dtype=float) for part in (np.nan_to_num(table), ~np.isnan(table)))
+    return totals / np.where(counts > 0, counts, np.nan), np.r_[edges[starts], edges[-1]]
+
+
+def draw_columns(ax: Axes, shown: Selection) -> None:
+    """Every column at once, each standardised."""
+    timeline, table = Timeline(shown.times), pd.DataFrame(shown.data.table[shown.rows])
+    scores, edges = block_means(((table - table.mean()) / table.std()).to_numpy(), timeline.edges, MAX_BLOCKS)
+    rows = np.arange(table.shape[1] + 1) - 0.5
+    mesh = ax.pcolormesh(edges, rows, scores.T, cmap="RdBu_r", vmin=-2.5, vmax=2.5, rasterized=True)
+    add_colour_bar(ax, mesh).set_label("sds from the mean", fontsize="small")
+    ax.invert_yaxis()
+    name_y_ticks(ax, shown.data.columns)
+    timeline.mark(ax, shown.titled(f"All {table.shape[1]:,} columns"))
 
 
 def limit_view(ax: Axes, *parts: Any) -> None:

@@ -4,7 +4,10 @@ from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
+from matplotlib.colors import ListedColormap
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
@@ -12,9 +15,11 @@ from seqppl import Fit, UnsupportedQuery
 from seqppl.plots.canvas import WIDE, one_axes
 from seqppl.plots.labels import MAX_IN_LEGEND, add_colour_bar, add_legend, name_y_ticks, state_name
 from seqppl.plots.selection import Selection, select, thinned
-from seqppl.plots.series import MAX_POINTS, block_starts, draw_series
-from seqppl.plots.style import area_style
+from seqppl.plots.series import MAX_BLOCKS, MAX_POINTS, block_means, draw_series
+from seqppl.plots.style import area_style, tint
 from seqppl.plots.timeline import Timeline
+
+_MAX_VISITS, _VISITS_IN_ZOOM = 400, 60
 
 
 def regimes(
@@ -68,10 +73,21 @@ def _discrete(fit: Fit) -> Fit:
     return fit
 
 
-def draw_regimes(ax: Axes, shown: Selection, path: pd.Series, labels: pd.Index) -> Axes:
-    edges = draw_series(ax, shown, "Most probable states").edges
+def draw_regimes(ax: Axes, shown: Selection, path: pd.Series, labels: pd.Index, *, zoom: bool = False) -> Axes:
+    """With more visits than can be told apart: the last ones if `zoom`, and otherwise each block's commonest state."""
     codes = labels.get_indexer(path.iloc[shown.rows])
+    changes, last = np.flatnonzero(np.diff(codes)) + 1, None
+    if zoom and len(changes) > _MAX_VISITS:
+        last = int(float(f"{len(codes) - changes[-_VISITS_IN_ZOOM]:.1g}"))
+        last = last if last < len(codes) else None
+    edges = draw_series(ax, shown, "Most probable states", last).edges
+    codes = codes[last and -last :]
+    if np.count_nonzero(np.diff(codes)) > MAX_BLOCKS:
+        shares, edges = block_means(codes[:, None] == np.arange(len(labels)), edges, MAX_BLOCKS)
+        codes = shares.argmax(1)
     bounds = np.r_[0, np.flatnonzero(np.diff(codes)) + 1, len(codes)]
+    if len(labels) > MAX_IN_LEGEND:
+        return _shade_in_order(ax, edges[bounds], codes[bounds[:-1]], labels)
     entries = []
     for code, label in enumerate(labels):
         own = codes[bounds[:-1]] == code
@@ -83,7 +99,6 @@ def draw_regimes(ax: Axes, shown: Selection, path: pd.Series, labels: pd.Index) 
             transform=ax.get_xaxis_transform(),
             zorder=0,
             snap=False,
-            rasterized=len(bounds) > MAX_POINTS,
             in_layout=False,
             **area_style(code, len(labels), 0.4),
         )
@@ -92,6 +107,24 @@ def draw_regimes(ax: Axes, shown: Selection, path: pd.Series, labels: pd.Index) 
         if own.any() or len(labels) <= MAX_IN_LEGEND:
             entries.append((patch, state_name(label)))
     add_legend(ax, entries)
+    return ax
+
+
+def _shade_in_order(ax: Axes, edges: np.ndarray, codes: np.ndarray, labels: pd.Index) -> Axes:
+    """For more states than a legend holds: shades that run in the order of the states."""
+    shades = ListedColormap([tint(shade, 0.6) for shade in colormaps["turbo"](np.linspace(0.05, 0.95, len(labels)))])
+    mesh = QuadMesh(
+        np.stack(np.meshgrid(edges, [0, 1]), -1),
+        antialiased=False,
+        array=codes,
+        cmap=shades,
+        clim=(-0.5, len(labels) - 0.5),
+        transform=ax.get_xaxis_transform(),
+        zorder=0,
+        rasterized=True,
+    )
+    ax.add_collection(mesh, autolim=False)
+    name_y_ticks(add_colour_bar(ax, mesh).ax, list(map(state_name, labels)))
     return ax
 
 
@@ -105,9 +138,9 @@ def draw_probabilities(ax: Axes, shown: Selection, table: pd.DataFrame, kind: st
 
 def draw_stack(ax: Axes, edges: np.ndarray, probs: np.ndarray, names: list[str]) -> str:
     """probs[time, name] stacked, or a row for each where they are many. Returns the vertical axis's label."""
-    starts = block_starts(len(probs), MAX_POINTS // 2)
-    probs = np.add.reduceat(probs, starts) / np.diff(starts, append=len(probs))[:, None]
-    edges = np.r_[edges[starts], edges[-1]]
+    # Shares that flicker from one block to the next are averaged over longer blocks.
+    flickers = np.abs(np.diff(probs, axis=0)).sum() / 2 > MAX_BLOCKS
+    probs, edges = block_means(probs, edges, MAX_BLOCKS // 4 if flickers else MAX_POINTS // 2)
     if len(names) > MAX_IN_LEGEND:
         rows = np.arange(len(names) + 1) - 0.5
         mesh = ax.pcolormesh(edges, rows, probs.T, cmap="Blues", vmin=0, rasterized=True)

@@ -25,7 +25,7 @@ def marker(number: int) -> str:
     return _MARKERS[number % len(_MARKERS)]
 
 
-def tint(shade: str, strength: float) -> tuple[float, ...]:
+def tint(shade: Any, strength: float) -> tuple[float, ...]:
     """A colour mixed with white. Unlike transparency, it survives EPS."""
     return tuple(1 - strength * (1 - channel) for channel in to_rgb(shade))
 

@@ -44,6 +44,7 @@ class Timeline:
             digits = len(f"{np.abs(self.x).max():.0f}") + 3
             bins = int(np.clip(width / (CHARACTER_WIDTH * digits), 3, 9))
             number_x_ticks(ax, bins, whole=self.times.dtype.kind != "f")
+            ax.ticklabel_format(axis="x", useOffset=False)
         else:
             name_x_ticks(ax, self.times, may_turn=False)
         ax.set_xlim(self.edges[0], self.edges[-1])
