@@ -120,7 +120,10 @@ def _predictive_panel(simulated: np.ndarray, name: str, shown: Selection) -> Pan
 
 
 def _plan_states(plan: _Plan, fit: Fit, series: list[Selection]) -> None:
-    if fit.has_discrete_states and fit.has_hidden_states:
+    if fit.chains:
+        for name, chain in list(fit.chains.items())[: _MAX_TIMELINES - len(series)]:
+            plan.timelines.append(partial(shading.draw_probabilities, shown=series[0], table=chain.smooth(), site=name))
+    elif fit.has_discrete_states and fit.has_hidden_states:
         path, labels = fit.viterbi(), fit.state_labels
         plan.timelines = [
             partial(shading.draw_regimes, shown=shown, path=path, labels=labels, zoom=True) for shown in series

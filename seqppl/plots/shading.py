@@ -70,7 +70,8 @@ def _discrete(fit: Fit) -> Fit:
     if not fit.has_discrete_states:
         instead = "plots.states" if fit.has_states else "plots.residuals or plots.forecast"
         raise UnsupportedQuery(f"This plot is for discrete states, which {fit.model} does not have. Use {instead}.")
-    return fit
+    # Of several chains the first is shown. Any other is `fit.chains[name]`.
+    return next(iter(fit.chains.values()), fit)
 
 
 def draw_regimes(ax: Axes, shown: Selection, path: pd.Series, labels: pd.Index, *, zoom: bool = False) -> Axes:
@@ -128,11 +129,11 @@ def _shade_in_order(ax: Axes, edges: np.ndarray, codes: np.ndarray, labels: pd.I
     return ax
 
 
-def draw_probabilities(ax: Axes, shown: Selection, table: pd.DataFrame, kind: str = "Smoothed") -> Axes:
+def draw_probabilities(ax: Axes, shown: Selection, table: pd.DataFrame, kind: str = "Smoothed", site: str = "") -> Axes:
     timeline = Timeline(shown.times)
     names = [state_name(label) for label in table.columns]
     ylabel = draw_stack(ax, timeline.edges, table.to_numpy()[shown.rows], names)
-    timeline.mark(ax, shown.titled(f"{kind} state probabilities"), ylabel)
+    timeline.mark(ax, shown.titled(f"{kind} state probabilities{f' of {site}' * bool(site)}"), ylabel)
     return ax
 
 

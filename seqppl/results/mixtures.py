@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-_MAX_STEPS = 100
-# A Newton step this small, as a share of the components' typical sd, leaves an error of about its square.
+# Newton's method may cycle between far modes, so after a while the bracket is only halved.
+_MAX_STEPS, _NEWTON_STEPS = 100, 15
+# A Newton step this small, in normal scores and in the components' typical sd, leaves an error of about its square.
 _SETTLED = 1e-4
 # A bracket that holds this share of the nearer tail is narrow enough for a straight line.
 _NARROW = 0.02
@@ -25,7 +26,7 @@ def normal_quantile(means: np.ndarray, sds: np.ndarray, share: float, weights: n
     point = np.clip(centre + score * np.sqrt((weights * (sds**2 + (means - centre) ** 2)).sum(0)), low, high)
     tolerance = _SETTLED * (weights * sds).sum(0)
     left = np.flatnonzero(low < high)
-    for _ in range(_MAX_STEPS):
+    for number in range(_MAX_STEPS):
         if not len(left):
             break
         own = slice(None) if len(left) == len(point) else left
@@ -36,9 +37,10 @@ def normal_quantile(means: np.ndarray, sds: np.ndarray, share: float, weights: n
             density = np.where(sd > 0, weight * np.exp((reached**2 - z**2) / 2) / sd, 0).sum(0)
             step = (score - reached) / density
         low[left], high[left] = np.where(reached < score, x, low[left]), np.where(reached < score, high[left], x)
-        inside = (x + step >= low[left]) & (x + step <= high[left])
+        inside = (x + step >= low[left]) & (x + step <= high[left]) & (number < _NEWTON_STEPS)
         point[left] = np.where(inside, x + step, (low[left] + high[left]) / 2)
-        left = left[~(inside & (np.abs(step) <= tolerance[left])) & (point[left] != x)]
+        settled = inside & (np.abs(step) <= tolerance[left]) & (np.abs(score - reached) <= _SETTLED)
+        left = left[~settled & (point[left] != x)]
     return point
 
 

@@ -132,8 +132,9 @@ def best_path(replay: Replay, obs: ObservedData, draws: Draws) -> pd.Series | pd
         rows, longer = len(obs.data.values), replay.site.padded(obs).data
         probs, pairs = survey(replay, path_posterior, obs).mean(np.arange(len(longer.values)).clip(max=rows - 1))
         starts = longer.starts | (np.arange(len(probs)) >= rows)
+        law = replay.law if replay.law.varying else replay.law.laid_out(len(probs))
         with on_host():
-            path = np.asarray(_decode.for_work(pairs.size)(replay.law, probs, pairs, starts))[:rows]
+            path = np.asarray(_decode.for_work(pairs.size)(law, probs, pairs, starts))[:rows]
     return pd.Series(replay.state_labels(replay.law.states)[path], obs.data.index, name="state")
 
 
@@ -153,7 +154,7 @@ def sample_paths(replay: Replay, obs: ObservedData, draws: int, seed: int) -> It
 
 
 def labelled_paths(replay: Replay, obs: ObservedData, draws: int, seed: int) -> xr.DataArray:
-    chunks, count = sample_paths(replay, obs, seed), draws or replay.answers(obs)
+    chunks, count = sample_paths(replay, obs, draws, seed), draws or replay.answers(obs)
     if is_discrete(replay):
         labels = replay.state_labels(replay.law.states).to_numpy()
         return over_time(stacked((labels[chunk] for chunk in chunks), count), obs.data.index, "state")

@@ -127,7 +127,7 @@ def test_a_switching_autoregression_continues_with_the_law_that_its_likelihood_i
     law = SwitchingAutoregressive(*chain, *equation, length=18, mean=[-1.0, 2.0], starts=starts)
     y, rows = rng(0).normal(size=18), np.array([7, 8, 16, 17])
     y[[*gaps, *rows]] = np.nan
-    paths = jax.jit(lambda key: law.continuation(y, rows).sample(key, (200_000,)))(jax.random.key(0))
+    paths = jax.jit(lambda key, rows: law.continuation(y, rows).sample(key, (200_000,)))(jax.random.key(0), rows)
     grid = np.array(list(itertools.product(np.linspace(-7, 8, 51), repeat=2)))
     filled = np.tile(y, (len(grid), 1))
     filled[:, rows] = np.tile(grid, 2)
