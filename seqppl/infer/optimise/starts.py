@@ -95,6 +95,7 @@ def find_starts(
     target: Target, model: Model, data: Sequences, rng: np.random.Generator, count: int, given: Values
 ) -> Starts:
     """`count` points at which the posterior is finite. Sites in `given` take those values in all of them."""
+    evaluator(target, POSTERIOR)  # It compiles meanwhile.
     guesses = [model.guess(data, rng) for _ in range(max(count, 8))]
     if guesses[0] is None:
         points = _blind_candidates(target, data, rng)
