@@ -15,6 +15,7 @@ nav:
   - Models:
       - models.md
       - covariates.md
+      - regimes.md
       - continuous-time.md
       - own-model.md
       - particles.md

@@ -20,6 +20,7 @@ PARTS = {
     "nuts": ("posterior", "effective_draws"),
     "continuous": ("continuous_time", "gradients"),
     "continuous-nuts": ("continuous_time", "effective_draws"),
+    "stays": ("semi_markov", "gradients"),
     "start": ("start_up", "earthquakes"),
 }
 

@@ -65,6 +65,7 @@ STUDIES = {
         8,
         {"chains": 1, "warmup": 200, "draws": 400, "starts": 4},
     ),
+    "semi-markov": Study(zoo.SemiMarkov(2), noise(32, gaps=(20,)), 11, {"chains": 1, "draws": 400, "starts": 4}),
     "planted": Study(CountedTwice(2), noise(40), 6),
 }
 

@@ -44,7 +44,7 @@ _MODEL_OPTIONS: dict[str, dict[str, Any]] = {
     "switching": {
         "action": "append",
         "metavar": "PART",
-        "help": "mean, intercept, coefficients or noise_sd; repeat it for several",
+        "help": "mean, intercept, coefficients or noise_sd (for a VAR, covariance); repeat it for several",
     },
     "trials": {
         "type": lambda text: int(text) if text.isdigit() else text,
@@ -55,6 +55,7 @@ _MODEL_OPTIONS: dict[str, dict[str, Any]] = {
     "moves": {"type": _pairs, "help": "all, left_to_right or banded; in continuous time also pairs, as in 1-2,2-1,2-3"},
     "exact": {"type": _label, "action": "append", "metavar": "STATE", "help": "one whose entry is timed exactly"},
     "misread": {"type": _pairs, "metavar": "PAIRS", "help": "true states and their wrong readings, as in 1-2,2-1"},
+    "duration": {"choices": ("negative_binomial", "poisson"), "help": "the law of a semi-Markov model's stays"},
     "known": {"metavar": "COLUMN", "help": "that holds the state where it is known"},
     "rates": {"metavar": "FORMULA", "help": "covariates of the rates of a chain in continuous time"},
     "integrated": {"action": "store_const", "const": True, "help": "the Ornstein-Uhlenbeck process is the velocity"},

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support import check, reference_table
+from scipy.stats import multivariate_normal
+from support import check, published, reference_table
 
 import seqppl
 from seqppl import zoo
@@ -100,7 +101,16 @@ def growth():
 
 @pytest.mark.parametrize("method", ["mle", "em"])
 def test_switching_var_of_output_and_consumption(method):
-    fit = seqppl.fit(zoo.SwitchingVAR(2, 1), growth(), method=method, progress=False)
+    """The published figures are those of a local maximum, which EM reaches from a calm and a volatile regime."""
+    start = {
+        "transition": [[0.9, 0.1], [0.1, 0.9]],
+        "intercept": [[0.8, 0.8], [0.5, 0.5]],
+        "coefficients": np.zeros((2, 1, 2, 2)),
+        "noise_sd": [[0.5, 0.5], [1.0, 1.0]],
+        "correlation": [[1, 0.5], [0.5, 1]],
+    }
+    fit = seqppl.fit(zoo.SwitchingVAR(2, 1), growth(), method="em", init=start, progress=False)
+    fit = fit if method == "em" else seqppl.fit(zoo.SwitchingVAR(2, 1), growth(), init=fit.params, **MLE)
     found, order = fit.params, np.argsort(fit.params["noise_sd"][:, 0])
     sd = found["noise_sd"]
     check(
@@ -111,6 +121,19 @@ def test_switching_var_of_output_and_consumption(method):
         covariance=(sd[:, None] * found["correlation"] * sd[..., None])[order],
         loglik=fit.diagnostics["log_likelihood"],
     )
+
+
+def test_the_default_search_finds_a_higher_maximum_of_the_switching_var():
+    fit = seqppl.fit(zoo.SwitchingVAR(2, 1), growth(), method="em", progress=False)
+    y, found = growth().to_numpy(), fit.params
+    covariances = found["noise_sd"][:, None] * found["correlation"] * found["noise_sd"][..., None]
+    table = [
+        multivariate_normal(intercept, cov).logpdf(y[1:] - y[:-1] @ lags[0].T)
+        for intercept, lags, cov in zip(found["intercept"], found["coefficients"], covariances, strict=True)
+    ]
+    plain = seqppl.reference.forward_backward(found["initial"], found["transition"], np.transpose(table))
+    assert fit.diagnostics["log_likelihood"] == pytest.approx(plain.log_likelihood, abs=1e-8)
+    assert plain.log_likelihood > published("us_macro_switching_var")["figures"]["loglik"] + 1.5
 
 
 def test_switching_var_gives_a_clean_posterior():
