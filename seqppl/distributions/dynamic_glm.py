@@ -177,6 +177,9 @@ class DynamicGLM(SequenceDistribution):
     def leave_one_out(self, y: Any) -> Array:
         return self._run(CountProblem.leave_one_out, y)
 
+    def sample_left_out(self, key: Array, y: Any) -> Array:
+        return self._run(CountProblem.sample_left_out, y, key)
+
     def residual_bounds(self, y: Any) -> tuple[Array, Array]:
         return self._run(CountProblem.residual_bounds, y)
 

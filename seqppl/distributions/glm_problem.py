@@ -109,11 +109,19 @@ class CountProblem:
         trusted = self.counts.informative | (found.sd < 1)
         return jnp.where(trusted, mean, jnp.nan), jnp.where(trusted, variance, jnp.nan)
 
-    def leave_one_out(self) -> Array:
+    def _cavity(self) -> tuple[Array, Array]:
+        """The mean and variance of the signal, about its centre, given every other count."""
         found = self.found
-        left = 1 - found.sites.precision * found.sd**2
-        variance = found.sd**2 / left
-        mean = found.mean - variance * (found.sites.slope - found.sites.precision * found.mean)
+        variance = found.sd**2 / (1 - found.sites.precision * found.sd**2)
+        return found.mean - variance * (found.sites.slope - found.sites.precision * found.mean), variance
+
+    def sample_left_out(self, key: Array) -> Array:
+        (mean, variance), (signal_key, key) = self._cavity(), jax.random.split(key)
+        noise = jax.random.normal(signal_key, mean.shape, mean.dtype)
+        return self.observations.draw(key, self.centre + mean + jnp.sqrt(variance) * noise)
+
+    def leave_one_out(self) -> Array:
+        mean, variance = self._cavity()
         terms = self.at_centre + jnp.where(self.counts.informative, tilted(self.counts, mean, variance).log_mass, 0)
         return jnp.where(jnp.isnan(self.y), jnp.nan, terms)
 

@@ -1,9 +1,10 @@
 """The companion form of a vector autoregression, its stationary law, and a map onto the stationary region."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from seqppl.kernels import loops
 from seqppl.kernels.matrices import matmul, symmetrised
 
 # The sum has 2 to this many terms, which is enough for any root that is within 1e-8 of the unit circle.
@@ -26,7 +27,7 @@ def stationary_cov(transition: Array, noise_cov: Array) -> Array:
         cov, power = carry
         return (cov + matmul(matmul(power, cov), power.T), matmul(power, power)), None
 
-    return symmetrised(lax.scan(double, (noise_cov, transition), length=_DOUBLINGS)[0][0])
+    return symmetrised(loops.scan(double, (noise_cov, transition), length=_DOUBLINGS)[0][0])
 
 
 def stationary_coefficients(free: Array) -> Array:

@@ -7,8 +7,9 @@ its likelihood over its site. Unlike a grid, that needs no more nodes as the sta
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from seqppl.kernels import loops
 from seqppl.kernels.counts import smoothing
 from seqppl.kernels.counts.approximation import log_excess, ratios, with_enough_nodes
 from seqppl.kernels.counts.observations import Counts
@@ -28,7 +29,7 @@ def _chain(signal: Signal, run: Forward) -> tuple[Array, Array]:
     def earlier(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         return (now[0] + now[1] ** 2 * later,) * 2
 
-    variance = lax.scan(earlier, jnp.zeros_like(filtered[0]), (filtered * left, gain), reverse=True)[1]
+    variance = loops.scan(earlier, jnp.zeros_like(filtered[0]), (filtered * left, gain), reverse=True)[1]
     inverse_sd = inverse_sqrt(variance, variance > 0)
     sd = variance * inverse_sd
     return signal.system.observation[..., 0, 0] * sd, jnp.roll(gain * inverse_sd, 1) * sd
@@ -49,6 +50,6 @@ def log_likelihood(signal: Signal, counts: Counts, sites: Sites) -> Array:
             return coefficients / coefficients[0], coefficients[0]
 
         inputs = powers[:, : len(nodes)], ratios(counts, sites, mean, sd, nodes).T
-        return jnp.log(lax.scan(step, jnp.eye(1, len(nodes), dtype=sd.dtype)[0], inputs)[1]).sum()
+        return jnp.log(loops.scan(step, jnp.eye(1, len(nodes), dtype=sd.dtype)[0], inputs)[1]).sum()
 
     return run.log_mass + log_excess(counts, sites, mean).sum() + with_enough_nodes(remainder, counts, sd)

@@ -18,6 +18,8 @@ MAX_FACTORS, MAX_ORDER, MAX_STATES = 50, 24, 100
 _EM_STEPS, _ROWS_FOR_A_GUESS = 25, 5000
 # A start gives each column at least this share of its variance as noise, so that no factor begins as one column.
 _LEAST_NOISE = 0.01
+# A column whose noise is a smaller share than this of its surprise has in effect become a factor.
+_HEYWOOD = 0.05
 
 
 def _companion(coefficients: np.ndarray) -> np.ndarray:
@@ -91,7 +93,7 @@ class FactorEstimation(Multivariate):
         require_small(self, columns * (self.factors + 2), "Use fewer factors or columns.")
         require_observations(data, self.factors * (self.order + 1) + 3, f"{self.factors} factors of order {self.order}")
         if (few := (~np.isnan(data.table)).sum(0) < 2).any():
-            raise ValueError(f"Drop {listing(np.array(data.columns)[few])}: a column needs at least two values.")
+            raise ValueError(f"Drop {listing(np.array(data.columns)[few].tolist())}: a column needs at least two values.")
         scales = {name: value.reshape(-1) for name, value in summarise(data).items()}
         y = (data.table - scales["mean"]) / scales["sd"]
         # What a regression on the last value leaves, with one more pair of unrelated values for a column that has few.
@@ -165,6 +167,12 @@ class FactorEstimation(Multivariate):
             return "some columns are exact combinations of others, so their noise collapses (noise_sd)"
         return None
 
+    def impropriety(self, values: Values, data: Sequences) -> str | None:
+        free = np.isnan(self.held.get("noise_sd", np.nan))
+        if (silent := free & (values["noise_sd"] < _HEYWOOD * self.scales["surprise"])).any():
+            return f"{listing(np.array(data.columns)[silent].tolist())} has no noise of its own (a Heywood case)"
+        return None
+
     def labels(self, data: Sequences) -> Labels:
         factors = dict.fromkeys(("factor", "other_factor", "state"), range(self.factors))
         return factors | {"column": data.columns, "lag": range(1, self.order + 1)}
@@ -173,5 +181,7 @@ class FactorEstimation(Multivariate):
         if self.given("loadings"):
             return []
         anchors = [data.columns[column] for column in np.argsort(self.scales["place"])[: self.factors]]
-        zeros = ", and not at all on later ones" * (self.factors > 1 and self.loadings_prior.triangular)
+        if self.factors == 1:
+            return [f"The factor is anchored to {listing(anchors)}, whose loading is positive."]
+        zeros = ", and not at all on later ones" * self.loadings_prior.triangular
         return [f"The factors are anchored to {listing(anchors)}: each of these loads positively on its own{zeros}."]
