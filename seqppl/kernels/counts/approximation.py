@@ -27,6 +27,8 @@ _MAX_LOG_RATIO, _FARTHEST = 20.0, 7.0
 _MAX_ITERATIONS, _MAX_STEP = 300, 2.0
 # An iteration that ends with a larger mismatch than this has failed.
 _SETTLED = 0.05
+# After so many iterations, each is extrapolated from so many.
+_PLAIN_ITERATIONS, _MEMORY = 3, 5
 
 
 @cache
@@ -82,48 +84,75 @@ def _newton(counts: Counts, point: Array) -> Sites:
     return Sites(slope + curvature * point, curvature)
 
 
+class _History(NamedTuple):
+    """The last few proposals for the sites, and the mismatches that led to them, flattened. The latest is first."""
+
+    proposals: Array
+    mismatches: Array
+    length: Array
+
+    def with_latest(self, proposal: Array, mismatch: Array, length: Array) -> "_History":
+        stacks = (jnp.vstack([new, old[:-1]]) for new, old in zip((proposal, mismatch), self, strict=False))
+        return _History(*stacks, length)
+
+    def extrapolated(self) -> Array:
+        """Anderson's acceleration: the combination of the proposals whose combined mismatch is least."""
+        used = jnp.arange(1, _MEMORY) < self.length
+        changes, moves = (jnp.where(used[:, None], x[0] - x[1:], 0) for x in (self.mismatches, self.proposals))
+        products = changes @ changes.T
+        ridge = jnp.diag(jnp.diag(products) * jnp.finfo(products.dtype).eps ** 0.5 + (jnp.diag(products) == 0))
+        return self.proposals[0] - jnp.linalg.solve(products + ridge, changes @ self.mismatches[0]) @ moves
+
+
+class _Iteration(NamedTuple):
+    found: Approximation
+    point: Array  # about which Newton's sites are expanded
+    damping: Array
+    history: _History
+    count: Array
+
+
 def approximate(signal: Signal, counts: Counts, tolerance: float = 1e-5) -> Approximation:
     """Nothing in the result has a derivative."""
     signal, counts = lax.stop_gradient((signal, counts))
-    eps = float(jnp.finfo(signal.shift.dtype).eps)
+    eps, seen = float(jnp.finfo(signal.shift.dtype).eps), counts.informative
 
-    def improve(state: tuple[Approximation, Array, Array, Array]) -> tuple[Approximation, Array, Array, Array]:
-        last, point, damping, iteration = state
-        sites = last.following
+    def improve(last: _Iteration) -> _Iteration:
+        sites = last.found.following
         run = smoothing.forward(signal, sites)
         mean, variance = smoothing.marginals(signal, sites, run)
-        sd = jnp.sqrt(variance)
-        point += (mean - point).clip(-_MAX_STEP, _MAX_STEP)
+        sd, point = jnp.sqrt(variance), last.point + (mean - last.point).clip(-_MAX_STEP, _MAX_STEP)
         _, moved, ratio = _corrected(counts, sites, mean, sd)
 
         # Quadrature sees a likelihood only if its site is already near it, and the signal varies by more than rounding.
         slope, curvature = counts.derivatives(mean)
         tilt, bend = sd * (slope - sites.slope + sites.precision * mean), variance * (curvature - sites.precision)
         near = (jnp.abs(tilt) < 2.5) & (bend < 6) & (ratio > 0.05)
-        matching = near & (variance > eps**0.6)
-        precision = jnp.maximum(sites.precision + (1 / ratio - 1) / variance, 0)
-        matched = Sites(sites.slope + (precision - sites.precision) * mean + moved / (ratio * sd), precision)
-        mismatch = jnp.where(near, jnp.maximum(jnp.abs(moved), jnp.abs(ratio - 1)), 1) + jnp.abs(mean - point)
-        mismatch = jnp.where(counts.informative, mismatch, 0).max()
+        mismatches = jnp.where(seen, jnp.where(near, jnp.stack([moved, ratio - 1]), 1), 0)
+        mismatch = (jnp.abs(mismatches) + seen * jnp.abs(mean - point)).max()
+        added = (1 / ratio - 1) / variance
+        step = jnp.stack([added * mean + moved / (ratio * sd), added])
 
         # Sites that share a wide signal each correct all of its error, and so overshoot together.
-        stalled = (mismatch > 0.8 * last.mismatch) & (near | ~counts.informative).all() & (iteration > 3)
-        damping = jnp.where(stalled, jnp.maximum(0.7 * damping, 0.25), damping)
-        following = jax.tree.map(
-            lambda old, new, far: jnp.where(matching & counts.informative, old + damping * (new - old), far),
-            sites,
-            matched,
-            _newton(counts, point),
-        )
-        return Approximation(sites, mean, sd, run.log_mass, following, mismatch), point, damping, iteration + 1
+        worse = (mismatch > last.found.mismatch) & (last.count > _PLAIN_ITERATIONS)
+        damping = jnp.where(worse, jnp.maximum(0.7 * last.damping, 0.25), last.damping)
+        matching = seen & near & (variance > eps**0.6)
+        proposal = jnp.where(matching, jnp.stack(sites) + damping * step, jnp.stack(_newton(counts, point)))
+        steady = (last.count >= _PLAIN_ITERATIONS) & (mismatch < jnp.minimum(2 * last.found.mismatch, 0.5))
+        history = last.history.with_latest(proposal.ravel(), mismatches.ravel(), steady * last.history.length + 1)
+        slope, precision = lax.cond(steady, history.extrapolated, proposal.ravel).reshape(2, -1)
+        # A log-concave likelihood adds precision, whatever rounding or extrapolation says.
+        following = Sites(slope - jnp.minimum(precision, 0) * mean, jnp.maximum(precision, 0))
+        found = Approximation(sites, mean, sd, run.log_mass, following, mismatch)
+        return _Iteration(found, point, damping, history, last.count + 1)
 
-    def unsettled(state: tuple[Approximation, Array, Array, Array]) -> Array:
-        return (state[0].mismatch > max(tolerance, eps**0.4)) & (state[3] < _MAX_ITERATIONS)
+    def unsettled(state: _Iteration) -> Array:
+        return (state.found.mismatch > max(tolerance, eps**0.4)) & (state.count < _MAX_ITERATIONS)
 
-    zeros = jnp.zeros_like(signal.shift)
-    sites, one = _newton(counts, zeros), jnp.ones_like(zeros[0])
+    zeros, none = jnp.zeros_like(signal.shift), jnp.zeros((), int)
+    sites, one, blank = _newton(counts, zeros), jnp.ones_like(zeros[0]), jnp.tile(zeros, (_MEMORY, 2))
     start = Approximation(sites, zeros, zeros, one, sites, one * jnp.inf)
-    return lax.while_loop(unsettled, improve, (start, zeros, one, jnp.zeros((), int)))[0]
+    return lax.while_loop(unsettled, improve, _Iteration(start, zeros, one, _History(blank, blank, none), none)).found
 
 
 def log_likelihood(signal: Signal, counts: Counts, found: Approximation) -> Array:

@@ -93,7 +93,9 @@ class FactorEstimation(Multivariate):
         require_small(self, columns * (self.factors + 2), "Use fewer factors or columns.")
         require_observations(data, self.factors * (self.order + 1) + 3, f"{self.factors} factors of order {self.order}")
         if (few := (~np.isnan(data.table)).sum(0) < 2).any():
-            raise ValueError(f"Drop {listing(np.array(data.columns)[few].tolist())}: a column needs at least two values.")
+            raise ValueError(
+                f"Drop {listing(np.array(data.columns)[few].tolist())}: a column needs at least two values."
+            )
         scales = {name: value.reshape(-1) for name, value in summarise(data).items()}
         y = (data.table - scales["mean"]) / scales["sd"]
         # What a regression on the last value leaves, with one more pair of unrelated values for a column that has few.
