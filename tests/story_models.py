@@ -102,3 +102,12 @@ def two_chains(y):
         return (w, x), None
 
     scan(step, (0, 0), y)
+
+
+def symbols(y):
+    transition = sample("transition", dist.Dirichlet(jnp.full((3, 3), 2.0)).to_event(1))
+
+    def step(previous, value):
+        return sample("y", dist.Categorical(transition[previous]), obs=value), None
+
+    scan(step, y[0], y[1:])

@@ -20,6 +20,7 @@ from seqppl.marginalize.sites import Site
 from seqppl.marginalize.source import NotExact
 from seqppl.marginalize.step import Step
 from seqppl.marginalize.structure import Structure
+from seqppl.marginalize.visible import VisibleChain, revealed
 
 FORWARD, KALMAN, LAPLACE = "forward algorithm", "Kalman filter", "Laplace approximation"
 DIRECT, PARTICLES = "direct evaluation", "particle filter"
@@ -79,6 +80,9 @@ def exact(reading: Reading, allowed: Collection[str], *, plated: bool = True, fr
     if not latent:
         read = reading.step(plated=plated)
         with suppress(NotExact):
+            if not literal_sites(reading, read[0]) and (step := revealed(read[0])):
+                chain = chain_of(step, reading.loop.length)
+                return _found(reading, read, VisibleChain, chain, FORWARD, chain.names)._replace(step=step)
             if read[0].fed_back:
                 return _gaussian(reading, read)
         return _found(reading, read, DirectStory, None, DIRECT, {})

@@ -39,7 +39,7 @@ def _time_axis(tags: np.ndarray, length: int) -> int:
 
 
 def _other_axes(graph: Graph, node: Node, axes: Mapping[Var, int], length: int) -> list[int | None]:
-    """The time axis of each argument. One that owes nothing to the scan has it where it is paired with one that does."""
+    """The time axis of each argument. One that owes nothing to the scan has it where its partner does."""
     own = next(axes[var] for var in node.inputs if var in axes)
     if node.name == "dot_general":
         side = int(node.inputs[0] not in axes)

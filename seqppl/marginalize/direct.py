@@ -63,3 +63,11 @@ class DirectStory(Story):
             return self.filled(key, rows, self._drawn_once(first_key, rows, rows.values), lambda _: None)
 
         return self.keeping_given(self.each(fill, y, key), y)
+
+
+def unless_gaps(law: Story, y: Any, general: Callable[[], Array]) -> Array:
+    """The log density of a story in which only missing values are unknown. Without them it is a plain sum."""
+    layout = law.layout._replace(length=law.length)
+    direct = DirectStory(law.step.written or law.step, None, law.parts, layout, law.structure)
+    direct = direct.laid_out(law.length, law.starts, complete=law.complete)
+    return law._unless_broken(y, lambda: direct.log_prob(y), general)

@@ -164,7 +164,8 @@ class DiscreteStory(LeftOut, DiscreteLatent):
     def decode(self, probs: Array, pairs: Array, starts: Any = None) -> Array:
         law = copy.copy(self)
         law._event_shape, law.starts = (len(probs),), self.starts if starts is None else starts
-        return law.past_given(DiscreteLatent.decode(law, probs, pairs, law.restarts), -1)
+        path = DiscreteLatent.decode(law, probs, pairs, law.restarts)
+        return law.past_given(path, -1) if self.hidden else path
 
     def leave_one_out(self, y: Any) -> Array:
         self.require("leave_one_out")

@@ -12,7 +12,7 @@ from seqppl.distributions import validation
 from seqppl.distributions.base import Path, StateMoments
 from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
 from seqppl.kernels import gaussian
-from seqppl.marginalize.direct import DirectStory
+from seqppl.marginalize.direct import unless_gaps
 from seqppl.marginalize.law import Layout, Parts, Rows, choose
 from seqppl.marginalize.linear import Linear, State
 from seqppl.marginalize.step import Step
@@ -93,12 +93,9 @@ class GaussianStory(Systems, GaussianLatent):
                 raise ValueError(MASKED_STATE)
             return self.unless_broken(total + self.tempering(rows), rows) * valid
 
-        if self.hidden:
-            return self.each(filtered, value)
-        # With no gaps nothing is unknown, and the density is a plain sum.
-        direct = DirectStory(self.step, None, self.parts, self.layout._replace(length=self.length), self.structure)
-        direct = direct.laid_out(self.length, self.starts, complete=self.complete)
-        return self._unless_broken(value, lambda: direct.log_prob(value), lambda: self.each(filtered, value))
+        return (
+            self.each(filtered, value) if self.hidden else unless_gaps(self, value, lambda: self.each(filtered, value))
+        )
 
     def _at_given(self, states: Array, y: Any) -> Array:
         if self.hidden or not self.layout.given:

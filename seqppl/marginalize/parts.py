@@ -66,7 +66,7 @@ def extract(found: Found, run: Run) -> Extracted:
     wanted = [
         *step.body.inputs,
         *found.masks,
-        *(site.value for site in observed),
+        *(site.seen for site in observed),
         *masked.values(),
         *derived.values(),
         *outputs,
@@ -78,7 +78,7 @@ def extract(found: Found, run: Run) -> Extracted:
             return stack
         return jnp.broadcast_to(jnp.expand_dims(stack, range(1, len(shape) + 2 - stack.ndim)), (len(stack), *shape))
 
-    raw = {site.name: spread(stacks[site.value], site.shape) for site in observed}
+    raw = {site.name: spread(stacks[site.seen], site.shape) for site in observed}
     values = dict(raw)
     for site in (site for site in observed if site.name in masked):
         values[site.name] = jnp.where(jax.vmap(site.per_entry)(stacks[masked[site.name]]), raw[site.name], jnp.nan)

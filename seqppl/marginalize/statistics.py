@@ -65,7 +65,7 @@ def by_rows(found: Found, statistics: Collection[Var]) -> bool:
     wanted = [
         *step.body.inputs,
         *found.masks,
-        *(var for site in loop.sites if site.observed for var in (site.value, *site.weights)),
+        *(var for site in loop.sites if site.observed for var in (site.seen, *site.weights)),
     ]
     needed = graph.ancestors(
         [var for var in wanted if var not in reading.latent], {*loop.inputs, *loop.before, *statistics}
@@ -79,7 +79,7 @@ def by_rows(found: Found, statistics: Collection[Var]) -> bool:
         low, high = (bound.reshape(loop.length, -1) for bound in span(rows[var]))
         counted = (
             source
-            for source in graph.ancestors([var], statistics) - rows.keys()
+            for source in graph.ancestors([var], {*statistics, *recording.data}) - rows.keys()
             if max(graph.shape(source), default=0) >= loop.length
         )
         made_alike = all(

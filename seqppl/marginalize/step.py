@@ -1,7 +1,7 @@
 """A story's step: a graph from the carry and the sites' values to their laws and the next carry."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -49,6 +49,8 @@ class Stage(NamedTuple):
         """Set what holds the value of this site. `values` has it, and those of the observed sites before it."""
         if not site.observed:
             run[site.value] = values[site.name]
+            for alias in (alias for alias in self.aliases if alias.last == site.name):
+                run[alias.var] = values[site.name].ravel()[alias.index]
             return
         earlier = [values[other.name] for other in self.observed[: self.observed.index(site) + 1]]
         for alias in (alias for alias in self.aliases if alias.last == site.name):
@@ -68,7 +70,9 @@ class Stage(NamedTuple):
     def seeds(self, tags_of: Callable[[Site], Tags | None], channels: int) -> dict[Var, Tags | None]:
         """Tags for the stage's sources, from those of each site's value."""
         seeds = {site.value: tags_of(site) for site in self.latent}
-        each = ((site, tags_of(site)) for site in self.observed)
+        # A visible chain's aliases hold its symbol, which is taken as latent.
+        holders = [site for site in self.latent if any(alias.last == site.name for alias in self.aliases)]
+        each = ((site, tags_of(site)) for site in holders or self.observed)
         rows = [np.broadcast_to(0 if own is None else own, (*site.shape, channels)) for site, own in each]
         flat = np.concatenate([np.zeros((0, channels)), *(row.reshape(-1, channels) for row in rows)]).astype(np.int32)
         return seeds | {alias.var: flat[alias.index] if flat[alias.index].any() else None for alias in self.aliases}
@@ -96,7 +100,8 @@ class Step:
     before: list[Var]  # the carry as the body receives it
     masks: list[Var]  # of the latent sites, where they do not depend on any site
     named: Mapping[str, Var]  # the deterministic sites and the parts of the carry that depend on latent sites
-    plate: Plate | None = field(default=None)
+    plate: Plate | None = None
+    written: "Step | None" = None  # the step as the story has it, if this one differs
 
     @property
     def leads(self) -> bool:

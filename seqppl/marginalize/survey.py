@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from seqppl.marginalize import statistics
-from seqppl.marginalize.algorithms import Found, because, by_particles, exact, for_counts
+from seqppl.marginalize.algorithms import FORWARD, Found, because, by_particles, exact, for_counts
 from seqppl.marginalize.gaussian import MASKED_STATE
 from seqppl.marginalize.graph import Run
 from seqppl.marginalize.handler import value_of
@@ -157,7 +157,7 @@ def _looked_at(found: Found, y: np.ndarray, starts: np.ndarray | None) -> tuple[
 def _has_fixed_start(found: Found) -> bool:
     """Whether each hidden part of the carry is a state or an earlier one, and starts as a constant among them."""
     step, graph = found.step, found.reading.graph
-    if found.structure.algorithm != "forward algorithm" or step.opening.sites or step.plate:
+    if found.structure.algorithm != FORWARD or step.written or step.opening.sites or step.plate:
         return False
     choices = {site.value: site.choices for site in found.plan.moves.sites}
     hidden = [k for k, entries in enumerate(step.hidden) if entries.any()]

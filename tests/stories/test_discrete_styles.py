@@ -11,7 +11,7 @@ import pytest
 from numpyro import handlers, sample
 from numpyro.contrib.control_flow import scan
 from numpyro.ops.indexing import Vindex
-from story_oracles import require_enumerated
+from story_oracles import marginal, require_enumerated
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -194,6 +194,25 @@ def observed_after_the_loop(p, y):
     _, path = scan(lambda z, _: (sample("z", move(p["a"][z])),) * 2, 0, None, length=len(y))
     with numpyro.plate("time", len(y)):
         sample("y", dist.Normal(p["mean"][path] + p["slope"] * X, 0.7), obs=y)
+
+
+@pytest.mark.slow
+def test_a_gap_in_a_visible_chain_is_summed_over():
+    def story(p, y):
+        def step(previous, value):
+            sample("y", move(jnp.asarray(p["a"])[previous.astype(int)]), obs=value)
+            return value, None
+
+        scan(step, y[0], y[1:])
+
+    def ours(y):
+        total, site = marginal(story, P, y)
+        return total, site["fn"].smooth(site["value"]).probs
+
+    moves = np.asarray(jax.nn.softmax(P["a"]))
+    total, probs = jax.jit(ours)(np.array([0, 1, np.nan, 0, 0]))
+    np.testing.assert_allclose(total, np.log(moves[0, 1] * (moves @ moves)[1, 0] * moves[0, 0]), rtol=1e-12)
+    np.testing.assert_allclose(probs[1], moves[1] * moves[:, 0] / (moves @ moves)[1, 0], rtol=1e-12)
 
 
 @pytest.mark.parametrize(
