@@ -23,4 +23,7 @@ def with_free_start(model: Custom, data: Sequences) -> Custom:
         return model
     starts = find_starts(target, free, data, rng, 1, {})
     symmetry = find_symmetry(target, free, info, generic_near(starts.points[0], starts.unit, rng))
-    return free if symmetry and symmetry.prior_too and symmetry.only is None and symmetry.classes is None else model
+    if symmetry is None or not symmetry.prior_too:
+        return model
+    every_order = symmetry.only is None and symmetry.classes is None
+    return free if every_order or (symmetry.chains and all(axes for _, axes in symmetry.chains)) else model
