@@ -6,6 +6,7 @@ from seqppl.zoo.base import Model
 from seqppl.zoo.continuous_time_hmm import ContinuousTimeHMM
 from seqppl.zoo.continuous_time_markov import ContinuousTimeMarkov
 from seqppl.zoo.crf import CRF
+from seqppl.zoo.dynamic_factor import DynamicFactor
 from seqppl.zoo.hmm import HMM
 from seqppl.zoo.hmm_tagger import HMMTagger
 from seqppl.zoo.lds import LDS
@@ -31,6 +32,7 @@ __all__ = [
     "VAR",
     "ContinuousTimeHMM",
     "ContinuousTimeMarkov",
+    "DynamicFactor",
     "HMMTagger",
     "Markov",
     "Model",

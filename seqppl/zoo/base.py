@@ -123,6 +123,10 @@ class Model:
         """What has gone wrong, if the likelihood is rising without bound at these values."""
         return None
 
+    def impropriety(self, values: Values, data: Sequences) -> str | None:
+        """Why an estimate on a boundary, though its likelihood is finite, should yield to one nearly as good."""
+        return None
+
     def problems(self, draws: Values, data: Sequences) -> list[str]:
         """Why these draws, [chain, draw, ...] of each parameter, should not be trusted."""
         return []
