@@ -14,6 +14,7 @@ nav:
       - migrating.md
   - Models:
       - models.md
+      - forecasting.md
       - covariates.md
       - regimes.md
       - continuous-time.md

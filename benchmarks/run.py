@@ -16,6 +16,7 @@ from pathlib import Path
 PARTS = {
     "hmm": ("hidden_markov", "gradients"),
     "gaussian": ("linear_gaussian", "gradients"),
+    "forecasting": ("forecasting", "gradients"),
     "queries": ("hidden_markov", "queries"),
     "nuts": ("posterior", "effective_draws"),
     "continuous": ("continuous_time", "gradients"),

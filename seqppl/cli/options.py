@@ -29,6 +29,18 @@ def _pairs(text: str) -> str | list[tuple[int | str, ...]]:
     return [tuple(map(_label, pair.split(":" if ":" in pair else "-"))) for pair in text.split(",")]
 
 
+def whole_numbers(text: str) -> int | tuple[int, ...]:
+    """One, or several with commas. argparse shows this function's name if the text is neither."""
+    return tuple(map(int, text.split(","))) if "," in text else int(text)
+
+
+def periods(text: str) -> int | dict[float, int]:
+    """A whole period, or periods and their numbers of harmonics."""
+    if ":" not in text:
+        return int(text)
+    return {float(period): int(count) for period, count in (pair.split(":") for pair in text.split(","))}
+
+
 # The options that become a model's arguments, with what argparse needs to know of each.
 _MODEL_OPTIONS: dict[str, dict[str, Any]] = {
     "states": {"type": int, "metavar": "K", "help": "hidden states, or an LDS's latent dimensions"},
@@ -37,10 +49,14 @@ _MODEL_OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "E",
         "help": f"FAMILY, or COLUMN=FAMILY for each column: {', '.join(FAMILIES)}",
     },
-    "order": {"type": int, "metavar": "P", "help": "lags"},
+    "order": {"type": whole_numbers, "metavar": "P", "help": "lags; for arima p,d,q"},
+    "seasonal_order": {"type": whole_numbers, "metavar": "P,D,Q,S", "help": "of arima, as in 0,1,1,12"},
     "body": {"choices": BODIES, "help": "the network of a neural sequence model"},
-    "trend": {"choices": ("level", "linear")},
-    "seasonal": {"type": int, "metavar": "PERIOD"},
+    "trend": {"choices": ("level", "linear", "damped", "none")},
+    "seasonal": {"type": periods, "metavar": "PERIOD", "help": "or periods and their harmonics, as in 7:3,365.25:2"},
+    "cycle": {"action": "store_const", "const": True, "help": "add a stochastic cycle"},
+    "ar": {"type": int, "metavar": "P", "help": "add an autoregression to a structural model"},
+    "varying": {"metavar": "FORMULA", "help": "covariates whose coefficients drift"},
     "switching": {
         "action": "append",
         "metavar": "PART",
@@ -132,4 +148,6 @@ def chosen_model(arguments: argparse.Namespace) -> zoo.Model:
         if name not in accepted or (family in (zoo.Markov, zoo.ContinuousTimeMarkov) and option == "states"):
             raise ValueError(f"--{option.replace('_', '-')} does not apply to {arguments.model}. Leave it out.")
         settings[name] = _emission(value) if option == "emission" else value
+    if settings.get("trend") == "none":
+        settings["trend"] = None
     return family(**settings)

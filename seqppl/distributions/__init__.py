@@ -1,5 +1,6 @@
 """NumPyro distributions over whole sequences, with the latent path summed or integrated out."""
 
+from seqppl.distributions.arima import IntegratedARMA
 from seqppl.distributions.autoregressive import Autoregressive
 from seqppl.distributions.base import Path, SequenceDistribution, StateMoments, StateProbabilities, TimeVarying
 from seqppl.distributions.columns import Columns
@@ -35,6 +36,7 @@ __all__ = [
     "GaussianLatent",
     "HiddenMarkov",
     "HiddenSemiMarkov",
+    "IntegratedARMA",
     "LabelledHiddenMarkov",
     "LinearChain",
     "LinearGaussian",

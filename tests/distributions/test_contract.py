@@ -62,6 +62,11 @@ def autoregressive(start):
     return build
 
 
+def arma(a, mark, **layout):
+    parameters = (0.4 + a / 2)[..., None], jnp.stack([-a, a / 2], -1), positive(a)
+    return distributions.IntegratedARMA(*map(mark, parameters), offset=mark(a), **layout)
+
+
 def hidden(emission):
     def build(a, mark, **layout):
         return HiddenMarkov(*map(mark, (simplex(a, 2), simplex(a, 2, 2), emission(a))), **layout)
@@ -193,6 +198,7 @@ TABLE = {
     "switching VAR": Row(switching_vector, given=1, slow=True),
     "semi-Markov": Row(semi_markov, slow=True),
     "diffuse": Row(diffuse, given=1, slow=True),
+    "ARMA": Row(arma, slow=True),
     "linear chain": Row(linear_chain, slow=True),
     "neural categorical": Row(neural_categorical, bridges=False, slow=True),
     "neural Gaussian": Row(neural_gaussian, bridges=False, slow=True),

@@ -76,6 +76,8 @@ def rows():
         "ar with regressors": Row(zoo.AR(1, "conditional", regressors="~ x"), driven, None, future),
         "pooled ar": Row(zoo.AR(1, formulas={"mean": "~ (1 | id)", "coefficients": "~ (1 | id)"}), panel),
         "trend with regressors": Row(zoo.Structural("linear", regressors="~ x"), pushed, None, future),
+        "arima": Row(zoo.ARIMA((1, 0, 1), (0, 1, 1, 4)), with_gaps(dated(seasons, "QS"))),
+        "parts": Row(zoo.Structural("damped", {12.5: 1}, cycle=True, varying="~ x"), pushed, None, future),
         "switching noise": Row(zoo.SwitchingAR(2, 1, ("intercept", "coefficients", "noise_sd")), dated(levels)),
         "full covariance": Row(zoo.HMM(2), with_gaps(dated(levels[:, None] + rng.normal(size=(80, 2))))),
         "categorical": Row(zoo.HMM(2, "categorical"), list(np.array(list("abc"))[np.minimum(counts // 4, 2)])),
