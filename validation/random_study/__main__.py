@@ -10,18 +10,18 @@ from collections import Counter
 
 import numpy as np
 
-from . import continuous, dynamics, regimes
+from . import continuous, dynamics, forecasting, regimes, stays
 from .case import Case
 from .checks import examine
 
 # Successive cases share a design, and so their compiled programs.
 CASES_OF_A_DESIGN = 5
+SHARES = {regimes: 0.5, dynamics: 0.2, forecasting: 0.12, stays: 0.09, continuous: 0.09}
 
 
 def draw_case(seed: int, number: int) -> Case:
     rng = np.random.default_rng([seed, 0, number // CASES_OF_A_DESIGN])
-    share = rng.random()
-    kind = regimes if share < 0.65 else dynamics if share < 0.9 else continuous
+    kind = list(SHARES)[rng.choice(len(SHARES), p=list(SHARES.values()))]
     return kind.draw_case(kind.draw_design(rng), np.random.default_rng([seed, 1, number]))
 
 
