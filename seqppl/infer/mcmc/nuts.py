@@ -142,7 +142,7 @@ class Chains:
 
     def _starts_are_even(self) -> bool:
         """A first sign, from a handful of points, that the approximation may need no adapting."""
-        return _closeness(self._transport, Sample(*(part[None] for part in self._ends)))[1] < 3 * _EVEN_WEIGHTS
+        return _closeness(self._transport, Sample(*(part[None] for part in self._ends)))[1] < _EVEN_WEIGHTS
 
     def _lengths(self, warmup: int) -> Iterator[int]:
         """Of the rounds after which the map is fitted. Each is as long as all before it, and some is left over."""
