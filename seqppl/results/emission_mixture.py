@@ -18,7 +18,7 @@ from seqppl.results.survey import Summary, survey
 from seqppl.results.tables import Statistics
 
 # The shape of the mixture comes from as many draws as make so many cells, and from at least so many.
-_CELLS, _MIN_DRAWS = 400_000, 32
+_CELLS, _MIN_DRAWS = 400_000, 128
 
 
 def wrappers(emission: Any, column: int) -> list[Any]:
@@ -123,7 +123,12 @@ def statistics(replay: Replay, obs: ObservedData, rows: np.ndarray, shares: dict
     weights = summary.draws(questions.smoothed, rows)
     own_rows = rows if "emission" in law.varying else None
     means, variances = stacked(summary.again(_moments, len(weights), rows=own_rows), len(weights))
-    mean, sd = _mean_and_sd(weights, means, variances)
+    if law.provides("fitted_moments"):
+        # These come from every draw of the pass, where `weights` may be only its first.
+        tallies = survey(replay, questions.value_moments, obs).tallies
+        mean, sd = (own.reshape(len(rows), -1) for own in tables.moment_statistics(*tallies, {}, rows).values())
+    else:
+        mean, sd = _mean_and_sd(weights, means, variances)
     found = {"mean": mean, "sd": sd}
     chains = [wrappers(law.emission, column) for column in range(columns)]
     if any(isinstance(wrapper, Rounded) for chain in chains for wrapper in chain):

@@ -18,6 +18,8 @@ from seqppl.results.replay import Replay
 # Where intervals are simulated, the number of paths: as many as so many cells in all allow, within these bounds.
 _SIMULATED_CELLS, _CONTINUED_CELLS = 2e7, 2e6
 _PATHS, _CONTINUED_PATHS = (1000, 16_000), (1000, 64_000)
+# Continued paths come from so many draws of the parameters, each of which needs a pass over the data.
+_CONTINUED_PASSES = (250, 1000)
 # A network reads the data once for each draw of its weights, and its steps are dear.
 _PASSES, _NETWORK_PATHS = 100, 2000
 
@@ -58,7 +60,8 @@ def simulate_future(
         following = np.searchsorted(rows, late).clip(max=len(rows) - 1)
         runs = np.union1d(late[(late <= rows[following]) & (sequence[late] == sequence[rows[following]])], rows)
         draws = draws or int(np.clip(_CONTINUED_CELLS / (len(runs) * columns), *_CONTINUED_PATHS))
-        passes = replay.count if replay.thinned else survey.least_draws(replay.asker(obs).work)
+        affordable = int(np.clip(_SIMULATED_CELLS / replay.asker(obs).work, *_CONTINUED_PASSES))
+        passes = replay.count if replay.thinned else affordable
         paths = continued(replay, obs, runs, seed, "sample", draws, passes).swapaxes(0, 1)
         paths = paths if len(runs) == len(rows) else paths[:, :, np.searchsorted(runs, rows)]
     else:

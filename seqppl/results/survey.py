@@ -86,7 +86,8 @@ def plan(replay: Replay, question: Question, obs: ObservedData) -> Pass:
     longer = replay.site.padded(obs, rows)
     work = replay.asker(longer).work
     emits = law.state_kind == "discrete" and law.provides("emission")
-    states = [questions.smoothed, *[questions.occupancy] * emits]
+    has_moments = law.provides("fitted_moments")
+    states = [questions.smoothed, *[questions.occupancy] * emits, *[questions.value_moments] * (emits and has_moments)]
     shared: list[Question] = []
     # Only with an emission for each state can the smoother be far cheaper than the other answers.
     is_alike = law.jointly_normal or (law.state_kind == "discrete" and law.hidden and not emits)
@@ -95,7 +96,7 @@ def plan(replay: Replay, question: Question, obs: ObservedData) -> Pass:
         wanted = {
             one_step: law.state_kind != "discrete",
             questions.path_posterior: law.hidden and law.provides("path_posterior"),
-            questions.value_moments: law.provides("fitted_moments") and not emits,
+            questions.value_moments: has_moments and not emits,
             questions.residual_bounds: law.provides("residual_bounds"),
         }
         shared = states * (uncertain and law.provides("smooth")) + [one for one, used in wanted.items() if used]
@@ -142,7 +143,7 @@ def late_rows(data: Sequences) -> np.ndarray:
     return np.flatnonzero(time > last_seen[sequence - 1])
 
 
-def _tallies(question: Question, chunk: Any, run: Pass, late: np.ndarray) -> Any:
+def _tallies(question: Question, chunk: Any, late: np.ndarray, *, discrete: bool) -> Any:
     """Only what some query reads is kept, since a pass may be long."""
     are_moments = _ERRORS.get(question) is _marginal_error and isinstance(chunk, tuple)
 
@@ -151,9 +152,9 @@ def _tallies(question: Question, chunk: Any, run: Pass, late: np.ndarray) -> Any
             return Tally(spread=False, kept=max(_KEPT_CELLS // part[0].size, 1))
         if question not in _ERRORS or part.ndim > 3:
             return Tally(spread=False)
-        if _ERRORS[question] is not _marginal_error:
+        if _ERRORS[question] is not _marginal_error or (are_moments and discrete):
             return Tally()
-        kept_late = max(_KEPT_CELLS // max(len(late) * part[0, 0].size, 1), _LEAST_DRAWS[0])
+        kept_late = max(_KEPT_CELLS // max(len(late) * part[0, 0].size, 1), 4 * _LEAST_DRAWS[0])
         return Tally(kept=tables.components_kept(part[0].size) * are_moments, late=late, kept_late=kept_late)
 
     return jax.tree.map(tally, chunk)
@@ -176,10 +177,13 @@ def _carry_out(replay: Replay, run: Pass) -> tuple[Sample, dict[Question, Any]]:
     sample, late = replay.sample(run.obs, count).nested(), late_rows(run.obs.data)
     late = late[late < run.rows]
     asked, used, due = run.together.questions, 0, run.least
+    discrete = replay.law.state_kind == "discrete"
     tallies: dict[Question, Any] = {}
     for chunks in replay.asker(run.obs)(run.together, *sample, expected=run.least):
         chunks = jax.tree.map(lambda part: part[:, : run.rows], chunks)
-        tallies = tallies or {one: _tallies(one, own, run, late) for one, own in zip(asked, chunks, strict=True)}
+        tallies = tallies or {
+            one: _tallies(one, own, late, discrete=discrete) for one, own in zip(asked, chunks, strict=True)
+        }
         for tally, part in zip(jax.tree.leaves(list(tallies.values())), jax.tree.leaves(chunks), strict=True):
             tally.add(part)
         used += len(part)
