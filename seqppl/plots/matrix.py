@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from seqppl import Fit
+from seqppl.data.times.clock import plural
 from seqppl.plots.canvas import one_axes
 from seqppl.plots.labels import CHARACTER_WIDTH, add_colour_bar, annotate, inches, name_x_ticks, name_y_ticks
 from seqppl.plots.selection import require_fit
@@ -39,7 +40,7 @@ def transition_of(fit: Fit) -> dict[str, Any]:
     if (clock := fit.data.clock) is None:
         return {"table": fit.n_step(1)}
     span = float(f"{clock.span(clock.step):.2g}")
-    return {"table": fit.n_step(span), "over": f" over {span:g} (1 = one {fit.time_unit})"}
+    return {"table": fit.n_step(span), "over": f" over {span:g} {plural(str(fit.time_unit))}"}
 
 
 def draw_transition(ax: Axes, table: pd.DataFrame, over: str = "") -> Axes:

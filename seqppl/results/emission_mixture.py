@@ -35,7 +35,8 @@ def has_emissions(replay: Replay) -> bool:
 
 
 def suits(replay: Replay, obs: ObservedData) -> bool:
-    return has_emissions(replay) and replay.law.provides("smooth") and replay.info.exact and not obs.batch
+    mixes = has_emissions(replay) and not replay.law.silent
+    return mixes and replay.law.provides("smooth") and replay.info.exact and not obs.batch
 
 
 def alone(obs: ObservedData, table: np.ndarray) -> ObservedData:
