@@ -65,6 +65,8 @@ class _Study:
         prior = fit_prepared(self.model, self.data, method="prior", draws=_BLOCK, seed=seed, progress=False)
         if not np.array_equal(prior.replay.observe().data.table, self.data.table, equal_nan=True):
             raise ValueError(f"{self.model} must observe its data as it is, with obs=y. Transform the data beforehand.")
+        if prior.replay.law.exact:
+            raise ValueError("Calibration simulates at the data's times, and an exact entry has its own. Drop exact=.")
         simulated = prior.simulate(_BLOCK, seed=seed + 1).values
         if self.data.symbols is not None:
             simulated = pd.Index(self.data.symbols, dtype=object).get_indexer(simulated.ravel())

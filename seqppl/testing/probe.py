@@ -110,6 +110,8 @@ class Probe:
     def simulations(self) -> np.ndarray:
         """Data sets drawn at z, each with the gaps of the real one."""
         self.require_unlabelled()
+        if self.replay.law.exact:
+            raise NotApplicable("the density counts the times of exact entries, which simulations take as given")
         if self.replay.site.feeds_back:
             raise NotApplicable("the model builds its distribution, or what it observes, from the data")
         real, count = self.obs.data.values, _SIMULATIONS if self.info.exact else _PARTICLE_SIMULATIONS

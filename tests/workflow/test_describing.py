@@ -74,6 +74,12 @@ def test_what_the_user_gave_is_shown():
         model.describe(DATA, id="id", fixed={"maen": 0})
 
 
+def test_the_free_entries_of_a_prior_go_by_their_labels():
+    model = zoo.Markov(formulas={"transition": "~ x"})
+    priors = lines(model.describe(DATA.assign(y=np.where(Y > 50, "wet", "dry"))[["y", "x"]]), "Priors")
+    assert priors["transition_effect"].endswith("at [dry, wet, x], [wet, dry, x], and 0 elsewhere")
+
+
 def test_a_fit_keeps_its_own_priors():
     fit = seqppl.fit(zoo.AR(1), Y, method="yule_walker", progress=False)
     assert lines(fit.describe(), "Priors") == lines(zoo.AR(1).describe(Y), "Priors")

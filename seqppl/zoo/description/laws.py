@@ -53,9 +53,13 @@ def _arguments(law: Distribution) -> dict[str, Any]:
     return found
 
 
-def _where(mask: np.ndarray) -> str:
-    places = np.argwhere(mask).tolist()
-    return f"at {', '.join(map(str, places))}" if len(places) <= _MAX_PLACES else f"at {len(places):,} entries"
+def _where(mask: np.ndarray, labels: Sequence[Sequence[Any]]) -> str:
+    places = np.argwhere(mask)
+    if len(places) > _MAX_PLACES:
+        return f"at {len(places):,} entries"
+    axes = labels if tuple(map(len, labels)) == mask.shape else list(map(range, mask.shape))
+    named = (", ".join(str(own[k]) for own, k in zip(axes, place, strict=True)) for place in places)
+    return f"at {', '.join(f'[{place}]' for place in named)}"
 
 
 def _holds_laws(value: Any) -> bool:
@@ -68,11 +72,14 @@ def _unmasked(law: Distribution, keep: Callable[[Any], int]) -> Phrase:
     return phrase(law.base if isinstance(law, ZeroElsewhere) else law, keep)
 
 
-def phrase(law: Any, keep: Callable[[Any], int]) -> Phrase:
-    """A distribution, a list of them or an array. `keep(array)` gives the number under which it is traced."""
+def phrase(law: Any, keep: Callable[[Any], int], labels: Sequence[Sequence[Any]] = ()) -> Phrase:
+    """A distribution, a list of them or an array.
+
+    `keep(array)` gives the number under which an array is traced, and `labels` are those along each axis of the value.
+    """
 
     def inner(part: Any) -> Phrase:
-        return phrase(part, keep)
+        return phrase(part, keep, labels)
 
     if isinstance(law, list | tuple) and _holds_laws(law):
         return _listed("[...]", [inner(part) for part in law])
@@ -86,7 +93,7 @@ def phrase(law: Any, keep: Callable[[Any], int]) -> Phrase:
         return _unmasked(law.prior, keep)
     if isinstance(law, ZeroElsewhere | SparseDirichlet):
         base, mask = _unmasked(law, keep), law.support.mask
-        return base if mask.all() else Phrase("{} {}, and 0 elsewhere", [base, _where(mask)])
+        return base if mask.all() else Phrase("{} {}, and 0 elsewhere", [base, _where(mask, labels)])
     if isinstance(law, FadingNearZero):
         return Phrase("{}, fading to 0 below {}", [inner(law.base_dist), keep(law.knee)])
     if isinstance(law, CovariancePrior):

@@ -143,11 +143,16 @@ def _read(model: "Model", data: Sequences) -> Reading:
     with on_host():
         y = jnp.asarray(values)
         arrays = {name: jnp.asarray(own) if name in model.covariates else own for name, own in inputs.items()}
+    dims, coords = model.dims(), model.coords(data)
+
+    def labels(name: str, shape: tuple[int, ...]) -> list[Any]:
+        return [list(coords.get(dim, range(size))) for dim, size in zip(dims.get(name, ()), shape, strict=False)]
+
     try:
-        return Reading(lambda: model(y, **arrays), series)
+        return Reading(lambda: model(y, **arrays), series, labels)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
         # The function treats its data with NumPy or Python.
-        return Reading(lambda: model(values, **inputs), series)
+        return Reading(lambda: model(values, **inputs), series, labels)
 
 
 def _assembled(

@@ -50,8 +50,15 @@ class Loop:
 class Reading(Messenger):
     """The sites and loops of a program, with the operations that gave their arrays."""
 
-    def __init__(self, run: Callable[[], Any], series: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        run: Callable[[], Any],
+        series: Mapping[str, Any],
+        labels: Callable[[str, tuple[int, ...]], Any] = lambda *_: (),
+    ) -> None:
+        """`series` are the data's arrays by name, and `labels(site, shape)` gives the labels along each axis."""
         super().__init__()
+        self._labels = labels
         self.sites: list[Site] = []
         self.loops: list[Loop] = []
         self.writer = Writer(series)
@@ -95,7 +102,13 @@ class Reading(Messenger):
         shape, observed = law.shape(msg["kwargs"].get("sample_shape", ())), msg["value"] is not None
         if not observed:
             msg["value"] = jnp.zeros(shape, int if law.support.is_discrete else float)
-            return Site(name, "latent", shape, phrase(law, self._keep), support=base_support(law.support))
+            return Site(
+                name,
+                "latent",
+                shape,
+                phrase(law, self._keep, self._labels(name, shape)),
+                support=base_support(law.support),
+            )
         value = self._keep(msg["value"])
         if isinstance(law, SequenceDistribution):
             arguments = {key: phrase(own, self._keep) for key, own in _arguments(law).items()}
