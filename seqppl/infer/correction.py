@@ -21,9 +21,9 @@ from seqppl.zoo.base import Values
 
 _PILOT_DRAWS, _RUNS = 16, 2
 # The standard errors, in nats, that are aimed at for a point estimate, a pilot draw, and a draw that is weighted.
-_POINT_ERROR, _PILOT_ERROR, _WEIGHT_ERROR = 0.002, 0.02, 0.2
-# No more runs are added past so many particle steps.
-_MAX_WORK = 2e7
+_POINT_ERROR, _PILOT_ERROR, _WEIGHT_ERROR = 0.002, 0.02, 0.3
+# No more runs are added past so many particle steps, for a few draws and for all of them.
+_PILOT_WORK, _WEIGHT_WORK = 1.5e7, 3e8
 # Log weights with a smaller sd move no posterior mean by more than this share of its sd, the error of 400 draws.
 _NEGLIGIBLE = 0.05
 _MIN_EFFECTIVE_SHARE, _MAX_ERROR, _MAX_POINT_CORRECTION = 0.5, 0.25, 1.0
@@ -45,9 +45,10 @@ def _log_corrections(program: Program, draw: tuple[Values, Any], particles: int)
 class Measured(NamedTuple):
     corrections: np.ndarray  # for each draw, the log of the exact likelihood over the approximate one
     error: float  # their standard error
+    spread: float  # their standard deviation, but for that error
 
 
-def _measure(task: Task, values: Values, count: int, aim: float, report: Callable[[int], Any]) -> Measured:
+def _measure(task: Task, values: Values, count: int, aim: float, work: float, report: Callable[[int], Any]) -> Measured:
     """Runs are doubled until the error is as small as the aim, or they cost too much."""
     program, rows = task.target.program, len(task.data.values)
     # The variance of a run grows with its length over its particles.
@@ -60,8 +61,10 @@ def _measure(task: Task, values: Values, count: int, aim: float, report: Callabl
         report(found.size)
         repeats = runs.shape[1] // _RUNS
         error = float(np.sqrt(runs.var(1, ddof=1).mean() / runs.shape[1]))
-        if not error > aim or 2 * runs.size * particles * rows > _MAX_WORK * max(1, count / _PILOT_DRAWS):
-            return Measured(logsumexp(runs, 1) - np.log(runs.shape[1]), error)
+        if not error > aim or 2 * runs.size * particles * rows > work:
+            # From the means of the logarithms, which one lucky run moves less.
+            spread = np.sqrt(np.maximum(runs.mean(1).var(ddof=int(count > 1)) - error**2, 0))
+            return Measured(logsumexp(runs, 1) - np.log(runs.shape[1]), error, float(spread))
 
 
 def _resampled(estimate: Estimate, log_weights: np.ndarray, rng: np.random.Generator) -> Estimate:
@@ -95,16 +98,15 @@ def corrected(task: Task, estimate: Estimate) -> Estimate:
     with task.bar("importance sampling", None) as bar:
         few = np.linspace(0, count - 1, min(count, _PILOT_DRAWS)).astype(int)
         aim = _POINT_ERROR if count == 1 else _PILOT_ERROR
-        corrections, error = _measure(task, pick(values, few), len(few), aim, bar.update)
+        corrections, error, spread = _measure(task, pick(values, few), len(few), aim, _PILOT_WORK, bar.update)
         correction, numbers = float(corrections.mean()), {}
         if count == 1:
             outcome = _at_point(estimate, correction, error)
         else:
-            spread = float(np.sqrt(np.maximum(corrections.var(ddof=1) - error**2, 0)))
             share = float(np.exp(-(spread**2)))
             outcome = f"That varies by {spread:.2g} over the posterior, too little to change the draws"
-            if spread > max(_NEGLIGIBLE, error):
-                log_weights = _measure(task, values, count, _WEIGHT_ERROR, bar.update).corrections
+            if spread > max(_NEGLIGIBLE, 1.2 * error):
+                log_weights = _measure(task, values, count, _WEIGHT_ERROR, _WEIGHT_WORK, bar.update).corrections
                 share = float(1 / (softmax(log_weights) ** 2).sum() / count)
                 estimate = _resampled(estimate, log_weights.reshape(shape), task.rng)
                 outcome = f"That varies by {spread:.2g} over the posterior, so the draws are resampled by their weights"
