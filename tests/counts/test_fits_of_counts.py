@@ -59,7 +59,7 @@ def test_only_states_that_no_noise_reaches_are_taken_as_fixed():
     assert noiseless(level_sd=0, slope_sd=0, seasonal_sd=0) == [0, 1, 2, 3]
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_a_season_that_has_never_seen_an_event_is_forecast_to_see_few():
     rng = np.random.default_rng(0)
     people = rng.uniform(1e5, 3e5, 80)
