@@ -15,6 +15,8 @@ nav:
   - Models:
       - models.md
       - forecasting.md
+      - counts.md
+      - several-series.md
       - covariates.md
       - regimes.md
       - continuous-time.md

@@ -22,6 +22,8 @@ PARTS = {
     "continuous": ("continuous_time", "gradients"),
     "continuous-nuts": ("continuous_time", "effective_draws"),
     "stays": ("semi_markov", "gradients"),
+    "counts": ("counts_and_factors", "effective_draws"),
+    "factors": ("counts_and_factors", "factor_gradients"),
     "start": ("start_up", "earthquakes"),
 }
 

@@ -67,6 +67,18 @@ STUDIES = {
     ),
     "semi-markov": Study(zoo.SemiMarkov(2), noise(32, gaps=(20,)), 11, {"chains": 1, "draws": 400, "starts": 4}),
     "arima": Study(zoo.ARIMA((1, 1, 1), (0, 1, 1, 4)), noise(48), 7, {"chains": 2, "warmup": 300, "draws": 400}),
+    # Under the default priors a simulated rate wanders over dozens of orders of magnitude.
+    "counts": Study(
+        zoo.Structural(
+            seasonal=2,
+            emission="poisson",
+            priors={"level_sd": dist.HalfNormal(0.15), "seasonal_sd": dist.HalfNormal(0.1)},
+        ),
+        np.where(np.arange(32) == 20, np.nan, np.resize([3, 5, 2, 6], 32)),
+        12,
+        {"chains": 1, "draws": 400, "starts": 2},
+    ),
+    "factor": Study(zoo.DynamicFactor(1), noise(32, 3, gaps=(0, 1, 20)), 13, {"chains": 1, "draws": 400, "starts": 2}),
     "planted": Study(CountedTwice(2), noise(40), 6),
 }
 

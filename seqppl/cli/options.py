@@ -15,11 +15,19 @@ from seqppl.zoo.emissions import FAMILIES
 MODELS = {name.lower(): getattr(zoo, name) for name in zoo.__all__ if zoo.Model in getattr(zoo, name).__mro__[1:]}
 OUTPUTS = ("summary.csv", "states.csv", "forecast.csv", "plot.png", "fit.nc")
 # What a model gets for a required argument that the command line leaves out.
-_DEFAULTS = {"states": 2, "order": 1, "latent_dim": 1}
+_DEFAULTS = {"states": 2, "order": 1, "latent_dim": 1, "factors": 1}
 
 
 def _label(text: str) -> int | str:
     return int(text) if text.strip().removeprefix("-").isdecimal() else text.strip()
+
+
+def _number_or_column(text: str) -> float | str:
+    try:
+        number = float(text)
+    except ValueError:
+        return text
+    return int(number) if number.is_integer() else number
 
 
 def _pairs(text: str) -> str | list[tuple[int | str, ...]]:
@@ -66,6 +74,12 @@ _MODEL_OPTIONS: dict[str, dict[str, Any]] = {
         "type": lambda text: int(text) if text.isdigit() else text,
         "help": "of binomial emissions: a number or a column",
     },
+    "exposure": {
+        "type": _number_or_column,
+        "help": "of a structural model's counts, or their trials: a number or a column",
+    },
+    "factors": {"type": int, "metavar": "K", "help": "of a dynamic factor model"},
+    "tightness": {"type": float, "help": "of a VAR's Minnesota prior"},
     "transition": {"metavar": "FORMULA", "help": 'covariates of the transitions, as in "~ x + (1 | id)"'},
     "regressors": {"metavar": "FORMULA"},
     "moves": {"type": _pairs, "help": "all, left_to_right or banded; in continuous time also pairs, as in 1-2,2-1,2-3"},

@@ -13,6 +13,7 @@ from seqppl.distributions.base import Parameters, TimeVarying, constant
 from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
 from seqppl.distributions.linear_gaussian import diffuse_ratio
 from seqppl.distributions.validation import is_concrete
+from seqppl.distributions.visible_gaussian import VisibleGaussian
 from seqppl.kernels import windows
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matvec
@@ -33,7 +34,7 @@ def opening_spreads(noise_cov: Any, start_sd: Any, late_sd: Any) -> tuple[Any, A
     return start_sd, _noise_sd(noise_cov, diffuse_ratio(jnp.result_type(float))) if late_sd is None else late_sd
 
 
-class VectorAutoregressive(GaussianLatent):
+class VectorAutoregressive(VisibleGaussian):
     """y[t] = intercept + sum of coefficients[i] y[t-1-i] + N(0, noise_cov), for vectors y.
 
     The first rows are taken as given, until they hold p E observed values. Gaps are integrated out, entry by entry.

@@ -168,12 +168,24 @@ def ornstein_uhlenbeck(a, mark, length, **layout):
     return distributions.OrnsteinUhlenbeckProcess(*map(mark, parameters), irregular(a, length), **layout)
 
 
+def counts(a, mark, **layout):
+    state = (
+        moving(a, 1) / 2,
+        positive(a, 1, 1) / 4,
+        (0.4 + a)[..., None, None],
+        positive(a, 1, 1) / 8,
+        1 + 0 * a[..., None],
+    )
+    return distributions.DynamicGLM(*map(mark, state), "poisson", observation_offset=mark(a), **layout)
+
+
 class Row(NamedTuple):
     build: Callable
     given: int = 0  # how many first steps are not scored
     bridges: bool = True  # whether it integrates over a gap between observed values; if not, gaps come last
     exact_twin: str | None = None  # for a stochastic likelihood: the row whose density it estimates
     slow: bool = False
+    exact_filter: bool = True
 
 
 TABLE = {
@@ -205,6 +217,7 @@ TABLE = {
     "continuous-time chain": Row(continuous_chain, given=1, slow=True),
     "continuous-time HMM": Row(continuous_hidden, slow=True),
     "Ornstein-Uhlenbeck": Row(ornstein_uhlenbeck, slow=True),
+    "counts": Row(counts, slow=True, exact_filter=False),
     "particles": Row(particles, exact_twin="normal", slow=True),
 }
 
@@ -317,7 +330,7 @@ def test_gradient_and_hessian_match_differences(name):
     assert_close(hessian, values @ [-1, 16, -30, 16, -1] / 12e-4, 1e-5)
 
 
-@every_exact_row
+@rows(lambda row: row.exact_filter and not row.exact_twin)
 def test_pointwise_terms_are_ratios_of_likelihoods(name):
     def pointwise(a, y):
         model = build(name, a)

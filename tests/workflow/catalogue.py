@@ -83,6 +83,14 @@ def rows():
         "categorical": Row(zoo.HMM(2, "categorical"), list(np.array(list("abc"))[np.minimum(counts // 4, 2)])),
         "banded counts": Row(zoo.HMM(3, "negative_binomial", moves="banded"), stepped),
         "mixture": Row(zoo.HMM(2, "gaussian_mixture"), levels),
+        "drifting counts": Row(
+            zoo.Structural(emission="poisson", exposure="n"),
+            pd.DataFrame({"y": np.random.default_rng(3).poisson(2 * np.exp(1 + np.sin(np.arange(80) / 9))), "n": 2.0}),
+        ),
+        "dynamic factor": Row(
+            zoo.DynamicFactor(1),
+            with_gaps(dated(np.outer(driven["y"], [1, -0.7, 0.5]) + np.random.default_rng(4).normal(0, 1.5, (80, 3)))),
+        ),
         "volatility": Row(zoo.StochasticVolatility(particles=200), simulators.volatile(rng, 80)),
         "semi-markov": Row(zoo.SemiMarkov(2), with_gaps(dated(levels))),
         "switching var": Row(zoo.SwitchingVAR(2), dated(simulators.rotating(rng, 80)[:, :2] + 4 * states[:, None])),

@@ -10,13 +10,13 @@ from collections import Counter
 
 import numpy as np
 
-from . import continuous, dynamics, forecasting, regimes, stays
+from . import continuous, dynamics, forecasting, regimes, signals, stays
 from .case import Case
 from .checks import examine
 
 # Successive cases share a design, and so their compiled programs.
 CASES_OF_A_DESIGN = 5
-SHARES = {regimes: 0.5, dynamics: 0.2, forecasting: 0.12, stays: 0.09, continuous: 0.09}
+SHARES = {regimes: 0.42, signals: 0.08, dynamics: 0.2, forecasting: 0.12, stays: 0.09, continuous: 0.09}
 
 
 def draw_case(seed: int, number: int) -> Case:
