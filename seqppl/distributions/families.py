@@ -24,7 +24,7 @@ from seqppl.distributions.emission import (
     log_prob,
     sample,
 )
-from seqppl.kernels.autodiff import safe_log
+from seqppl.kernels.autodiff import fast_if, safe_log
 
 Binomial: TypeAlias = dist.BinomialProbs | dist.BinomialLogits
 Hurdle: TypeAlias = dist.HurdleProbs | dist.HurdleLogits
@@ -33,6 +33,8 @@ Bounds = tuple[Array, Array]
 
 # JAX draws Poisson counts in single precision. From this rate on, a normal draw with its skew corrected is closer.
 _LARGE_RATE = 1000
+# Up to this count, adding the masses is quicker than the integral.
+_MAX_SUMMED = 500
 
 
 def _floats(*values: Any) -> list[Array]:
@@ -64,7 +66,20 @@ def _(emission: dist.Poisson, value: Array) -> Array:
 
 @family_cdf_bounds.register
 def _(emission: dist.Poisson, y: Array) -> Bounds:
-    return _count_bounds(emission, y, quadrature.gamma_tails(*_floats(y, emission.rate))[1])
+    count, rate = _floats(y, emission.rate)
+    largest = jnp.nanmax(count, initial=0)
+
+    def summed() -> Array:
+        def add(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            mass, below = carry
+            return mass * rate / (k + 1).astype(rate.dtype), below + jnp.where(k < count, mass, 0)
+
+        nothing = jnp.zeros(jnp.broadcast_shapes(count.shape, rate.shape), rate.dtype)
+        return lax.fori_loop(0, largest.astype(int), add, (jnp.exp(-rate), nothing))[1]
+
+    # At such rates the first mass does not underflow.
+    few = (largest <= _MAX_SUMMED) & (rate.max() < -math.log(jnp.finfo(rate.dtype).tiny))
+    return _count_bounds(emission, y, fast_if(few, summed, lambda: quadrature.gamma_tails(count, rate)[1]))
 
 
 def _draw_counts(key: Array, rate: Array) -> Array:

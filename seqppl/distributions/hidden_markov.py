@@ -112,8 +112,6 @@ class LabelledHiddenMarkov(HiddenMarkov):
     def leave_one_out(self, y: Any) -> Array:
         return self._given_label(super().leave_one_out(y), y)
 
-    sample_left_out = HiddenMarkov.sample_left_out
-
     def _predicted(self, y: Any) -> Array:
         return jnp.where(self.known[:, None] >= 0, self._compatible(), super()._predicted(y))
 
