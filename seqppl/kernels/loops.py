@@ -10,6 +10,7 @@ is made last, from the lowered body. Without the mark the loop gives the same re
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -24,7 +25,11 @@ from jax.interpreters import ad, batching, mlir
 # The mark is not a documented part of XLA, so later versions go without it until they have been tried.
 _TRIED = jax.__version_info__ < (0, 13)
 # From this size XLA hands a sum to a library, which one kernel cannot call, and dispatch costs little beside the work.
-MAX_ELEMENTS = 4095
+_MAX_ELEMENTS = 4095
+# Later versions ignore the mark if an operation touches much more memory than this. A long loop then goes piece by piece.
+_NEEDS_PIECES = _TRIED and jax.__version_info__ >= (0, 11)
+_MAX_BYTES = 250_000
+_MAX_ROW_BYTES = 2048
 
 _MOVES = {
     "broadcast_in_dim",
@@ -48,7 +53,7 @@ def _fits_one_kernel(operation: Any, functions: Any) -> bool:
         return _fits_one_kernel(functions[operation.attributes["callee"].value].operation, functions)
     if name in _ARITHMETIC:
         values = operation.results if name == "slice" else operation.operands
-        return all(math.prod(value.type.shape) <= MAX_ELEMENTS for value in values)
+        return all(math.prod(value.type.shape) <= _MAX_ELEMENTS for value in values)
     inner = (each.operation for region in operation.regions for block in region for each in block)
     return name in {"func", "tuple", "get_tuple_element", *_MOVES} and all(
         _fits_one_kernel(each, functions) for each in inner
@@ -109,9 +114,49 @@ def as_one_kernel(loop: Callable[[], Any]) -> Any:
     return jax.tree.map(_one_kernel.bind, jax.jit(loop)()) if _TRIED else loop()
 
 
-def scan(step: Callable[[Any, Any], Any], carry: Any, inputs: Any = None, **options: Any) -> Any:
+def _row_bytes(rows: Any) -> list[int]:
+    """Wide rows are left out: they are either never used, and so dropped, or hide the cost of dispatch."""
+    sizes = (math.prod(row.shape) * row.dtype.itemsize for row in jax.tree.leaves(rows))
+    return [1, *(size for size in sizes if size <= _MAX_ROW_BYTES)]
+
+
+def scan(
+    step: Callable[[Any, Any], Any], carry: Any, inputs: Any = None, *, length: int | None = None, reverse: bool = False
+) -> Any:
     """`lax.scan`."""
-    return as_one_kernel(lambda: lax.scan(step, carry, inputs, **options))
+
+    def whole(carry: Any, inputs: Any, step: Callable[[Any, Any], Any], length: int | None = None) -> Any:
+        return as_one_kernel(lambda: lax.scan(step, carry, inputs, length, reverse))
+
+    stacks = jax.tree.leaves(inputs)
+    if not (_NEEDS_PIECES and stacks and len(stacks[0]) * _MAX_ROW_BYTES > _MAX_BYTES):
+        return whole(carry, inputs, step, length)
+    step, length = jax.jit(step, inline=True), len(stacks[0])
+    row = jax.tree.map(lambda stack: jax.ShapeDtypeStruct(stack.shape[1:], stack.dtype), inputs)
+    # One operation may read every input, and fill one output.
+    longest = _MAX_BYTES // (sum(_row_bytes(row)) + max(_row_bytes(step.eval_shape(carry, row)[1])))
+    if length <= longest:
+        return whole(carry, inputs, step)
+
+    fewest = -(-length // longest)
+    pieces = next((count for count in range(fewest, 2 * fewest) if not length % count), fewest)
+    size = -(-length // pieces)
+    # Any spare steps run last, and repeat the last inputs.
+    spare = pieces * size - length
+    edges, kept = ((spare, 0), slice(spare, None)) if reverse else ((0, spare), slice(length))
+
+    def in_pieces(stack: Any) -> Array:
+        stack = jnp.pad(stack, [edges] + [(0, 0)] * (stack.ndim - 1), mode="edge") if spare else stack
+        return stack.reshape(pieces, size, *stack.shape[1:])
+
+    def counted(state: tuple[Any, Any, Array], now: Any) -> tuple[Any, Any]:
+        carry, outputs = step(state[0], now)
+        last = jax.tree.map(partial(jnp.where, state[2] < length), carry, state[1]) if spare else carry
+        return (carry, last, state[2] + 1), outputs
+
+    start, inputs = (carry, carry, 0), jax.tree.map(in_pieces, inputs)
+    (_, carry, _), outputs = lax.scan(partial(whole, step=counted), start, inputs, reverse=reverse)
+    return carry, jax.tree.map(lambda stack: stack.reshape(pieces * size, *stack.shape[2:])[kept], outputs)
 
 
 def count_since(events: Array, resets: Array | None, *, reverse: bool = False) -> Array:

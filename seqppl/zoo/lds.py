@@ -10,6 +10,8 @@ import numpyro
 import numpyro.distributions as dist
 
 from seqppl.distributions import LinearGaussian
+from seqppl.distributions.linear_gaussian import Diagonal
+from seqppl.kernels.matrices import diagonal
 from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.lds import LDSEstimation
 from seqppl.zoo.formulas.effects import Link, lift, rescaling, with_effects
@@ -72,6 +74,8 @@ class LDS(LDSEstimation):
         b = self.parameter("transition_offset", prior, build=basis.transition_offset, effects=False)
         q = self._covariance("transition_cov", basis.step, basis.transition_cov, driven)
         r = self._covariance("observation_cov", step, basis.observation_cov)
+        if not self.given("observation_cov"):
+            r = Diagonal(lift(diagonal, r))
 
         offsets = {"transition_offset": lift(jnp.add, b, controls), "observation_offset": e}
         law = LinearGaussian(initial_mean, initial_cov, a, q, c, r, **offsets, length=len(y))

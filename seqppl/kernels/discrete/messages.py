@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from seqppl.kernels.autodiff import fast_if, finite_or_zero, log_sum_exp, safe_log
 from seqppl.kernels.discrete.chain import Chain
-from seqppl.kernels.matrices import along_last, reciprocal, vecmat
+from seqppl.kernels.matrices import along_last, halving_sum, reciprocal, vecmat
 
 
 def refills(chain: Chain) -> Array:
@@ -62,8 +62,9 @@ def scaled_forward(chain: Chain, emission: Array) -> tuple[Array, Array]:
     def step(last: tuple[Array, Array], now: Chain, e: Array) -> tuple[Any, tuple[Array, Array]]:
         # Normalising after the product lets the processor do the two side by side.
         predicted = lax.select(now.starts, now.initial, now.move(last[0]) * reciprocal(last[1]))
-        total = (predicted * e).sum()
-        return (predicted * e, total), (predicted, total)
+        joint = predicted * e
+        total = halving_sum(joint)
+        return (joint, total), (predicted, total)
 
     return chain.scan(step, (chain.full(1), chain.full(1)[0]), emission)[1]
 
