@@ -6,7 +6,7 @@ The modules `families`, `elliptical`, `rounded` and `columns` register particula
 
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce, singledispatch
 from typing import Any
@@ -131,9 +131,22 @@ def _(emission: dist.ExpandedDistribution, y: Array, complete: bool) -> Array:
     return log_density(emission.base_dist, y, complete) + jnp.zeros(emission.batch_shape, y.dtype)
 
 
+@singledispatch
+def family_table(entries: Distribution, rows: Array, general: Callable[[], Array]) -> Array:
+    """The log-density of each of `rows` (T, E) in each state, for independent entries with batch shape (K, E)."""
+    return general()
+
+
 @family_log_density.register
 def _(emission: dist.Independent, y: Array, complete: bool) -> Array:
-    return log_density(emission.base_dist, y, complete).sum(tuple(range(-emission.reinterpreted_batch_ndims, 0)))
+    entries = emission.base_dist
+
+    def general() -> Array:
+        return log_density(entries, y, complete).sum(tuple(range(-emission.reinterpreted_batch_ndims, 0)))
+
+    if emission.event_dim == len(emission.batch_shape) == 1 and y.shape[1:] == (1, *emission.event_shape):
+        return _implementation(family_table, entries, "log_prob")(entries, y[:, 0], general)
+    return general()
 
 
 def _by_component(emission: dist.MixtureSameFamily, y: Array, complete: bool) -> Array:

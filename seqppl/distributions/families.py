@@ -5,13 +5,16 @@ that large counts have. These stand in for them wherever such a family is an emi
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
 from numpyro.distributions.discrete import ZeroInflatedLogits, ZeroInflatedProbs
+from scipy.special import gammaln
 
 from seqppl.distributions import quadrature, special
 from seqppl.distributions.emission import (
@@ -20,11 +23,13 @@ from seqppl.distributions.emission import (
     family_log_density,
     family_log_prob,
     family_sample,
+    family_table,
     log_density,
     log_prob,
     sample,
 )
 from seqppl.kernels.autodiff import fast_if, safe_log
+from seqppl.kernels.matrices import matmul
 
 Binomial: TypeAlias = dist.BinomialProbs | dist.BinomialLogits
 Hurdle: TypeAlias = dist.HurdleProbs | dist.HurdleLogits
@@ -35,6 +40,7 @@ Bounds = tuple[Array, Array]
 _LARGE_RATE = 1000
 # Up to this count, adding the masses is quicker than the integral.
 _MAX_SUMMED = 500
+_MIN_COLUMNS, _MAX_TABULATED = 4, 4096
 
 
 def _floats(*values: Any) -> list[Array]:
@@ -62,6 +68,26 @@ def _(emission: dist.BernoulliProbs, value: Array) -> Array:
 @family_log_prob.register
 def _(emission: dist.Poisson, value: Array) -> Array:
     return special.poisson_log_pmf(*_floats(value, emission.rate))
+
+
+@family_table.register
+def _(entries: dist.Poisson, rows: Array, general: Callable[[], Array]) -> Array:
+    """Two matrix products, where the counts are small enough for the textbook formula."""
+    if rows.shape[1] < _MIN_COLUMNS:
+        return general()
+    rows, rate = _floats(rows, entries.rate)
+    # Like `special.poisson_log_pmf`, it loses about as many units in the last place as the rates are large.
+    limit = min(_MAX_TABULATED, int(jnp.finfo(rate.dtype).eps ** -0.3))
+    seen = ~jnp.isnan(rows)
+    counts = jnp.where(seen, rows, 0)
+
+    def products() -> Array:
+        factorials = gammaln(np.arange(limit) + 1.0).astype(rate.dtype)
+        constant = jnp.asarray(factorials).at[counts.astype(np.int32)].get(mode="clip").sum(1, keepdims=True)
+        return matmul(counts, jnp.log(rate).T) - matmul(seen.astype(rate.dtype), rate.T) - constant
+
+    small = ((counts >= 0) & (counts < limit) & (counts == jnp.floor(counts))).all()
+    return fast_if(small & ((rate > 0) & (rate < limit)).all(), products, jax.checkpoint(general))
 
 
 @family_cdf_bounds.register

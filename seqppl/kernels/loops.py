@@ -26,6 +26,7 @@ from jax.interpreters import ad, batching, mlir
 _TRIED = jax.__version_info__ < (0, 13)
 # From this size XLA hands a sum to a library, which one kernel cannot call, and dispatch costs little beside the work.
 _MAX_ELEMENTS = 4095
+_MAX_MATRIX = 128**2
 # Later versions ignore the mark if an operation touches much more memory than this. A long loop then goes piece by piece.
 _NEEDS_PIECES = _TRIED and jax.__version_info__ >= (0, 11)
 _MAX_BYTES = 250_000
@@ -51,6 +52,10 @@ def _fits_one_kernel(operation: Any, functions: Any) -> bool:
     name = operation.name.partition(".")[2]
     if name == "call":
         return _fits_one_kernel(functions[operation.attributes["callee"].value].operation, functions)
+    if name == "dot_general":
+        # XLA writes its own code for a vector times a matrix.
+        shapes = sorted((value.type.shape for value in operation.operands), key=len)
+        return len(shapes[0]) == 1 and len(shapes[1]) <= 2 and math.prod(shapes[1]) <= _MAX_MATRIX
     if name in _ARITHMETIC:
         values = operation.results if name == "slice" else operation.operands
         return all(math.prod(value.type.shape) <= _MAX_ELEMENTS for value in values)

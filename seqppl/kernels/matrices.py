@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -17,9 +18,9 @@ from seqppl.kernels import loops
 # Up to these sizes a product is spelled out in elementwise operations, which fuse with their neighbours.
 _MAX_FUSED_INNER = 8
 _MAX_FUSED_SINGLE = 16
-_MAX_FUSED_VECTOR = 32
-_MAX_GROUPED_VECTOR = 96
-_GROUP = 4
+# JAX 0.10 has good code of its own for a longer vector times a matrix. That of later versions is five times slower.
+_MAX_SPELLED_VECTOR = 32 if jax.__version_info__ < (0, 11) else 64
+_MAX_PLAIN_SUM = 32
 # A last axis no longer than this leaves vector instructions mostly idle, so time is put there instead.
 SHORT_AXIS = 4
 
@@ -62,21 +63,11 @@ def matvec(a: Array, x: Array) -> Array:
     return matmul(a, x[..., None])[..., 0]
 
 
-def _vecmat_in_groups(x: Array, a: Array) -> Array:
-    """A few rows at a time, so that the entries of x that are in use stay in registers."""
-    whole = len(x) // _GROUP * _GROUP
-
-    def grouped(x: Array, a: Array) -> Array:
-        return in_pairs(operator.add, [x[k : k + _GROUP, None] * a[k : k + _GROUP] for k in range(0, whole, _GROUP)])
-
-    return in_pairs(operator.add, [*loops.apart(grouped)(x, a), *(x[k] * a[k] for k in range(whole, len(x)))])
-
-
 def vecmat(x: Array, a: Array) -> Array:
-    if x.ndim == 1 and _MAX_FUSED_INNER < len(x) <= _MAX_FUSED_VECTOR:
+    if x.ndim == 1 and _MAX_FUSED_INNER < len(x) <= _MAX_SPELLED_VECTOR:
         return in_pairs(operator.add, [x[k] * a[..., k, :] for k in range(len(x))])
-    if x.ndim == 1 and a.ndim == 2 and _MAX_FUSED_VECTOR < len(x) <= _MAX_GROUPED_VECTOR:
-        return _vecmat_in_groups(x, a)
+    if x.ndim == 1 and a.ndim == 2 and len(x) > _MAX_SPELLED_VECTOR:
+        return jnp.matmul(x, a, precision="highest")
     return matmul(x[..., None, :], a)[..., 0, :]
 
 
@@ -89,7 +80,7 @@ def along_last(combine: Any, x: Array) -> Array:
 
 def halving_sum(x: Array) -> Array:
     """The sum of a vector. XLA adds up one longer than 32 by windows, an entry at a time."""
-    while len(x) > _MAX_FUSED_VECTOR:
+    while len(x) > _MAX_PLAIN_SUM:
         half = (len(x) + 1) // 2
         x = x[:half] + jnp.pad(x[half:], (0, len(x) % 2))
     return x.sum()

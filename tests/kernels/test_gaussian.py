@@ -203,11 +203,13 @@ def long_problem():
     return random_system(rng, 2, 2), rng.normal(size=(1100, 2))
 
 
-@pytest.mark.parametrize("kind", ["settles", "gaps", "slow", "explosive"])
+@pytest.mark.parametrize("kind", ["settles", "padded", "gaps", "slow", "explosive"])
 def test_a_long_series_matches_autodiff(kind):
     system, y = long_problem()
     if kind == "gaps":
         y[500:510] = y[700, 0] = np.nan
+    if kind == "padded":
+        y[900:] = np.nan
     if kind == "slow":
         system = system._replace(transition=np.eye(2), transition_cov=1e-5 * system.transition_cov)
     if kind == "explosive":
@@ -218,6 +220,7 @@ def test_a_long_series_matches_autodiff(kind):
 
 def test_settled_gains_are_used_and_have_the_right_hessian(monkeypatch):
     point = long_problem()
+    point[1][1000:] = np.nan
     direction = random_system(np.random.default_rng(3), 2, 2), np.ones_like(point[1])
     monkeypatch.setattr(
         likelihood,

@@ -57,11 +57,7 @@ class Chain(NamedTuple):
         return self.by_destination(probs[:, None] * self.transition).sum(0)
 
     def transposed(self) -> "Chain":
-        if self.time_varying:
-            return self._replace(transition=self.transition.mT)
-        # A gather moves the entries. A transpose only relabels them, and a loop would then read across rows.
-        places = np.arange(self.transition.size).reshape(self.transition.shape).T
-        return self._replace(transition=jnp.ravel(self.transition)[places])
+        return self._replace(transition=self.transition.mT)
 
     def scan(self, step: Callable[..., Any], carry: Any, inputs: Any, *, reverse: bool = False) -> Any:
         """`lax.scan` of `step(carry, the chain at t, inputs[t])`."""

@@ -32,17 +32,21 @@ class Score(NamedTuple):
     smoothed: Array
 
 
-# Steady-state gains are looked for in the first 1/32 of a series, if it is long enough to repay compiling that.
-_SETTLING_SHARE = 32
-_MIN_SETTLING_STEPS = 64
+# Steady-state gains are looked for at the start of a series, if it is long enough to repay compiling that.
+_MIN_SETTLING_STEPS, _AMPLE_SETTLING_STEPS = 64, 512
 _MIN_STEADY_STATE_LENGTH = 1024
 
 
 def _gradient(
-    system: System, gains: Gains, slopes: Adjoint, curvatures: Adjoint, smoothed: Array, curvature_times_cov: Array
+    system: System,
+    gains: Gains,
+    slopes: Adjoint,
+    curvatures: Adjoint,
+    smoothed: Array,
+    curvature_times_cov: Array,
+    skipped: Array | None = None,
 ) -> tuple[System, Array]:
     r, u = slopes.next_state, slopes.output
-    skipped = len(smoothed) - len(gains.gain)
 
     def over_time(
         name: str, left: Array, right: Array, data_free: Array, *, move: bool, summed: Array | None = None
@@ -52,7 +56,7 @@ def _gradient(
             return jnp.roll(outer(left, right) - data_free, int(move), 0)
         total = matmul(left.T, right) - (data_free.sum(0) if summed is None else summed)
         # With steady-state gains, the middle step stands for all those that were skipped.
-        return total - skipped * data_free[len(data_free) // 2] if skipped else total
+        return total - skipped * data_free[len(data_free) // 2] if skipped is not None else total
 
     push = matmul(system.looking_ahead().transition, gains.gain)
     output_term = gains.gain.mT - matmul(push.mT, curvature_times_cov)
@@ -75,7 +79,9 @@ def _covariance_score(system: System, y: Array, gains: Gains, filtered_cov: Arra
     moved_cov = matmul(system.looking_ahead().transition, filtered_cov)
     smoothed = means.filtered + passes.apply(moved_cov.mT, slopes.next_state)
     product = matmul(curvatures.next_state, moved_cov)
-    return Score(means.log_increments.sum(), *_gradient(system, gains, slopes, curvatures, smoothed, product), smoothed)
+    skipped = (~jnp.isnan(y[:, 0])).sum() - len(gains.gain) if len(gains.gain) < len(y) else None
+    gradient = _gradient(system, gains, slopes, curvatures, smoothed, product, skipped)
+    return Score(means.log_increments.sum(), *gradient, smoothed)
 
 
 def root_score(system: System, y: Array, vague: Array | None = None) -> Score:
@@ -108,6 +114,11 @@ def _unchanged(before: Array, after: Array) -> Array:
     return (jnp.abs(after - before) <= 64 * jnp.finfo(after.dtype).eps * outer(spread, spread)).all()
 
 
+def _settling_steps(length: int, states: int) -> int:
+    """With one state a full step is nearly as cheap as a settled one, so a long search would not repay its cost."""
+    return max(_MIN_SETTLING_STEPS, length // 32, min(length // 10, _AMPLE_SETTLING_STEPS) if states > 1 else 0)
+
+
 def fast_score(system: System, y: Array, otherwise: Callable[[], Score]) -> Score:
     """By the covariance form, in its steady state if that is reached; or `otherwise()` if it would lose digits."""
     matrices = ("transition", "transition_cov", "observation", "observation_cov")
@@ -116,15 +127,18 @@ def fast_score(system: System, y: Array, otherwise: Callable[[], Score]) -> Scor
 
     # Covariances settle from the start and curvatures from the end. If both have by the middle of a
     # short stretch, that stretch gives them for a series of any length.
-    middle = max(_MIN_SETTLING_STEPS, len(y) // _SETTLING_SHARE)
+    middle = _settling_steps(len(y), len(system.initial_mean))
     constant = system._replace(transition_offset=system.initial_mean)
     gains, filtered_cov, accurate = covariance_form.covariances(constant, jnp.ones((2 * middle, y.shape[1]), bool))
     curvatures = passes.curvatures(constant, gains)
     settled = _unchanged(*filtered_cov[middle - 1 : middle + 1]) & _unchanged(
         *curvatures.next_state[middle : middle + 2]
     )
+    # Steps that are missing at the end, as padding is, change nothing before them.
+    steps = (~jnp.isnan(y[:, 0])).sum()
+    unbroken = (jnp.isnan(y) == (jnp.arange(len(y)) >= steps)[:, None]).all() & (steps >= 2 * middle)
     return fast_if(
-        accurate & settled & ~jnp.isnan(y).any(),
+        accurate & settled & unbroken,
         lambda: _covariance_score(system, y, gains, filtered_cov, curvatures),
         lambda: _stepwise_score(system, y, otherwise),
     )

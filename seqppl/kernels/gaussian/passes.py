@@ -112,7 +112,7 @@ def filter_means(system: System, gains: Gains, y: Array) -> Means:
         return jnp.concatenate([x, jnp.broadcast_to(x[-1], (len(y) - len(x), x.shape[1]))])
 
     # An output that the model fixes exactly has no density: its log precision counts as -inf.
-    scaled = held(gains.precision) * residual
+    scaled = jnp.where(observed, held(gains.precision) * residual, 0)
     terms = (held(safe_log(gains.precision)) - scaled * residual - math.log(2 * math.pi)) / 2
     filtered = predicted + apply(gains.gain, innovation)
     return Means(filtered, residual, scaled, jnp.where(observed, terms, 0).sum(-1))
