@@ -75,12 +75,11 @@ class SemiMarkov(SemiMarkovEstimation):
         return numpyro.sample("y", law, obs=y)
 
     def equations(self) -> list[str]:
-        count = (
-            "Poisson(stay_mean[k])" if self.duration == "poisson" else "NegativeBinomial(stay_mean[k], stay_size[k])"
-        )
+        poisson = self.duration == "poisson"
+        count = "Poisson(stay_mean[z[t]])" if poisson else "NegativeBinomial(stay_mean[z[t]], stay_size[z[t]])"
         return [
             "z[0] ~ Categorical(initial)",
-            "z[t] ~ z[t-1] while its stay lasts, and then Categorical(transition[z[t-1]])",
-            f"a stay in state k ~ 1 + {count}",
+            "z[t] ~ z[t-1] if steps_left[t-1] > 0, else Categorical(transition[z[t-1]])",
+            f"steps_left[t] ~ steps_left[t-1] - 1 if steps_left[t-1] > 0, else {count}",
             "y[t] ~ emission[z[t]]",
         ]

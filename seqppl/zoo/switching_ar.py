@@ -92,6 +92,20 @@ class SwitchingAR(SwitchingEstimation):
         )
         return numpyro.sample("y", law, obs=y)
 
+    def equations(self) -> list[str]:
+        def at(name: str, *indices: str) -> str:
+            own = ["z[t]"] * (name in self.switching) + list(indices)
+            return f"{name}[{', '.join(own)}]" if own else name
+
+        hamilton = "mean" in self.switching
+        past = "(y[t-1-i] - mean[z[t-1-i]])" if hamilton else "y[t-1-i]"
+        terms = [at(self.level_name), *[f"sum of {at('coefficients', 'i')} {past}"] * bool(self.order)]
+        return [
+            "z[0] ~ Categorical(initial)",
+            "z[t] ~ Categorical(transition[z[t-1]])",
+            f"y[t] = {' + '.join(terms)} + N(0, {at('noise_sd')})",
+        ]
+
     def _shape(self, name: str) -> tuple[int, ...]:
         return self.regimes_of(name) + (self.order,) * (name == "coefficients")
 

@@ -45,6 +45,9 @@ def test_the_equations_and_the_parameters_agree(row):
     assert {line.left for line in sections["Priors"]} <= used
     assert {word for word in used if word.endswith("_sd")} <= declared | set(lines(description, "Equations"))
     assert "observed" in [variable.kind for variable in description.graph.variables]
+    covariates = getattr(row.model, "covariates", ())
+    inputs = {variable.name for variable in description.graph.variables if variable.kind == "input"}
+    assert inputs <= {*covariates, "gap", "exposure", "trials"}
     assert any(edge.lag for edge in description.graph.edges)
 
 
@@ -85,6 +88,17 @@ def test_a_fit_keeps_its_own_priors():
     assert lines(fit.describe(), "Priors") == lines(zoo.AR(1).describe(Y), "Priors")
     assert lines(fit.model.describe(100 * Y), "Priors") == lines(fit.describe(), "Priors")
     assert "does not use the priors" in fit.describe()
+
+
+def test_the_graph_has_the_lags_of_the_model():
+    airline = zoo.ARIMA(order=(0, 1, 1), seasonal_order=(0, 1, 1, 4)).describe(Y)
+    assert lines(airline, "Equations")["y[t]"] == "w[t] + y[t-1] + y[t-4] - y[t-5]"
+    assert {lag for parent, _, lag in arrows(airline) if parent == "noise"} == {0, 4}
+    regression = zoo.ARIMA(order=(0, 1, 0), regressors="~ x").describe(DATA[["y", "x"]])
+    assert {("error", "error", 1), ("error", "y", 0), ("regression", "y", 0)} <= arrows(regression)
+    assert arrows(zoo.AR(3).describe(Y)) == {("y", "y", lag) for lag in (1, 2, 3)}
+    seasons = arrows(zoo.Structural(seasonal=4).describe(Y))
+    assert {lag for _, child, lag in seasons if child == "seasonal"} == {1, 2, 3}
 
 
 def second_order(y):

@@ -9,8 +9,8 @@ from seqppl.zoo.description.operations import unique
 if TYPE_CHECKING:
     from seqppl.zoo.description.layout import Line
 
-# The lags that stand for "several" in y[t-1-i], and for "all" in y[:t].
-_SEVERAL, _ALL = (1, 2), tuple(range(1, 13))
+# No plot shows a longer one.
+_MAX_LAG = 12
 # An equation with one of these on its right has noise in it.
 _NOISE = re.compile(r"(?<!\w)(N|Normal|StudentT|noise)\b(?!\[)")
 
@@ -45,14 +45,19 @@ def _pattern(names: Collection[str]) -> str:
 
 
 def _lags(index: str, order: int | None) -> tuple[int, ...]:
+    """Those of "t", "t-2", ":t", or of a sum over "t-1-i" or "t-12-12j" with `order` terms, or else with two."""
     if index == ":t":
-        return _ALL
+        return tuple(range(1, _MAX_LAG + 1))
     if fixed := re.fullmatch(r"t(?:-(\d+))?", index):
         return (int(fixed[1] or 0),)
-    return _SEVERAL if order is None else _ALL[:order]
+    summed = re.fullmatch(r"t-(\d+)-(\d*)[a-z]", index)
+    first, stride = (int(summed[1]), int(summed[2] or 1)) if summed else (1, 1)
+    return tuple(first + stride * k for k in range(min(2 if order is None else order, _MAX_LAG)))
 
 
 def _references(text: str, name: str, order: int | None) -> Iterator[tuple[str, int]]:
+    if stated := re.search(r"for [a-z] < (\d+)", text):
+        order = int(stated[1])
     for variable, index in re.findall(rf"{name}\[(:t|t(?!\w)[^\],\[]*)", text):
         yield from ((variable, lag) for lag in _lags(index.replace(" ", ""), order))
 

@@ -66,6 +66,10 @@ def _holds_laws(value: Any) -> bool:
     return isinstance(value, Distribution) or (isinstance(value, list | tuple) and any(map(_holds_laws, value)))
 
 
+def _is_exactly(value: Any, number: int) -> bool:
+    return isinstance(value, int | float) and value == number
+
+
 def _unmasked(law: Distribution, keep: Callable[[Any], int]) -> Phrase:
     if isinstance(law, SparseDirichlet):
         return Phrase("Dirichlet({})", [keep(law.concentration)])
@@ -101,10 +105,13 @@ def phrase(law: Any, keep: Callable[[Any], int], labels: Sequence[Sequence[Any]]
     if type(law) in (dist.TransformedDistribution, WithoutOffset):
         result = inner(law.base_dist)
         for step in law.transforms:
-            if isinstance(step, AffineTransform):
-                result = Phrase("{} + {} * {}", [keep(step.loc), keep(step.scale), result])
-            else:
-                result = Phrase("{}({})", [type(step).__name__, result])
+            if not isinstance(step, AffineTransform):
+                result = Phrase("{}({})", [type(step).__name__.removesuffix("Transform").lower(), result])
+                continue
+            if not _is_exactly(step.scale, 1):
+                result = Phrase("{} * {}", [keep(step.scale), result])
+            if not _is_exactly(step.loc, 0):
+                result = Phrase("({} + {})" if step is not law.transforms[-1] else "{} + {}", [keep(step.loc), result])
         return result
     parts = [
         Phrase(f"{key}={{}}" if key in _KEYWORDS and not isinstance(law, dist.Poisson) else "{}", [inner(value)])

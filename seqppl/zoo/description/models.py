@@ -18,6 +18,7 @@ from seqppl.zoo.description.equations import apart_from, as_lines, documented, m
 from seqppl.zoo.description.expressions import numbers
 from seqppl.zoo.description.graph import graph_of
 from seqppl.zoo.description.layout import Description, Line
+from seqppl.zoo.description.operations import unique
 from seqppl.zoo.description.reading import Reading, Site
 from seqppl.zoo.description.stories import loop_lines
 from seqppl.zoo.formulas.effects import scores_site
@@ -75,7 +76,7 @@ def _program_equations(reading: Reading) -> tuple[list[Line], list[str]]:
     lines = [line for loop in reading.loops for line in loop_lines(reading, loop)]
     observed = [site.name for loop in reading.loops for site in loop.sites if site.kind == "observed"]
     for site in reading.sites:
-        if site.family is not None:
+        if site.kind == "observed" and site.family is not None:
             own = as_lines(documented(site.family)) or [Line("y[t]", "~", f"{site.family.__name__}(y[:t])")]
             own[0] = own[0]._replace(note=f"from {site.family.__name__}")
             # A StateSpace's laws are written in terms of x, and take their covariates as an argument.
@@ -111,15 +112,16 @@ def _formula_lines(model: "Model", reading: Reading) -> list[Line]:
         link = _link(reading, name)
         wrap = (lambda text, link=link: f"{link}({text})") if link else str
         terms = [wrap(name)] * (name in sites)
-        if design.terms:
-            read = ", ".join(f"{variable}[t]" for variable in design.formula.term_variables)
-            terms.append(f"{name}_effect @ terms({read})")
-        if design.shared_terms:
-            terms.append(f"{name}_shared_effect @ terms({listing(design.shared_terms, _MAX_TERMS)})")
+        variables = unique(variable for factor in design.formula.factors.values() for variable in factor.variables)
+        notes = []
+        for kind, own in (("terms", design.terms), ("shared_terms", design.shared_terms)):
+            if own:
+                read = ", ".join(f"{variable}[t]" for variable in variables if any(variable in term for term in own))
+                terms.append(f"{name}_{kind.removesuffix('terms')}effect @ {kind}({read})")
+                notes.append(f"{kind}: {listing(own, _MAX_TERMS)}")
         terms += [f"offset({offset.name})" for offset in design.formula.offsets]
         terms += [f"{name}_by_{group}[{group}]" for group in design.groups]
-        note = f"terms: {listing(design.terms, _MAX_TERMS)}" + ", centred" * bool(np.any(design.centre))
-        lines.append(Line(wrap(f"{name}[t]"), "=", " + ".join(terms), note if design.terms else ""))
+        lines.append(Line(wrap(f"{name}[t]"), "=", " + ".join(terms), "; ".join(notes)))
     return lines
 
 
@@ -167,22 +169,28 @@ def _assembled(
     parameters = [site.name for site in reading.sites if site.kind != "observed"]
     names = [line.left.removesuffix(")").split("(")[-1].removesuffix("[t]") for line in formulas]
     # A formula that no equation mentions is a regression for the data.
-    added = [Line("y[t]", "~", name) for name in names if not mentions(lines, name)]
+    apart = [name for name in names if not mentions(lines, name)]
+    added = [Line("y[t]", "~", f"{name}[t]") for name in apart]
     added += [line._replace(left=f"{name}[t]") for name, line in zip(names, formulas, strict=True)]
-    graph = graph_of([*lines, *added], observed, [*parameters, *names], order)
+    graph = graph_of([*lines, *added], observed, parameters, order)
     shown = [line for own in sections.values() for line in own]
-    legend = [
-        *(
-            f"{name}[t] is a further term in the equation for y[t]."
-            for name in names
-            if name not in parameters and not mentions(lines, name)
-        ),
-        *["A name that starts with _ serves only to build other parameters."]
-        * any(line.left[:1] == "_" for line in shown),
-        *["f(...) is a function that is too long to show."]
-        * any(re.search(r"(?<!\w)f\(", line.right) for line in shown),
+    legend = {f"{name}[t] is a further term in the equation for y[t].": name not in parameters for name in apart} | {
+        "Terms other than indicators are centred on their means.": any(line.note for line in formulas),
+        "A name that starts with _ serves only to build other parameters.": any(line.left[:1] == "_" for line in shown),
+        "f(...) is a function that is too long to show.": any(re.search(r"(?<!\w)f\(", line.right) for line in shown),
+    }
+    notes = [*(note for note, applies in legend.items() if applies), *_glossary(reading, shown), *notes]
+    return Description(title, {heading: own for heading, own in sections.items() if own}, notes, graph)
+
+
+def _glossary(reading: Reading, shown: list[Line]) -> list[str]:
+    """What each prior is that seqppl defines, since no textbook has it under that name."""
+    families = dict.fromkeys(site.family for site in reading.sites if site.kind == "latent")
+    return [
+        f"{family.__name__}: {' '.join((family.__doc__ or '').split())}"
+        for family in families
+        if family is not None and family.__module__.startswith("seqppl.") and mentions(shown, family.__name__)
     ]
-    return Description(title, {heading: own for heading, own in sections.items() if own}, [*legend, *notes], graph)
 
 
 def describe_model(model: "Model", data: Sequences) -> Description:

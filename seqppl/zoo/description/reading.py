@@ -19,6 +19,7 @@ from seqppl.runtime.placement import on_host
 from seqppl.zoo.description.expressions import Writer
 from seqppl.zoo.description.laws import Phrase, phrase
 from seqppl.zoo.description.operations import Operation, marked, operations_of
+from seqppl.zoo.priors.fixing import unwrapped
 
 
 @dataclass
@@ -29,9 +30,8 @@ class Site:
     right: Phrase  # its law, or its value if it is deterministic
     value: int | None = None  # the number of its traced value, unless it is latent
     support: Any = None
-    # For a sequence distribution: its class, and its arguments.
-    family: type | None = None
-    arguments: dict[str, Phrase] = field(default_factory=dict)
+    family: type | None = None  # the class of a prior, or of a sequence distribution
+    arguments: dict[str, Phrase] = field(default_factory=dict)  # of a sequence distribution
 
 
 @dataclass
@@ -102,13 +102,8 @@ class Reading(Messenger):
         shape, observed = law.shape(msg["kwargs"].get("sample_shape", ())), msg["value"] is not None
         if not observed:
             msg["value"] = jnp.zeros(shape, int if law.support.is_discrete else float)
-            return Site(
-                name,
-                "latent",
-                shape,
-                phrase(law, self._keep, self._labels(name, shape)),
-                support=base_support(law.support),
-            )
+            words = phrase(law, self._keep, self._labels(name, shape))
+            return Site(name, "latent", shape, words, None, base_support(law.support), type(unwrapped(law)))
         value = self._keep(msg["value"])
         if isinstance(law, SequenceDistribution):
             arguments = {key: phrase(own, self._keep) for key, own in _arguments(law).items()}
