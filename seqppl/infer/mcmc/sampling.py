@@ -67,7 +67,7 @@ def estimate_from(task: Task, landscape: Landscape, weighed: Weighed) -> Estimat
     flat = points.reshape(-1, target.size)
     aligned, notes = labels.align_draws(target, task.model, symmetry, flat)
     estimate = Estimate(as_chains(constrain(target, aligned), len(points)), weighed.run.stats, notes=notes)
-    if landscape.hidden_symmetry and task.info.states and _labels_switch(target, task.info.states, flat):
+    if landscape.hidden_symmetry and task.info.states and _labels_switch(target, task.info.states, aligned):
         estimate.problems.append(
             "The states trade labels between draws, and cannot be relabelled because their parameters lie in separate "
             "sites or have unlike priors. Put each parameter's values for all states in one array, under one prior."

@@ -121,7 +121,9 @@ def find_modes(task: Task, target: Target, starts: Starts, report: Callable[[int
     for peak, z in zip(peaks, points, strict=True):
         if len(modes) == _MAX_MODES or any(_same(mode, z, peak.value) for mode in modes):
             continue
-        if symmetry is None and states and any(_mirrored(target, states, mode, peak) for mode in modes):
+        # Two chains that are alike may also trade places with each other.
+        partial = symmetry is None or symmetry.chains
+        if partial and states and any(_mirrored(target, states, mode, peak) for mode in modes):
             hidden_symmetry = True
             continue
         # Relabelling moves the widths too, and under some transforms the optimum itself.

@@ -120,7 +120,7 @@ class Search:
         symmetry = self.symmetry_at(base)
         free = symmetry is not None and symmetry.only is None and symmetry.classes is None
         layout = symmetry or Symmetry(states, next(candidate_axes(task.model, task.info), ()), True)
-        for _ in range(2 * states if layout.axes else 0):
+        for _ in range(2 * states if layout.axes and not layout.chains else 0):
             points = self._splits(layout, base) + ([] if free else self._swaps(layout, base))
             found = self._finish(self._first_rounds(np.array(points), height), _FINALISTS)
             results, better = results + found, self.best(found)

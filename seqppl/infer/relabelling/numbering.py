@@ -23,6 +23,11 @@ def _features(
     target: Target, listed: Iterable[str], symmetry: Symmetry, draws: Values
 ) -> tuple[np.ndarray, np.ndarray]:
     """[draw, state, feature]: the sampled numbers that belong to each state, and which of them are scales."""
+    if symmetry.chains:
+        digits = np.indices([size for size, _ in symmetry.chains]).reshape(-1, symmetry.states)
+        pairs = ((Symmetry(size, axes, True), own) for (size, axes), own in zip(symmetry.chains, digits, strict=True))
+        each = [(*_features(target, listed, chain, draws), own) for chain, own in pairs if chain.axes]
+        return np.concatenate([part[:, own] for part, _, own in each], -1), np.concatenate([s for _, s, _ in each])
     latent_sites, listed = {latent.name: latent for latent in target.latent_sites}, list(listed)
     axes = dict(sorted(symmetry.axes, key=lambda item: listed.index(item[0]) if item[0] in listed else 0))
     # Weights over the states, such as an initial distribution, say little about which is which.

@@ -10,6 +10,7 @@ import numpy as np
 from seqppl.density.preparation import ModelInfo
 from seqppl.density.target import Axes, Symmetry, Target, constrain, evaluate, locate, pick, stack
 from seqppl.zoo.base import STATE_DIMS, Model, Values
+from seqppl.zoo.custom import chain_sizes
 
 _MAX_CANDIDATES = 2048
 # Summing the prior over labellings costs K! evaluations of it.
@@ -70,13 +71,17 @@ def find_symmetry(target: Target, model: Model, info: ModelInfo, z: np.ndarray) 
     if not target.exact:
         # A particle filter's estimate changes with the labels even where the likelihood does not.
         target = replace(target, program=replace(target.program, summed=True))
+    if len(sizes := chain_sizes(model)) > 1:
+        from seqppl.infer.relabelling.chains import symmetry_of_chains  # It builds on this module.
+
+        return symmetry_of_chains(target, model, info, values, sizes)
     # A swap and a rotation generate every permutation.
     orders = [np.arange(states), swap(states, 0, 1), np.roll(np.arange(states), 1)]
     fallback = None
     for axes in candidate_axes(model, info):
         symmetry = Symmetry(states, axes, True)
         terms = terms_under(target, symmetry, values, orders)
-        same_likelihood, same_prior = _unchanged(terms).all(0)
+        same_likelihood, same_prior = unchanged(terms).all(0)
         if axes and same_likelihood and same_prior:
             return symmetry
         if axes and same_likelihood and np.isfinite(terms).all():
@@ -94,7 +99,7 @@ def _partial_symmetry(target: Target, values: Values, symmetry: Symmetry) -> Sym
     states = symmetry.states
 
     def hold(orders: list[np.ndarray]) -> np.ndarray:
-        return _unchanged(terms_under(target, symmetry, values, [np.arange(states), *orders])).all(1)[1:]
+        return unchanged(terms_under(target, symmetry, values, [np.arange(states), *orders])).all(1)[1:]
 
     if states > _MAX_STATES_SUMMED:
         classes = np.arange(states)
@@ -108,15 +113,15 @@ def _partial_symmetry(target: Target, values: Values, symmetry: Symmetry) -> Sym
     return symmetry._replace(only=kept) if len(kept) > 1 else None
 
 
-def _unchanged(terms: np.ndarray) -> Any:
+def unchanged(terms: np.ndarray) -> Any:
     return np.isclose(terms, terms[0], rtol=1e-11, atol=1e-7)
 
 
 def reordered(symmetry: Symmetry, draws: Values, orders: np.ndarray) -> Values:
     """The sampled sites of each draw, with its states in its own order."""
     values = dict(draws)
-    for name, axes in symmetry.axes:
-        for axis in axes:
+    for named, own in symmetry.by_chain(orders):
+        for name, axis in ((name, axis) for name, axes in named for axis in axes):
             others = tuple(k for k in range(1, values[name].ndim) if k != axis + 1)
-            values[name] = np.take_along_axis(values[name], np.expand_dims(orders, others), axis + 1)
+            values[name] = np.take_along_axis(values[name], np.expand_dims(own, others), axis + 1)
     return values
