@@ -164,8 +164,9 @@ class Fitted:
         step, sites = found.step, found.step.body.observed
         if not aligned:
             if self.survey.integer:
+                # Where the gaps went cannot be told, so such data is made impossible.
                 return [
-                    jnp.where(jnp.isnan(y).any(), jnp.nan, in_front(value, given)).at[:given].set(jnp.nan)
+                    jnp.where(jnp.isnan(y).any(), jnp.inf, in_front(value, given)).at[:given].set(jnp.nan)
                     for value in values
                 ]
             return [in_front(value, given).astype(float).at[:given].set(jnp.nan) for value in values]

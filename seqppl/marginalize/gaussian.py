@@ -12,6 +12,7 @@ from seqppl.distributions import validation
 from seqppl.distributions.base import Path, StateMoments
 from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
 from seqppl.kernels import gaussian
+from seqppl.kernels.gaussian import scalar, sparse
 from seqppl.marginalize.direct import unless_gaps
 from seqppl.marginalize.law import Layout, Parts, Rows, choose
 from seqppl.marginalize.linear import Linear, State
@@ -19,6 +20,8 @@ from seqppl.marginalize.step import Step
 from seqppl.marginalize.structure import Structure
 from seqppl.marginalize.system import Systems
 
+# A fit to fewer steps is mostly compilation, and so takes the form of the filter that compiles soonest.
+_SHORT = 1024
 MASKED_STATE = (
     "A latent site of the story is masked before the last value of its sequence. It then has no distribution, and "
     "cannot be integrated out. Mask only the observed sites, or give them NaN."
@@ -39,6 +42,12 @@ def tracked_columns(step: Step, plan: Linear) -> tuple[tuple[int, int], ...]:
     return tuple(pairs)
 
 
+def _log_likelihood(problem: Problem, _: Array) -> Array:
+    if problem.system.observation.shape[-2:] == (1, 1) and len(problem.y) < _SHORT:
+        return scalar.log_likelihood(problem.system, problem.y)
+    return problem.log_likelihood()
+
+
 class GaussianStory(Systems, GaussianLatent):
     """Its state holds the entries of each quantity in `structure.states`, in turn."""
 
@@ -56,18 +65,22 @@ class GaussianStory(Systems, GaussianLatent):
         return self._size**2
 
     def _on(
-        self, function: Any, state: State, rows: Rows, *more: Array, key: Array | None = None, skipped: int = 0
+        self, function: Any, state: State, rows: Rows, *more: Any, key: Array | None = None, scoring: bool = False
     ) -> Any:
-        """`function(problem, y, *more, [key])` for each member, without the first few rows if they are `skipped`."""
+        """`function(problem, y, *more, [key])` for each member. If `scoring`, all that it wants is the likelihood."""
+        skipped = self.layout.given if scoring and self.starts is None else 0
         restarts = None if skipped else self.restarts
-        system, offset = self.system(state, rows)
+        # Without gaps the split form needs no fallback.
+        split = scoring and self.unbroken and self.length < _SHORT
+        pattern = sparse.pattern_of(np.ones((state.size, state.size))) if split else None
 
         def single(system: gaussian.System, offset: Array, y: Array, *rest: Array) -> Any:
             system = system._replace(**{name: stack[skipped:] for name, stack in system.varying.items()})
-            return function(Problem(system.restarting(restarts), (y - offset)[skipped:], offset), y, *rest)
+            problem = Problem(system, (y - offset)[skipped:], offset)
+            return function(problem.in_sequences(restarts, pattern, guarded=False), y, *rest)
 
         y = self.members_first(self.side_by_side(self.usable(rows), 1))
-        return self.for_each_member(single, system, offset, y, *more, key=key)
+        return self.for_each_member(single, *self.system(state, rows), y, *more, key=key)
 
     def _run(self, function: Any, y: Any, key: Array | None = None, *, after: tuple[Array, ...] = ()) -> Any:
         if not after:
@@ -86,8 +99,7 @@ class GaussianStory(Systems, GaussianLatent):
 
     def log_prob(self, value: Any) -> Array:
         def filtered(rows: Rows) -> Array:
-            skipped = self.layout.given * (self.starts is None)
-            total = self._on(lambda problem, _: problem.log_likelihood(), self.plan.least, rows, skipped=skipped)
+            total = self._on(_log_likelihood, self.plan.least, rows, scoring=True)
             valid = self.unmasked(rows)
             if validation.is_concrete(valid) and np.isnan(valid).any():
                 raise ValueError(MASKED_STATE)

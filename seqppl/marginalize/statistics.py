@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from seqppl.marginalize.algorithms import Found
@@ -35,8 +36,8 @@ def _rows(recording: Recording, cut: Collection[Var] = ()) -> dict[Var, Tags]:
     return spread(graph, seeds | dict.fromkeys(cut), 2)
 
 
-def measured(recording: Recording, run: Run, wanted: Collection[Var]) -> dict[str, np.ndarray]:
-    """The statistics that the wanted variables depend on: small arrays, each entry of which spans half the rows."""
+def measured(recording: Recording, results: Collection[Var]) -> dict[str, np.ndarray]:
+    """The statistics that the results depend on: small arrays, each entry of which spans half the rows."""
     graph = recording.graph
     half, rows = graph.shape(recording.data[0])[0] / 2, _rows(recording)
 
@@ -45,8 +46,9 @@ def measured(recording: Recording, run: Run, wanted: Collection[Var]) -> dict[st
         return max(graph.shape(var), default=0) < half and bool((high - low >= max(half, 1)).all())
 
     found = {key: var for key, var in _keys(recording).items() if var in rows and is_statistic(var)}
-    used = graph.ancestors(wanted, found.values())
-    return {key: np.asarray(run[var]) for key, var in found.items() if var in used}
+    used = graph.ancestors(results, found.values())
+    wanted = {key: var for key, var in found.items() if var in used}
+    return jax.device_get(jax.jit(lambda: {key: Run(graph)[var] for key, var in wanted.items()})()) if wanted else {}
 
 
 def frozen(recording: Recording, statistics: Mapping[str, Any]) -> dict[Var, Any]:

@@ -151,7 +151,7 @@ def _looked_at(found: Found, y: np.ndarray, starts: np.ndarray | None) -> tuple[
     table, gaps = jax.device_get(jax.jit(look)())
     if given < 0 or table.size != y[given:].size or reading.loop.reverse:
         return False, bool(gaps)
-    return bool(((table.ravel() == y[given:].ravel()) | np.isnan(table.ravel())).all()), bool(gaps)
+    return bool(((table.ravel() == y[given:].ravel()) | np.isnan(table.ravel() + y[given:].ravel())).all()), bool(gaps)
 
 
 def _has_fixed_start(found: Found) -> bool:
@@ -196,7 +196,7 @@ def survey(
         for site in own
         for var in site.reads
     ]
-    measured = statistics.measured(recording, Run(recording.graph), wanted) if traced else {}
+    measured = statistics.measured(recording, wanted) if traced else {}
     frozen, scans = statistics.frozen(recording, measured), []
     for reading in readings:
         telling, found = _first_choice(reading, plated=plated, alone=len(readings) == 1)
@@ -205,6 +205,11 @@ def survey(
             if starts is None:
                 _require_unmasked(found)
             aligned, gaps = _looked_at(found, y, starts)
+            if integer and not aligned and np.isnan(y).any():
+                raise ValueError(
+                    "The story indexes with its data, which has gaps, and observes something other than the data "
+                    "itself. Write it for floats, as in value.astype(int)."
+                )
             if integer and found.step.fed_back and np.isnan(y).any():
                 gaps = bool(
                     (
