@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from numpyro.contrib.control_flow import scan
 
 import seqppl
 from seqppl.distributions import Autoregressive
@@ -24,20 +25,24 @@ def parameters() -> tuple[jnp.ndarray, jnp.ndarray, jnp.ndarray]:
 
 
 def story(y: np.ndarray) -> None:
-    """One random choice for each step."""
+    """One random choice for each step. This is what is fitted."""
     coefficients, intercept, noise_sd = parameters()
-    for t in range(ORDER, len(y)):
-        newest_first = y[t - ORDER : t][::-1]
-        numpyro.sample(f"y_{t}", dist.Normal(intercept + coefficients @ newest_first, noise_sd), obs=y[t])
+
+    def step(carry: tuple[jnp.ndarray, ...], value: jnp.ndarray) -> tuple[tuple[jnp.ndarray, ...], None]:
+        last, older = carry
+        mean = intercept + coefficients[0] * last + coefficients[1] * older
+        return (numpyro.sample("y", dist.Normal(mean, noise_sd), obs=value), last), None
+
+    scan(step, (y[1], y[0]), y[ORDER:])
 
 
 def model(y: np.ndarray) -> None:
-    """The same, as one distribution over the whole sequence. It also integrates over gaps."""
+    """What the story comes to: one distribution over the whole sequence, which integrates over gaps."""
     numpyro.sample("y", Autoregressive(*parameters(), length=len(y), start="conditional"), obs=y)
 
 
 def main() -> None:
-    fit = seqppl.fit(model, seqppl.datasets.load("sunspots"))
+    fit = seqppl.fit(story, seqppl.datasets.load("sunspots"))
     print(fit.summary().round(2))
 
     # With complex roots the process oscillates. Any function of the draws is itself a posterior.

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from numpyro.contrib.control_flow import scan
 
 import seqppl
 from seqppl.distributions import HiddenMarkov, stationary
@@ -27,17 +28,20 @@ def parameters() -> tuple[jnp.ndarray, jnp.ndarray, jnp.ndarray]:
 
 
 def story(y: np.ndarray) -> None:
-    """One random choice for each state and each observation. NumPyro sums over the states with funsor."""
+    """One random choice for each state and each observation. This is what is fitted."""
     transition, mean, sd = parameters()
-    probs = stationary(transition)
-    for t in range(len(y)):
-        state = numpyro.sample(f"z_{t}", dist.Categorical(probs), infer={"enumerate": "parallel"})
-        numpyro.sample(f"y_{t}", dist.Normal(mean[state], sd), obs=y[t])
-        probs = transition[state]
+
+    def step(previous: jnp.ndarray, value: jnp.ndarray) -> tuple[jnp.ndarray, None]:
+        z = numpyro.sample("z", dist.Categorical(transition[previous]))
+        numpyro.sample("y", dist.Normal(mean[z], sd), obs=value)
+        return z, None
+
+    # The chain is in equilibrium just before the first value, and so at that value too.
+    scan(step, numpyro.sample("before", dist.Categorical(stationary(transition))), y)
 
 
 def model(y: np.ndarray) -> None:
-    """The same, with the states summed out by the forward algorithm."""
+    """What `fit` makes of the story: one distribution, whose forward algorithm sums the states out."""
     transition, mean, sd = parameters()
     emission = dist.Normal(mean, sd)
     numpyro.sample("y", HiddenMarkov(stationary(transition), transition, emission, length=len(y)), obs=y)
@@ -45,8 +49,8 @@ def model(y: np.ndarray) -> None:
 
 def main() -> None:
     # Nothing above says which state is which. The fit finds that they can trade labels, and aligns them.
-    fit = seqppl.fit(model, seqppl.datasets.load("gnp"))
-    print(fit.summary().round(2))
+    fit = seqppl.fit(story, seqppl.datasets.load("gnp"))
+    print(fit.describe(), fit.summary().round(2), sep="\n\n")
     recession = fit.smooth()[0]
     print("\nQuarters more likely than not in recession:", *recession.index[recession > 0.5])
 

@@ -1,6 +1,6 @@
 """A linear dynamical system: a hidden quantity drifts, and is measured with noise.
 
-    x[0] ~ Normal(1000, 500)
+    x[-1] ~ Normal(1000, 500), the year before the record
     x[t] ~ Normal(x[t-1], level_sd)
     y[t] ~ Normal(x[t], observation_sd)
 
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from numpyro.contrib.control_flow import scan
 
 import seqppl
 from seqppl.distributions import LinearGaussian
@@ -25,22 +26,24 @@ def parameters() -> tuple[jnp.ndarray, jnp.ndarray]:
 
 
 def story(y: np.ndarray) -> None:
-    """One random choice for each state and each observation."""
+    """One random choice for each state and each observation. This is what is fitted."""
     level_sd, observation_sd = parameters()
-    law = dist.Normal(FIRST_MEAN, FIRST_SD)
-    for t in range(len(y)):
-        level = numpyro.sample(f"x_{t}", law)
-        numpyro.sample(f"y_{t}", dist.Normal(level, observation_sd), obs=y[t])
-        law = dist.Normal(level, level_sd)
+
+    def step(previous: jnp.ndarray, value: jnp.ndarray) -> tuple[jnp.ndarray, None]:
+        x = numpyro.sample("x", dist.Normal(previous, level_sd))
+        numpyro.sample("y", dist.Normal(x, observation_sd), obs=value)
+        return x, None
+
+    scan(step, numpyro.sample("before", dist.Normal(FIRST_MEAN, FIRST_SD)), y)
 
 
 def model(y: np.ndarray) -> None:
-    """The same, with the states integrated out by the Kalman filter. Each matrix here is 1 by 1."""
+    """What `fit` makes of the story: 1 by 1 matrices, with which the Kalman filter integrates the states out."""
     level_sd, observation_sd = parameters()
     one = jnp.eye(1)
     system = LinearGaussian(
         initial_mean=jnp.array([FIRST_MEAN]),
-        initial_cov=FIRST_SD**2 * one,
+        initial_cov=(FIRST_SD**2 + level_sd**2) * one,
         transition=one,
         transition_cov=level_sd**2 * one,
         observation=one,
@@ -51,8 +54,8 @@ def model(y: np.ndarray) -> None:
 
 
 def main() -> None:
-    fit = seqppl.fit(model, seqppl.datasets.load("nile"))
-    print(fit.summary().round(2))
+    fit = seqppl.fit(story, seqppl.datasets.load("nile"))
+    print(fit.describe(), fit.summary().round(2), sep="\n\n")
     print("\nThe level, given all the data:", fit.smooth().loc[1894:1904].round(), sep="\n")
 
 

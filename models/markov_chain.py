@@ -11,6 +11,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+from numpyro.contrib.control_flow import scan
 
 import seqppl
 from seqppl.distributions import MarkovChain
@@ -25,22 +26,25 @@ def parameters() -> tuple[jnp.ndarray, jnp.ndarray]:
 
 
 def story(y: np.ndarray) -> None:
-    """One random choice for each step."""
-    probs, transition = parameters()
-    for t in range(len(y)):
-        symbol = numpyro.sample(f"y_{t}", dist.Categorical(probs), obs=y[t])
-        probs = transition[symbol]
+    """One random choice for each step. This is what is fitted."""
+    initial, transition = parameters()
+
+    def step(probs: jnp.ndarray, value: jnp.ndarray) -> tuple[jnp.ndarray, None]:
+        symbol = numpyro.sample("y", dist.Categorical(probs), obs=value)
+        return transition[symbol], None
+
+    scan(step, initial, y)
 
 
 def model(y: np.ndarray) -> None:
-    """The same, as one distribution over the whole sequence. It also sums over missing symbols."""
+    """What the story comes to: one distribution over the whole sequence, which sums over missing symbols."""
     initial, transition = parameters()
     numpyro.sample("y", MarkovChain(initial, transition, length=len(y)), obs=y)
 
 
 def main() -> None:
     growth = seqppl.datasets.load("gnp")["growth"]
-    fit = seqppl.fit(model, pd.Series(np.where(growth > 0, "grew", "shrank"), growth.index))
+    fit = seqppl.fit(story, pd.Series(np.where(growth > 0, "grew", "shrank"), growth.index))
     print("One quarter ahead:", fit.n_step(1).round(2), sep="\n")
     print("\nA year ahead, today is nearly forgotten:", fit.n_step(4).round(2), sep="\n")
     print("\nIn the long run:", fit.stationary().round(2), sep="\n")

@@ -12,6 +12,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+from numpyro.contrib.control_flow import scan
 
 import seqppl
 from seqppl import zoo
@@ -31,11 +32,14 @@ def story(y: np.ndarray) -> None:
     """One random choice for each symbol."""
     embedding, weights, readout, bias = parameters()
     cell = BODY.build(weights)[0].cell
-    hidden, logits = jnp.zeros(BODY.width), jnp.zeros(SYMBOLS)
-    for t in range(len(y)):
-        symbol = numpyro.sample(f"y_{t}", dist.Categorical(logits=logits), obs=y[t])
+
+    def step(carry: tuple[jnp.ndarray, ...], value: jnp.ndarray) -> tuple[tuple[jnp.ndarray, ...], None]:
+        hidden, logits = carry
+        symbol = numpyro.sample("y", dist.Categorical(logits=logits), obs=value)
         hidden = cell(embedding[symbol], hidden)
-        logits = readout @ hidden + bias
+        return (hidden, readout @ hidden + bias), None
+
+    scan(step, (jnp.zeros(BODY.width), jnp.zeros(SYMBOLS)), y)
 
 
 def model(y: np.ndarray) -> None:

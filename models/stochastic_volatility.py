@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from numpyro.contrib.control_flow import scan
 
 import seqppl
 from seqppl.distributions import StateSpace
@@ -25,17 +26,20 @@ def parameters() -> tuple[jnp.ndarray, jnp.ndarray, jnp.ndarray]:
 
 
 def story(y: np.ndarray) -> None:
-    """One random choice for each state and each observation."""
+    """One random choice for each state and each observation. This is what is fitted."""
     level, persistence, sd = parameters()
-    law = dist.Normal(level, sd / jnp.sqrt(1 - persistence**2))
-    for t in range(len(y)):
-        h = numpyro.sample(f"h_{t}", law)
-        numpyro.sample(f"y_{t}", dist.Normal(0, jnp.exp(h / 2)), obs=y[t])
-        law = dist.Normal(level + persistence * (h - level), sd)
+
+    def step(previous: jnp.ndarray, value: jnp.ndarray) -> tuple[jnp.ndarray, None]:
+        h = numpyro.sample("h", dist.Normal(level + persistence * (previous - level), sd))
+        numpyro.sample("y", dist.Normal(0, jnp.exp(h / 2)), obs=value)
+        return h, None
+
+    # The log variance is in equilibrium just before the first value, and so at that value too.
+    scan(step, numpyro.sample("before", dist.Normal(level, sd / jnp.sqrt(1 - persistence**2))), y)
 
 
 def model(y: np.ndarray) -> None:
-    """The same three laws, with the states integrated out by particles."""
+    """What method="pmmh" makes of the story: its three laws, with the states integrated out by particles."""
     level, persistence, sd = parameters()
     system = StateSpace(
         initial=dist.Normal(level, sd / jnp.sqrt(1 - persistence**2)),
@@ -48,8 +52,8 @@ def model(y: np.ndarray) -> None:
 
 def main() -> None:
     growth = seqppl.datasets.load("gnp")["growth"]
-    fit = seqppl.fit(model, growth - growth.mean())  # A model that holds a StateSpace is fitted by PMMH.
-    print(fit.summary().round(2))
+    fit = seqppl.fit(story, growth - growth.mean(), method="pmmh")  # By default NUTS would sample the path too.
+    print(*fit.notes, fit.summary().round(2), sep="\n")
     volatility = np.exp(fit.smooth()["mean"] / 2)
     print("\nStandard deviation of quarterly growth:", volatility.iloc[::12].round(2).to_string(), sep="\n")
 

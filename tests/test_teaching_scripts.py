@@ -8,10 +8,10 @@ import pytest
 import support
 from kernels.helpers import quick_jit
 from numpyro import handlers
-from numpyro.contrib import funsor
 from numpyro.infer.util import log_density
 from scipy import stats
 
+import seqppl
 from seqppl import zoo
 
 Y = np.array([0.3, -0.8, 1.4, 0.9, -0.2])
@@ -39,8 +39,7 @@ def test_summed_models_agree_with_their_stories(name, y, values, float64):
 
     @jax.jit
     def both(values):
-        story = funsor.log_density(funsor.enum(forms["story"], -1), (y,), {}, values)[0]
-        return story, log_density(forms["model"], (y,), {}, values)[0]
+        return [log_density(form, (y,), {}, values)[0] for form in (seqppl.marginalize(forms["story"]), forms["model"])]
 
     story, model = both(values)
     assert model == pytest.approx(float(story), rel=1e-12)
@@ -85,16 +84,15 @@ def test_the_linear_system_agrees_with_its_story(float64):
     )
 
     def joint(x):
-        return log_density(forms["story"], (y,), {}, values | {f"x_{t}": x[t] for t in range(len(y))})[0]
+        return log_density(forms["story"], (y,), {}, values | {"before": x[0], "x": x[1:]})[0]
 
     # The joint density is Gaussian in the states, so Laplace's integral is exact.
-    value, slope, hessian = jax.jit(lambda x: (joint(x), jax.grad(joint)(x), jax.hessian(joint)(x)))(y)
-    marginal = value - stats.multivariate_normal(-np.linalg.solve(hessian, slope), np.linalg.inv(-hessian)).logpdf(
-        0 * y
-    )
-    assert jax.jit(lambda: log_density(forms["model"], (y,), {}, values)[0])() == pytest.approx(
-        float(marginal), rel=1e-10
-    )
+    at = np.r_[900.0, y]
+    value, slope, hessian = jax.jit(lambda x: (joint(x), jax.grad(joint)(x), jax.hessian(joint)(x)))(at)
+    laplace = stats.multivariate_normal(-np.linalg.solve(hessian, slope), np.linalg.inv(-hessian))
+    for form in (forms["model"], seqppl.marginalize(forms["story"])):
+        found = jax.jit(lambda form=form: log_density(form, (y,), {}, values)[0])()
+        assert found == pytest.approx(float(value - laplace.logpdf(0 * at)), rel=1e-10)
 
 
 def test_stochastic_volatility_agrees_with_its_story(float64):
@@ -102,7 +100,7 @@ def test_stochastic_volatility_agrees_with_its_story(float64):
 
     def given_a_path(key):
         trace = handlers.trace(handlers.substitute(handlers.seed(forms["story"], key), values)).get_trace(Y)
-        return sum(site["fn"].log_prob(site["value"]) for site in trace.values() if site["is_observed"])
+        return trace["y"]["fn"].log_prob(trace["y"]["value"]).sum()
 
     def by_particles(key):
         return (
