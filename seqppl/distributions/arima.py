@@ -1,6 +1,7 @@
 """The autoregressive integrated moving average."""
 
 import math
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -13,7 +14,7 @@ from seqppl.distributions.base import Parameters, StateMoments
 from seqppl.distributions.gaussian_forms import Problem
 from seqppl.distributions.gaussian_latent import GaussianLatent
 from seqppl.distributions.linear_gaussian import diffuse_ratio
-from seqppl.kernels import arma, gaussian
+from seqppl.kernels import arma, gaussian, windows
 from seqppl.kernels.gaussian.sparse import pattern_of
 from seqppl.kernels.matrices import outer
 from seqppl.kernels.parallel_scan import use_parallel_scan
@@ -116,26 +117,88 @@ class IntegratedARMA(GaussianLatent):
     def _shown(self, problem: Problem, y: Array, states: Array) -> Array:
         return states + problem.offset
 
-    def _by_differencing(self, parameters: Parameters, y: Array) -> Array:
-        """The log-likelihood where no sequence resumes after a gap, in O(order) a step."""
-        ar, y, starts = parameters["ar"], y - parameters["offset"], parameters["starts"]
-        possible, polynomial = arma.is_stationary(ar), arma.differencing(self.differences)
-        size = max(len(ar), len(parameters["ma"]) + 1) + bool(len(ar))
-        autocovariances = parameters["noise_sd"] ** 2 * arma.autocovariances(ar * possible, parameters["ma"], size)
-        if len(ar):
-            value = arma.log_likelihood(y, polynomial, ar * possible, autocovariances, starts)
-        else:
-            value, _ = gaussian.banded_log_likelihood(y, polynomial, autocovariances, starts, guarded=False)
-        return jnp.where(possible & ~jnp.isnan(value), value, -jnp.inf)
+    def _checked(self, y: Any, mean: Array, cov: Array, log_increments: Array) -> StateMoments:
+        return super()._checked(y, mean, cov, jnp.nan_to_num(self.one_step(y), neginf=-jnp.inf))
+
+    # Where no sequence resumes after a gap, the data can be differenced first, and a step costs O(order).
+
+    @property
+    def _may_difference(self) -> bool:
+        # Past two differences, a moving average that undoes them is too ill-conditioned to factor.
+        return not (self.varying - {"offset"} or len(self.differences) > 2 or use_parallel_scan(self.length, 1))
+
+    def _differenced_law(self, parameters: Parameters) -> tuple[np.ndarray, Array, Array]:
+        """The differencing, the autoregression and the autocovariances, which are NaN if there are none."""
+        possible, ma = arma.is_stationary(parameters["ar"]), parameters["ma"]
+        ar = parameters["ar"] * possible
+        autocovariances = parameters["noise_sd"] ** 2 * arma.autocovariances(ar, ma, max(len(ar), len(ma) + 1) + 1)
+        return arma.differencing(self.differences), ar, jnp.where(possible, autocovariances, jnp.nan)
+
+    def _errors(self, parameters: Parameters, y: Array) -> tuple[Array, Array, Array]:
+        """Where y is scored, and there its one-step errors and their variances."""
+        starts = parameters["starts"]
+        _, error, variance = arma.one_step_errors(y - parameters["offset"], *self._differenced_law(parameters), starts)
+        return ~jnp.isnan(y) & (windows.positions(starts, len(y)) >= self.conditioned_on), error, variance
+
+    def _terms(self, parameters: Parameters, y: Array, *, unscored: float) -> Array:
+        scored, error, variance = self._errors(parameters, y)
+        terms = -(error**2 / variance + jnp.log(2 * math.pi * variance)) / 2
+        return jnp.where(scored, jnp.where(variance > 0, terms, -jnp.inf), unscored)
 
     def log_prob(self, value: Any) -> Array:
         def by_filter() -> Array:
             return GaussianLatent.log_prob(self, value)
 
-        # Past two differences, a moving average that undoes them is too ill-conditioned to factor.
-        if self.varying - {"offset"} or len(self.differences) > 2 or use_parallel_scan(self.length, 1):
-            return by_filter()
-        return self._unless_broken(value, lambda: self._map(self._by_differencing, (self._values(value), 1)), by_filter)
+        def single(parameters: Parameters, y: Array) -> Array:
+            if len(parameters["ar"]):
+                return self._terms(parameters, y, unscored=0).sum()
+            polynomial, _, autocovariances = self._differenced_law(parameters)
+            y, starts = y - parameters["offset"], parameters["starts"]
+            total, _ = gaussian.banded_log_likelihood(y, polynomial, autocovariances[:-1], starts, guarded=False)
+            return jnp.where(jnp.isnan(total), -jnp.inf, total)
 
-    def _checked(self, y: Any, mean: Array, cov: Array, log_increments: Array) -> StateMoments:
-        return super()._checked(y, mean, cov, jnp.nan_to_num(self.one_step(y), neginf=-jnp.inf))
+        if not self._may_difference:
+            return by_filter()
+        return self._unless_broken(value, lambda: self._map(single, (self._values(value), 1)), by_filter)
+
+    def one_step(self, y: Any) -> Array:
+        if not (self.unbroken and self._may_difference):
+            return super().one_step(y)
+        return self._map(partial(self._terms, unscored=jnp.nan), (self._values(y), 1))
+
+    def residual_bounds(self, y: Any) -> tuple[Array, Array]:
+        if not (self.unbroken and self._may_difference):
+            return super().residual_bounds(y)
+        scored, error, variance = self._map(self._errors, (self._values(y), 1))
+        standardised = jnp.where(scored, error / jnp.sqrt(variance), jnp.nan)
+        return standardised, standardised
+
+    def impute(self, key: Array, y: Any) -> Array:
+        def single(parameters: Parameters, y: Array, key: Array) -> Array:
+            law, starts, noise = (
+                self._differenced_law(parameters),
+                parameters["starts"],
+                jax.random.normal(key, y.shape, y.dtype),
+            )
+            opening = jnp.isnan(y) & (windows.positions(starts, len(y)) < self.conditioned_on)
+            wide = diffuse_ratio(y.dtype) * parameters["spread"] * noise
+            centred = jnp.where(opening, wide, y - parameters["offset"])
+            w, _, _ = arma.one_step_errors(centred, *law, starts, noise)
+            return jnp.where(jnp.isnan(y), arma.undifferenced(centred, w, law[0]) + parameters["offset"], y)
+
+        if not (self.unbroken and self._may_difference):
+            return super().impute(key, y)
+        return self._map(single, (self._values(y), 1), key=key)
+
+    def fitted_moments(self, y: Any) -> tuple[Array, Array]:
+        if not self.unbroken:
+            return super().fitted_moments(y)
+        # Nothing follows a missing value, so there is nothing to smooth.
+        y, (mean, variance) = self._values(y), self.predicted_moments(y)
+        return jnp.where(jnp.isnan(y), mean, y), jnp.where(jnp.isnan(y), variance, 0)
+
+    def smooth(self, y: Any) -> StateMoments:
+        if not self.unbroken:
+            return super().smooth(y)
+        mean, variance = self.fitted_moments(y)
+        return self._checked(y, mean[..., None], variance[..., None, None], jnp.zeros_like(mean))

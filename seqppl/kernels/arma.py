@@ -4,6 +4,7 @@ w[t] = sum of ar[i] w[t-1-i] + noise[t] + sum of ma[j] noise[t-1-j]
 """
 
 from functools import reduce
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -103,27 +104,50 @@ def state_space(ar: Array, ma: Array, lags: tuple[int, ...]) -> tuple[Array | np
     return transition, response, stationary
 
 
-def log_likelihood(y: Array, polynomial: np.ndarray, ar: Array, autocovariances: Array, starts: Array | None) -> Array:
-    """That of y given the first values of each sequence, if polynomial(B) y is ARMA and only last values are missing.
+def one_step_errors(
+    y: Array,
+    polynomial: np.ndarray,
+    ar: Array,
+    autocovariances: Array,
+    starts: Array | None,
+    noise: Array | None = None,
+) -> tuple[Array, Array, Array]:
+    """If polynomial(B) y is ARMA, and only the last values of a sequence are missing: each y[t] given y[:t].
 
     This is the Schur recursion of the banded form, in which the autoregression continues each vector past its end
     (Morf, Sidhu and Kailath). It needs the autocovariances up to lag max(p, q + 1).
+
+    Returns the differences, their errors and the variances of those. They mean nothing among the first values, nor
+    where y is missing, unless standard normal `noise` is given to draw the errors from.
     """
     degree, zeros = len(polynomial) - 1, jnp.zeros_like(autocovariances[1:])
-    position = windows.positions(starts, len(y)) - degree
-    scored, y = ~jnp.isnan(y) & (position >= 0), jnp.pad(jnp.nan_to_num(y), (degree, 0))
+    missing, y = jnp.isnan(y), jnp.pad(jnp.nan_to_num(y), (degree, 0))
     w = sum(int(polynomial[lag]) * y[degree - lag : len(y) - lag] for lag in np.flatnonzero(polynomial))
     weights, fresh = jnp.pad(ar[::-1], (len(zeros) - len(ar), 0)), (autocovariances[:-1], autocovariances[1:], zeros)
 
     def advanced(x: Array) -> Array:
         return jnp.append(x[1:], (weights * x).sum())
 
-    def step(carry: tuple[Array, ...], now: tuple[Array, Array]) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
-        column, other, forecasts = (jnp.where(now[1] <= 0, *pair) for pair in zip(fresh, carry, strict=True))
-        error, reflection = now[0] - forecasts[0], other[0] / column[0]
+    def step(carry: tuple[Array, ...], now: tuple[Any, ...]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+        value, first, missing, noise = now
+        column, other, forecasts = (jnp.where(first, *pair) for pair in zip(fresh, carry, strict=True))
+        if noise is not None:
+            value = jnp.where(missing, forecasts[0] + jnp.sqrt(column[0]) * noise, value)
+        error, reflection = value - forecasts[0], other[0] / column[0]
         shorter = column - reflection * other
         other = (1 - reflection) * (1 + reflection) * other - reflection * shorter
-        return (shorter, advanced(other), advanced(forecasts + column * (error / column[0]))), (error, column[0])
+        return (shorter, advanced(other), advanced(forecasts + column * (error / column[0]))), (value, error, column[0])
 
-    error, variance = loops.scan(step, fresh, (w, position))[1]
-    return -jnp.where(scored, error**2 / variance + jnp.log(2 * np.pi * variance), 0).sum() / 2
+    return loops.scan(step, fresh, (w, windows.positions(starts, len(w)) <= degree, missing, noise))[1]
+
+
+def undifferenced(y: Array, w: Array, polynomial: np.ndarray) -> Array:
+    """y with each missing value filled in so that polynomial(B) y is w there."""
+
+    def step(past: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        value = jnp.where(jnp.isnan(now[0]), now[1] - (polynomial[1:].astype(y.dtype) * past).sum(), now[0])
+        return jnp.append(value, past)[:-1], value
+
+    if len(polynomial) == 1:
+        return jnp.where(jnp.isnan(y), w, y)
+    return loops.scan(step, jnp.zeros(len(polynomial) - 1, y.dtype), (y, w))[1]

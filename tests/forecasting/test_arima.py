@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import seqppl
 from seqppl import zoo
-from seqppl.distributions.arima import IntegratedARMA
+from seqppl.distributions import IntegratedARMA
 from seqppl.kernels import arma
 from seqppl.reference import dense
 
@@ -155,3 +155,22 @@ def test_bad_settings_are_refused(settings, message):
 def test_unsuitable_data_is_refused(model, y, fixed, message):
     with pytest.raises(ValueError, match=message):
         known(model, y, fixed)
+
+
+@slow
+@pytest.mark.parametrize("ar", [[], [0.5, -0.3]])
+def test_differencing_first_answers_as_the_filter_does(ar, float64):
+    starts, y = np.arange(LENGTH) == 25, without(WALK, 22, 23, 24, 37, 38, 39)
+    law = IntegratedARMA(ar, MULTIPLIED["ma"], 0.8, length=LENGTH, differences=(1, 4), offset=3.0, spread=5.0)
+
+    def answers(unbroken):
+        own = law.laid_out(LENGTH, starts, unbroken=unbroken)
+        return own.one_step(y), own.residual_bounds(y)[0], *own.fitted_moments(y), *own.smooth(y)
+
+    shortcut, general = quick_jit(lambda: (answers(True), answers(False)))()
+    for ours, theirs in zip(shortcut, general, strict=True):
+        assert_allclose(ours, theirs, atol=1e-7)
+    impute = quick_jit(law.laid_out(LENGTH, starts, unbroken=True).impute)
+    drawn, (mean, variance) = np.asarray(impute(jax.random.key(0), np.tile(y, (4000, 1)))), general[2:4]
+    assert (abs(drawn.mean(0) - mean) <= 4 * np.sqrt(abs(variance) / 4000) + 1e-7).all()
+    assert_allclose(drawn.var(0), variance, rtol=0.1, atol=1e-7)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqppl.distributions import SequenceDistribution
+from seqppl.distributions import SequenceDistribution, UnsupportedQuery
 from seqppl.results.history import require_scored
 from seqppl.results.queries.base import Queries
 from seqppl.results.tables import mixture_statistics, statistics_table, tails
@@ -43,7 +43,8 @@ class ComponentQueries(Queries):
             ['level', 'irregular']
         """
         replay = self.replay
-        replay.law.require("components")
+        if not self.has_components:
+            raise UnsupportedQuery(f"{self.model} is not a sum of parts. To decompose a series, fit zoo.Structural.")
         tails(level)
         obs = replay.observe(data)
         replay.require_possible(obs)
