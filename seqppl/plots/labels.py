@@ -15,7 +15,7 @@ MAX_IN_LEGEND = 12
 # Sizes of small text, in inches.
 CHARACTER_WIDTH = 0.075
 _LINE_HEIGHT = 0.17
-_TINY_HEIGHT = 0.07
+_TINY_HEIGHT = 0.062
 _LONGEST_NAME = 24
 
 
