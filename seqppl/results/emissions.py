@@ -58,7 +58,8 @@ class _WeightedDensities:
         return jnp.moveaxis(jax.lax.map(at, jnp.array(self.grid)), 0, -2)[..., None, :, :]
 
 
-def _weighted_samples(law: SequenceDistribution, y: Any, key: Any) -> Any:
+def weighted_samples(law: SequenceDistribution, y: Any, key: Any) -> Any:
+    """At each time, the probability of each state and a value drawn in it."""
     weights = law.smooth(y)[0]
     if "emission" in law.varying:
         return weights, sample(law.emission, key, weights.shape)
@@ -139,7 +140,7 @@ def _bins(values: np.ndarray, discrete: bool, symbols: Any) -> tuple[np.ndarray,
 
 def _sampled_parts(replay: Replay, column: int, seen: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Histograms of draws, for a family of vectors whose marginal densities are not known."""
-    weights, samples = replay.collect(_weighted_samples, replay.observe(), draws=max(_SAMPLES // len(seen), 1))
+    weights, samples = replay.collect(weighted_samples, replay.observe(), draws=max(_SAMPLES // len(seen), 1))
     weights, samples = weights[:, seen], samples.reshape(*weights.shape, -1)[..., column][:, seen]
     counts = [np.histogram(samples[..., k], edges, weights=weights[..., k])[0] for k in range(weights.shape[-1])]
     return np.stack(counts, -1) / np.diff(edges)[:, None] / weights.sum()

@@ -2,21 +2,32 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from seqppl.density.observed import ObservedData
 from seqppl.distributions import SequenceDistribution
+from seqppl.distributions.emission import select
 from seqppl.results import emission_mixture
+from seqppl.results.emissions import weighted_samples
 from seqppl.results.forecasts import path_count
 from seqppl.results.history import require_scored
 from seqppl.results.predictive import Prediction
 from seqppl.results.replay import Replay
 
+_MAX_PATHS = 8000
+
 
 def _fresh(law: SequenceDistribution, y: Any, key: Any) -> Any:
-    return law.fresh(key, y) if law.provides("fresh") else y
+    if law.provides("fresh"):
+        return law.fresh(key, y)
+    if not (law.state_kind == "discrete" and law.provides("emission") and law.provides("smooth")):
+        return y
+    state_key, value_key = jax.random.split(key)
+    probs, values = weighted_samples(law, y, value_key)
+    return select(values, jax.random.categorical(state_key, jnp.log(probs)))
 
 
 def _fresh_or_imputed(law: SequenceDistribution, y: Any, key: Any) -> Any:
@@ -39,7 +50,7 @@ def fitted(replay: Replay, obs: ObservedData, shares: dict[str, float], seed: in
 
     def simulate(rows: np.ndarray) -> np.ndarray:
         question = _fresh if data.complete else _fresh_or_imputed
-        paths = replay.collect(question, obs, draws=path_count(replay, obs), seed=seed, rows=rows)
+        paths = replay.collect(question, obs, draws=min(path_count(replay, obs), _MAX_PATHS), seed=seed, rows=rows)
         return paths.reshape(len(paths), len(rows), -1).astype(float, copy=False)
 
     prediction = Prediction(replay, obs, np.arange(len(data.values)), simulate)

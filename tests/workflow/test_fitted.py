@@ -72,6 +72,16 @@ def test_a_gap_is_informed_by_the_correlated_column_beside_it(kind):
 
 
 @pytest.mark.slow
+def test_rounded_values_are_fitted_on_their_grid_from_the_smoothed_states():
+    y, mean = rng(0).normal(2.0 * (np.arange(30) // 5 % 2)).round(), np.array([0.0, 2.0])
+    result = fit(zoo.HMM(2), y, fixed={"transition": [[0.8, 0.2], [0.2, 0.8]], "mean": mean, "sd": [1.0, 1.0]})
+    table, probs = result.fitted(), result.smooth().to_numpy()
+    np.testing.assert_allclose(table["mean"], probs @ mean, atol=0.06)
+    np.testing.assert_allclose(table["sd"] ** 2, 1 + 1 / 12 + 4 * probs.prod(1), rtol=0.07)
+    assert (table[["lower", "upper"]] % 1 == 0).all(axis=None)
+
+
+@pytest.mark.slow
 def test_a_chain_is_forecast_from_its_last_symbols_as_its_filter_would():
     symbols = [list(rng(seed).choice(list("abc"), 25)) for seed in range(2)]
     result = fit(zoo.Markov(2), symbols, method="prior", draws=6)
