@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
@@ -15,6 +16,8 @@ from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.arima import SIGNS, ARIMAEstimation
 from seqppl.zoo.formulas.effects import Link, lift, with_effects
 from seqppl.zoo.priors.polynomials import stable_coefficients
+
+_TERMS_WRITTEN_OUT = 3
 
 
 @dataclass(eq=False, repr=False)
@@ -76,18 +79,29 @@ class ARIMA(ARIMAEstimation):
         return polynomials | ({} if self.differences else {"mean": ()}) | {"noise_sd": (), "regression": ()}
 
     def equations(self) -> list[str]:
-        """The equations of the terms that this model has. B is the lag operator."""
-        (_, d, _), (_, seasonal_d, _, s) = self.order, self.seasonal_order
-        factors = [f"({text}){f'^{n}' * (n > 1)}" for text, n in (("1 - B", d), (f"1 - B^{s}", seasonal_d)) if n]
-        first = f"w[t] = {''.join(factors)} y[t], where B y[t] is y[t-1]" if factors else "w[t] = y[t] - mean"
+        """The equations of the terms that this model has. w is what differencing leaves."""
+        weights, regressed = np.ones(1), "regression" in self.formulas
+        series = "error" if regressed else "y"
+        for lag in self.differences:
+            weights = np.convolve(weights, np.r_[1, np.zeros(lag - 1), -1])
+        undone = "".join(
+            f" {'-' if weight > 0 else '+'} {f'{abs(weight):.0f} ' * (abs(int(weight)) > 1)}{series}[t-{lag}]"
+            for lag, weight in enumerate(weights)
+            if lag and weight
+        )
+        first = [*["y[t] = regression[t] + error[t]"] * regressed, f"{series}[t] = w[t]{undone or ' + mean'}"]
 
-        def recursion(left: str, shock: str, kind: str, unit: str) -> str:
-            past = [f"sum of {kind}ar[i] {left}[t-{unit.format('i')}]"] * bool(self.orders[f"{kind}ar"])
-            shocks = [f"sum of {kind}ma[j] {shock}[t-{unit.format('j')}]"] * bool(self.orders[f"{kind}ma"])
-            return f"{left}[t] = {' + '.join([*past, f'{shock}[t]', *shocks])}"
+        def summed(name: str, series: str, lag: int) -> list[str]:
+            if self.orders[name] <= _TERMS_WRITTEN_OUT:
+                return [f"{name}[{i}] {series}[t-{lag * (i + 1)}]" for i in range(self.orders[name])]
+            return [f"(sum of {name}[i] {series}[t-{lag}-{lag if lag > 1 else ''}i] for i < {self.orders[name]})"]
+
+        def recursion(left: str, shock: str, kind: str, lag: int) -> str:
+            terms = [*summed(f"{kind}ar", left, lag), f"{shock}[t]", *summed(f"{kind}ma", shock, lag)]
+            return f"{left}[t] = {' + '.join(terms)}"
 
         if self.orders["seasonal_ar"] or self.orders["seasonal_ma"]:
-            lines = [recursion("w", "u", "", "1-{}"), recursion("u", "noise", "seasonal_", f"{s}-{s}{{}}")]
+            lines = [recursion("w", "u", "", 1), recursion("u", "noise", "seasonal_", self.period)]
         else:
-            lines = [recursion("w", "noise", "", "1-{}")]
-        return [first, *lines, "noise[t] ~ N(0, noise_sd)"]
+            lines = [recursion("w", "noise", "", 1)]
+        return [*first, *lines, "noise[t] ~ N(0, noise_sd)"]

@@ -156,6 +156,7 @@ class Structural(StructuralEstimation):
             (self.harmonics, "(sum of wave[t] over each period and its harmonics j)", waves),
             (self.cycle, "cycle[t]", turns),
             (self.ar, "u[t]", ["u[t] = sum of ar[i] u[t-1-i] + N(0, ar_sd)"]),
+            ("regression" in self.formulas, "regression[t]", []),
             (self.varying, "coefficient[t] x[t]", ["coefficient[t] = coefficient[t-1] + N(0, varying_sd)"]),
         ]
         terms, equations = zip(*((term, lines) for present, term, lines in parts if present), strict=True)
