@@ -137,3 +137,14 @@ def test_the_default_posterior_is_clean_and_covers_the_maximum(case):
     print(summary, posterior.notes, sep="\n")
     assert not posterior.problems
     assert maximum[summary.index].between(summary["2.5%"], summary["97.5%"]).all()
+
+
+@pytest.mark.study
+def test_cav_misclassification_by_fixed_entries():
+    cav, free = reference_table("cav.csv"), np.nan
+    probs = [[free, free, 0, 0], [free, free, free, 0], [0, free, free, 0], [0, 0, 0, 1]]
+    model = zoo.ContinuousTimeHMM(4, "categorical", moves=[(a, b) for a, b in MOVES if a < b], exact=[4])
+    readings = cav.assign(state=cav["state"].where(cav["years"] > 0))
+    found = fit(model, readings, **VISITS, method="mle", fixed={"probs": probs, "initial": [1, 0, 0, 0]})
+    expected = published("cav_misclassification")["peer_values"]["minus_2_loglik"]
+    assert -2 * found.log_likelihood == pytest.approx(expected, abs=2e-3)

@@ -264,3 +264,22 @@ def test_the_command_fits_a_multistate_model(tmp_path, capsys):
     assert cli.main([*arguments, "--quiet"]) == 0
     printed = capsys.readouterr().out
     assert all(part in printed for part in ("rates[well, ill]", "Mean stays", "Hazard ratios", "15.5"))
+
+
+@study
+def test_em_reaches_the_maximum_of_a_hidden_chain():
+    model, data = zoo.ContinuousTimeHMM(2), walk()
+    best = fit(model, data, time="hours", method="mle", starts=2)
+    start = {"mean": best.params["mean"] + 0.3, "sd": best.params["sd"], "rates": 2 * best.params["rates"]}
+    by_em = fit(model, data, time="hours", method="em", init=start)
+    assert by_em.log_likelihood == pytest.approx(best.log_likelihood, abs=1e-4)
+
+
+@study
+def test_a_backtest_scores_the_next_observations_at_their_own_times():
+    data = walk()
+    scores = seqppl.backtest(
+        zoo.OrnsteinUhlenbeck(), data, time="hours", origins=[50], method="map", progress=False
+    ).scores
+    forecast = fit(zoo.OrnsteinUhlenbeck(), data[:50], time="hours", method="map").forecast(times=[data["hours"][50]])
+    assert_allclose(scores["log_score"], stats.norm.logpdf(data["y"][50], forecast["mean"], forecast["sd"]), rtol=1e-4)
