@@ -5,6 +5,7 @@ The data is not part of the project: set SEQPPL_REFERENCE_DATA to the folder tha
 
 import logging
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -89,7 +90,8 @@ def by_stan(table: pd.DataFrame, like: np.ndarray) -> tuple[np.ndarray, float]:
         # Only the step size is adapted.
         windows = {"adapt_init_phase": STAN_WARMUP, "adapt_metric_window": 0, "adapt_step_size": 0}
         result = peer.sample(data, iter_warmup=STAN_WARMUP, iter_sampling=STAN_DRAWS, **windows, **options)
-    seconds = max(chain["sampling"] for chain in result.time)
+    reports = (re.search(r"([\d.]+) seconds \(Sampling\)", Path(file).read_text()) for file in result.runset.csv_files)
+    seconds = max(float(report[1]) for report in reports)
     return result.stan_variable("rates").reshape(cores, STAN_DRAWS, -1), seconds
 
 
