@@ -14,7 +14,7 @@ from dynamax.hidden_markov_model import hmm_filter
 from hmmlearn.hmm import GaussianHMM
 from numpyro.contrib import funsor
 from numpyro.contrib.control_flow import scan
-from timing import Result, gradient_of, in_turns, require_agreement
+from timing import Result, gradient_of, in_turns, require_agreement, worst
 
 import seqppl
 from seqppl.distributions import HiddenMarkov
@@ -63,15 +63,24 @@ def by_enumeration(p: Parameters, y: Any) -> Any:
     return funsor.log_density(funsor.enum(funsor.config_enumerate(model), -1), (), {}, {})[0]
 
 
+def beside(peer: Any, p: Parameters, y: np.ndarray) -> list[float]:
+    sides = gradient_of(ours, p, y), gradient_of(peer, p, y)
+    require_agreement(*(side() for side in sides))
+    return in_turns(*sides)
+
+
 def gradients() -> Iterator[Result]:
-    for states, length, targets in ((3, 10_000, (2, 8)), (16, 10_000, (4, 80)), (64, 2_000, (6, 300))):
-        p, y = simulate(states, length)
-        own = gradient_of(ours, p, y)
+    """Each row is the worst of several inputs. The longest shows whether the cost of a step grows with the length."""
+    for states, length, targets in (
+        (3, 10_000, (2, 8)),
+        (16, 10_000, (4, 80)),
+        (64, 2_000, (6, 300)),
+        (4, 100_000, (2,)),
+    ):
+        inputs = [simulate(states, length, spacing=spacing) for spacing in (1.0, 0.05, 5.0)]
         peers = {"dynamax": by_dynamax, "NumPyro's enumeration": by_enumeration}
-        for (name, function), target in zip(peers.items(), targets, strict=True):
-            peer = gradient_of(function, p, y)
-            require_agreement(own(), peer())
-            yield Result(f"HMM, K={states}, T={length:,}", name, target, *in_turns(own, peer))
+        for (name, peer), target in zip(peers.items(), targets, strict=False):
+            yield worst(Result(f"HMM, K={states}, T={length:,}", name, target, *beside(peer, *each)) for each in inputs)
 
     p, y = simulate(16, 10_000, left_to_right=True)
     sides = gradient_of(ours, p, y), gradient_of(by_dynamax, p, y)

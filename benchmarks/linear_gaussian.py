@@ -1,6 +1,7 @@
 """Linear-Gaussian systems, beside dynamax and statsmodels."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +11,10 @@ from dynamax.linear_gaussian_ssm.inference import lgssm_filter, make_lgssm_param
 from scipy.linalg import block_diag
 from statsmodels.tsa.statespace.mlemodel import MLEModel
 from statsmodels.tsa.statespace.structural import UnobservedComponents
-from timing import Result, gradient_of, in_turns, require_agreement
+from timing import Result, gradient_of, in_turns, require_agreement, worst
 
 from seqppl.distributions import DiffuseLinearGaussian, LinearGaussian
+from seqppl.distributions.linear_gaussian import Diagonal
 
 
 class Work(NamedTuple):
@@ -25,9 +27,11 @@ class Work(NamedTuple):
     missing: float = 0.0
 
 
-def structural(name: str, length: int, target: float, seasons: int = 0, missing: float = 0.0) -> Work:
+def structural(
+    name: str, length: int, target: float, seasons: int = 0, missing: float = 0.0, loading: float = 1.0
+) -> Work:
     """The parameters are the standard deviations: of each component, then of the observation."""
-    transition, observation, sds = np.eye(1), np.eye(1), [0.3, 1.0]
+    transition, observation, sds = np.eye(1), loading * np.eye(1), [0.3, 1.0]
     if seasons:
         cycle = np.eye(seasons - 1, k=-1)
         cycle[0] = -1
@@ -41,9 +45,9 @@ def structural(name: str, length: int, target: float, seasons: int = 0, missing:
     return Work(name, length, target, np.array(sds), matrices, missing)
 
 
-def dense(states: int, outputs: int, length: int, target: float) -> Work:
+def dense(states: int, outputs: int, length: int, target: float, seed: int = 0) -> Work:
     """The parameters are every entry of A and C, and the diagonals of the noises' roots."""
-    rng = np.random.default_rng(states)
+    rng = np.random.default_rng(states + 100 * seed)
     rotation = 0.95 * np.linalg.qr(rng.normal(size=(states, states)))[0]
     parts = rotation.ravel(), np.full(states, 0.3), rng.normal(size=outputs * states), np.ones(outputs)
     ends = np.cumsum([len(part) for part in parts])[:-1]
@@ -55,12 +59,16 @@ def dense(states: int, outputs: int, length: int, target: float) -> Work:
     return Work(f"LDS ({states}, {outputs})", length, target, np.concatenate(parts), matrices)
 
 
+LOCAL_LEVEL = structural("Local level", 10_000, 300)
+SEASONAL = structural("Linear trend, 12 seasons", 2_000, 5, seasons=12)
+# Each row is the worst of these inputs. How soon the gains settle depends on them.
 WORKS = [
-    structural("Local level", 10_000, 300),
-    structural("Local level, 10% missing", 10_000, 100, missing=0.1),
-    dense(4, 2, 5_000, 100),
-    dense(8, 8, 2_000, 30),
-    structural("Linear trend, 12 seasons", 2_000, 5, seasons=12),
+    [LOCAL_LEVEL, structural("Local level", 10_000, 300, loading=10)],
+    [structural("Local level, settling slowly", 10_000, 150, loading=loading) for loading in (0.01, 0.001)],
+    [structural("Local level, 10% missing", 10_000, 100, missing=0.1)],
+    [dense(4, 2, 5_000, 100, seed) for seed in range(4)],
+    [dense(8, 8, 2_000, 30, seed) for seed in range(2)],
+    [SEASONAL],
 ]
 
 
@@ -110,11 +118,14 @@ def compare_diffuse(work: Work, **components: Any) -> Result:
     """The likelihood of `zoo.Structural`, beside statsmodels' own model with its exact diffuse start."""
 
     def ours(p: Any, y: Any) -> Any:
-        matrices = work.matrices(p, jnp)
-        start = np.zeros(len(matrices[0])), 1e12 * np.eye(len(matrices[0]))
-        return DiffuseLinearGaussian(*start, *matrices, length=work.length).log_prob(y)
+        a, _, c, r = work.matrices(p, jnp)
+        start = np.zeros(len(a)), 1e12
+        law = DiffuseLinearGaussian(*start, a, Diagonal(p[:-1] ** 2), c, r, length=work.length)
+        return law.laid_out(work.length, unbroken=not work.missing).log_prob(y)
 
     p, y = work.parameters, np.random.default_rng(0).normal(size=(work.length, 1)).cumsum(0)
+    # Gaps come after the start, so that both sides take the same values as given.
+    y[(np.random.default_rng(1).random(work.length) < work.missing) & (np.arange(work.length) > 60)] = np.nan
     own, model = gradient_of(ours, p, y), UnobservedComponents(y, use_exact_diffuse=True, **components)
     # statsmodels takes variances, with the observation's first.
     variances = np.roll(p, 1) ** 2
@@ -128,8 +139,30 @@ def compare_diffuse(work: Work, **components: Any) -> Result:
     return Result(f"{work.name}, diffuse start, T={work.length:,}", "statsmodels", 5, *in_turns(own, by_statsmodels))
 
 
+def compare_columns(outputs: int, length: int = 500) -> Result:
+    """Two factors behind many columns with independent noise, beside the same filter on the full matrix."""
+    rng = np.random.default_rng(outputs)
+    p, y = (rng.normal(size=(outputs, 2)), rng.uniform(0.5, 2, outputs)), rng.normal(size=(length, outputs))
+    y[rng.random(y.shape) < 0.05] = np.nan
+
+    def log_likelihood(noise: Callable[[Any], Any], p: Any, y: Any) -> Any:
+        return LinearGaussian(np.zeros(2), 1.0, 0.8 * np.eye(2), np.eye(2), p[0], noise(p[1]), length=length).log_prob(
+            y
+        )
+
+    sides = [gradient_of(partial(log_likelihood, noise), p, y) for noise in (Diagonal, jnp.diag)]
+    require_agreement(*(side() for side in sides))
+    return Result(f"LDS (2, {outputs}), 5% missing, T={length}", "no collapse", 10, *in_turns(*sides))
+
+
 def gradients() -> Iterator[Result]:
-    for work in WORKS:
-        yield from compare(work)
-    yield compare_diffuse(WORKS[0], level="local level")
-    yield compare_diffuse(WORKS[-1], level="local linear trend", seasonal=12)
+    for works in WORKS:
+        yield from map(worst, zip(*map(compare, works), strict=True))
+    yield compare_diffuse(LOCAL_LEVEL, level="local level")
+    for work in (
+        SEASONAL,
+        structural("Linear trend, 12 seasons, 10% missing", 2_000, 5, seasons=12, missing=0.1),
+        structural("Linear trend, 52 seasons", 260, 5, seasons=52),
+    ):
+        yield compare_diffuse(work, level="local linear trend", seasonal=len(work.matrices(work.parameters, np)[0]) - 1)
+    yield compare_columns(30)

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +18,10 @@ class Result(NamedTuple):
     target: float
     our_seconds: float
     peer_seconds: float
+
+
+def worst(results: Iterable[Result]) -> Result:
+    return min(results, key=lambda result: result.peer_seconds / result.our_seconds)
 
 
 def gradient_of(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:

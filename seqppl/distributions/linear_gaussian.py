@@ -16,7 +16,7 @@ from seqppl.distributions.gaussian_forms import Problem
 from seqppl.distributions.gaussian_latent import GaussianLatent
 from seqppl.kernels import gaussian
 from seqppl.kernels.autodiff import fast_if
-from seqppl.kernels.gaussian import sparse
+from seqppl.kernels.gaussian import missing_outputs, sparse
 from seqppl.kernels.gaussian.reduced_form import ReducedForm, reduced_form
 from seqppl.kernels.matrices import diagonal
 from seqppl.kernels.parallel_scan import use_parallel_scan
@@ -234,6 +234,19 @@ class LinearGaussian(GaussianLatent):
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         # With nothing observed, no sequence resumes.
         return GaussianLatent.sample(self.laid_out(self.length, self.starts, unbroken=True), key, sample_shape)
+
+    def fitted_moments(self, y: Any) -> tuple[Array, Array]:
+        """Mean and variance, given `y`, of a fresh observation; in a gap, of the missing value itself."""
+        fresh = super().fitted_moments(y)
+        if self._knowing_gaps(y).unbroken or self.event_shape[1] == 1 or self._is_short("observation_cov"):
+            return fresh
+
+        def single(problem: Problem, _: Array) -> tuple[Array, Array]:
+            mean, variance = missing_outputs.moments(problem.system, problem.y, *problem.form.whole_smoother()[:2])
+            return mean + problem.offset, variance
+
+        (mean, variance), missing = self._run(single, y), jnp.isnan(self._values(y))
+        return jnp.where(missing, mean, fresh[0]), jnp.where(missing, variance, fresh[1])
 
     def pairwise(self, y: Any) -> Array:
         """Cov(x[t+1], x[t] | y), for all but the last t."""

@@ -27,7 +27,7 @@ _TRIED = jax.__version_info__ < (0, 13)
 # From this size XLA hands a sum to a library, which one kernel cannot call, and dispatch costs little beside the work.
 _MAX_ELEMENTS = 4095
 _MAX_MATRIX = 128**2
-# Later versions ignore the mark if an operation touches much more memory than this. A long loop then goes piece by piece.
+# Later versions ignore the mark if an operation touches much more memory than this, so a long loop goes in pieces.
 _NEEDS_PIECES = _TRIED and jax.__version_info__ >= (0, 11)
 _MAX_BYTES = 250_000
 _MAX_ROW_BYTES = 2048

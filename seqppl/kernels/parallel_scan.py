@@ -30,6 +30,11 @@ def _platform() -> str:
     return jax.default_backend() if device is None else getattr(device, "platform", device)
 
 
+def on_accelerator() -> bool:
+    """Whether the work being traced is for a device that would rather do many things at once."""
+    return _platform() != "cpu" if forced_block.value is None else forced_block.value > 0
+
+
 def use_parallel_scan(length: int, states: int) -> bool:
     """Whether to run in parallel, which only an accelerator repays.
 
@@ -37,7 +42,7 @@ def use_parallel_scan(length: int, states: int) -> bool:
     """
     if forced_block.value is not None:
         return 0 < forced_block.value < length
-    return length >= _MIN_LENGTH and states <= _MAX_STATES and _platform() != "cpu"
+    return length >= _MIN_LENGTH and states <= _MAX_STATES and on_accelerator()
 
 
 class Monoid(NamedTuple):

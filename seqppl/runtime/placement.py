@@ -12,7 +12,8 @@ from typing import Any
 import jax
 
 GPU_MIN_STEPS = 100_000
-GPU_STATES = range(4, 17)
+# Chains take turns on a GPU and run side by side on the CPU, so a GPU must win by about the number of chains.
+GPU_STATES = (4,)
 
 
 def _local_devices(platform: str) -> list[Any]:

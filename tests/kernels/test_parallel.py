@@ -9,6 +9,7 @@ from kernels.test_gaussian import REGIMES, random_system
 from support import case_names, load_case
 
 from seqppl.kernels import discrete, gaussian, parallel_scan
+from seqppl.kernels.discrete import likelihood, messages, tree
 
 pytestmark = pytest.mark.usefixtures("float64")
 STEPS = 45
@@ -55,6 +56,25 @@ def test_discrete_queries_match_the_sequential_ones(states, moves, varying):
         chain = discrete.Chain(rng.dirichlet(np.ones(states)), transition, rng.random(STEPS) < 0.05)
         log_emission = rng.normal(0, 10.0 ** (seed % 4), (STEPS, states)) * (rng.random((STEPS, 1)) < 0.9)
         assert_close(*discrete_queries(chain, log_emission), 1e-8)
+
+
+@pytest.mark.parametrize(("steps", "varying"), [(STEPS, True), pytest.param(32, False, marks=compiles_much)])
+def test_the_tree_of_products_matches_the_loop_wherever_every_state_is_refilled(steps, varying):
+    @quick_jit
+    def both(chain, shifted):
+        totals, gradient = tree.passes(chain, shifted)
+        results = (jax.numpy.log(totals), gradient), likelihood._log_score(messages, chain, shifted)
+        return messages.refills(chain), [(v, g[0] * chain.initial, g[1] * chain.transition, g[2]) for v, g in results]
+
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        initial, transition = (10.0 ** -rng.uniform(0, 7 * seed, (steps,) * varying + (3,) * n) for n in (1, 2))
+        initial, transition = (weights / weights.sum(-1, keepdims=True) for weights in (initial, transition))
+        log_emission = rng.normal(0, 10.0 ** (seed % 4), (steps, 3))
+        chain = discrete.Chain(initial, transition, rng.random(steps) < 0.1)
+        sound, sides = both(chain, log_emission - log_emission.max(1, keepdims=True))
+        assert sound
+        assert_close(*sides, 1e-9)
 
 
 @both_ways

@@ -38,7 +38,7 @@ def with_a_gpu(monkeypatch):
         (zoo.HMM(2), 200, None),
         (zoo.HMM(4), 200, None),
         (zoo.HMM(4), 100_000, GPU),
-        (zoo.HMM(16), 100_000, GPU),
+        (zoo.HMM(16), 100_000, None),
         (zoo.HMM(64), 100_000, None),
         (zoo.Structural(), 100_000, None),
         (zoo.SwitchingAR(4, 1), 100_000, None),

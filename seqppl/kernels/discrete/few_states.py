@@ -47,6 +47,13 @@ def _backward(chain: Chain, evidence: Array) -> Array:
     return jnp.stack(chain.scan(step, list(chain.full(1)), list(evidence), reverse=True)[1])
 
 
+def gradient_of(chain: Chain, predicted: Array, evidence: Array, weights: Array) -> Gradient:
+    """By the formulas of `scaled`, from arrays of shape (K, T). The evidence is e[t] / c[t]."""
+    before = jnp.where(chain.start_flags(weights.shape[1]), 0, jnp.roll(predicted * evidence, 1, 1))
+    transition = outer(before.T, weights.T) if chain.time_varying else (before[:, None] * weights).sum(-1)
+    return over_starts(chain, weights.T), transition, (predicted * weights).T
+
+
 def scaled_pass(chain: Chain, log_emission: Array) -> ScaledPass:
     def step(joint: Scalars, now: Chain, e: Scalars) -> tuple[Scalars, Scalars]:
         scale = reciprocal(_total(joint))
@@ -63,9 +70,7 @@ def scaled_pass(chain: Chain, log_emission: Array) -> ScaledPass:
         weights = _backward(chain, evidence)
         if evidence.dtype != jnp.float64:
             weights *= reciprocal((predicted * weights).sum(0))
-        before = jnp.where(chain.start_flags(len(totals)), 0, jnp.roll(predicted * evidence, 1, 1))
-        transition = outer(before.T, weights.T) if chain.time_varying else (before[:, None] * weights).sum(-1)
-        return over_starts(chain, weights.T), transition, (predicted * weights).T
+        return gradient_of(chain, predicted, evidence, weights)
 
     return ScaledPass(shift, totals, lambda: shifted.T, gradient)
 

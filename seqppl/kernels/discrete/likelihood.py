@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from seqppl.kernels.autodiff import fast_if, finite_or_zero, safe_log, with_gradient
-from seqppl.kernels.discrete import few_states, messages, parallel, scaled
+from seqppl.kernels.discrete import few_states, messages, parallel, scaled, tree
 from seqppl.kernels.discrete.chain import Chain
 from seqppl.kernels.discrete.scaled import Gradient, over_starts
 from seqppl.kernels.parallel_scan import use_parallel_scan
@@ -42,11 +42,23 @@ def _log_score(recursions: ModuleType, chain: Chain, shifted: Array) -> tuple[Ar
     return totals, (over_starts(chain, bounded_exp(weights)), transition, jnp.exp(smoothed))
 
 
+def _parallel_score(chain: Chain, shifted: Array) -> tuple[Array, Gradient]:
+    def by_products() -> tuple[Array, Gradient]:
+        totals, gradient = tree.passes(chain, shifted)
+        return safe_log(totals), gradient
+
+    if not chain.first_order:
+        return _log_score(parallel, chain, shifted)
+    # An impossible step would make every product that holds it zero, and so spoil the other sequences too.
+    sound = messages.refills(chain) & (shifted.max(1) == 0).all()
+    return fast_if(sound, by_products, lambda: _log_score(parallel, chain, shifted))
+
+
 def score(chain: Chain, log_emission: Array) -> tuple[Array, Gradient]:
     """log p(y[t] | y[:t]), and the gradient of their sum."""
     if use_parallel_scan(*log_emission.shape):
         shifted, shift = messages.shift_to_zero(log_emission)
-        log_totals, gradient = _log_score(parallel, chain, shifted)
+        log_totals, gradient = _parallel_score(chain, shifted)
         return log_totals + shift, gradient
     few = few_states.suits(chain)
     attempt = (few_states if few else scaled).scaled_pass(chain, log_emission)

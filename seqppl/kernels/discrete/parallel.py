@@ -1,7 +1,7 @@
 """The discrete recursions, parallel in time.
 
 Each is linear, so a scan element is a matrix of logarithms: row i is the message that results from state i.
-Nothing can underflow, and this one form serves every input.
+Nothing can underflow, so this form serves every input, including those that `tree` cannot.
 """
 
 from collections.abc import Callable

@@ -82,9 +82,10 @@ def _linear_recursion(
         return parallel.linear_recursion(matrices, drive, start, reverse=reverse)
 
     def step(x: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        return matvec(lax.dynamic_index_in_dim(matrices, now[0], keepdims=False), x) + now[1], x
+        matrix = now[0] if now[0].ndim else lax.dynamic_index_in_dim(matrices, now[0], keepdims=False)
+        return matvec(matrix, x) + now[1], x
 
-    return loops.scan(step, start, (times, drive), reverse=reverse)
+    return loops.scan(step, start, (matrices if len(matrices) == len(drive) else times, drive), reverse=reverse)
 
 
 def _ahead(system: System, gains: Gains) -> tuple[System, Array]:
