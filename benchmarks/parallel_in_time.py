@@ -1,4 +1,4 @@
-"""The forms that are parallel in time beside the sequential ones, on JAX's default device: value and gradient at T=100,000."""
+"""Parallel in time beside sequential, on JAX's default device: value and gradient at T=100,000."""
 
 from collections.abc import Callable
 from functools import partial
