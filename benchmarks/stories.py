@@ -80,7 +80,7 @@ def by_dynestyx(p: Parameters, y: Any) -> Any:
             q, r = jnp.diag(p["q"] ** 2), jnp.diag(p["r"] ** 2)
             filtering, dynamics = KFConfig(), dynestyx.LTI_discrete(p["A"], q, p["C"], r, initial_cov=q)
         with dynestyx.Filter(filtering):
-            dynestyx.sample("y", dynamics, obs_times=np.arange(float(len(y))), obs_values=y)
+            dynestyx.sample("y", dynamics, obs_times=jnp.arange(float(len(y))), obs_values=y)
 
     return log_density(model, (), {}, {})[0]
 

@@ -12,7 +12,8 @@ from seqppl.marginalize.direct import DirectStory
 from seqppl.marginalize.discrete import DiscreteStory
 from seqppl.marginalize.gaussian import GaussianStory
 from seqppl.marginalize.graph import Var
-from seqppl.marginalize.law import Layout, Parts, Story
+from seqppl.marginalize.law import Story
+from seqppl.marginalize.layout import Layout, Parts
 from seqppl.marginalize.linear import linear_of
 from seqppl.marginalize.particles import ParticleStory, Simulated, shown_by
 from seqppl.marginalize.reading import Reading

@@ -12,7 +12,8 @@ from seqppl.distributions.dynamic_glm import DynamicGLM
 from seqppl.distributions.glm_problem import PARTICLES
 from seqppl.marginalize.dependence import AFFINE, Tags
 from seqppl.marginalize.graph import Run, Var, over_time
-from seqppl.marginalize.law import Layout, Parts, Rows
+from seqppl.marginalize.law import Rows
+from seqppl.marginalize.layout import Layout, Parts
 from seqppl.marginalize.linear import Linear, degrees_in, require_degree, require_normal, state_of
 from seqppl.marginalize.sites import Site
 from seqppl.marginalize.source import NotExact

@@ -16,7 +16,8 @@ from seqppl.distributions.discrete_latent import DiscreteLatent
 from seqppl.kernels import discrete
 from seqppl.kernels.autodiff import safe_log
 from seqppl.marginalize.chain import Chain
-from seqppl.marginalize.law import Layout, Parts, Rows, choose, row
+from seqppl.marginalize.law import Rows, choose, row
+from seqppl.marginalize.layout import Layout, Parts
 from seqppl.marginalize.left_out import LeftOut, memory
 from seqppl.marginalize.step import Step
 from seqppl.marginalize.structure import Structure

@@ -1,7 +1,7 @@
 """A story as `fit` runs it: on one sequence or on several end to end, by the route that its survey chose."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from seqppl.marginalize.handler import (
     site_name,
     value_of,
 )
-from seqppl.marginalize.law import Layout
+from seqppl.marginalize.layout import Layout
 from seqppl.marginalize.particles import ParticleStory
 from seqppl.marginalize.parts import Extracted, extract, in_front, with_rows_in_front
 from seqppl.marginalize.path import FreePath
@@ -81,6 +81,9 @@ class Fitted:
     def stories(self) -> dict[int, tuple[Found, Telling]]:
         stories = {}
         for reading, telling in zip(stories_in(self.recording), self.survey.scans, strict=True):
+            if self.panel is not None:
+                own = reading.graph.descendants(self.recording.data, self._frozen)
+                reading = replace(reading, own=frozenset(own))
             if telling.route != "as written":
                 found = found_by(
                     telling.route, reading, plated=self.survey.plated and not self.several, free_start=self.free_start
@@ -102,16 +105,12 @@ class Fitted:
         recording, problem = self.recording, None
         if len(self.stories) < len(self.survey.scans):
             problem = next(telling.reason for telling in self.survey.scans if telling.route == "as written")
-        elif not self.survey.traced:
-            problem = "it uses NumPy or Python on its data, where it should use jax.numpy"
         told = {site.name for found, _ in self.stories.values() for site in found.step.sites}
         for found, _ in self.stories.values():
             if error := found.reading.later_use(found.reading.loop.results):
                 problem = error.reason
             elif found.reading.loop.reverse:
                 problem = f"the scan at {found.reading.loop.line} runs in reverse"
-            elif statistics.reads_data(recording, found.step.constants, self._frozen):
-                problem = f"the scan at {found.reading.loop.line} reads its data other than as the inputs of a step"
         for site in (site for site in recording.sites if site.name not in told):
             if site.observed and statistics.reads_data(recording, [site.value], self._frozen):
                 problem = f"at {site.line}, the site {site.name!r} observes data outside the scan"

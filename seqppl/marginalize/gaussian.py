@@ -14,7 +14,8 @@ from seqppl.distributions.gaussian_latent import GaussianLatent, Problem
 from seqppl.kernels import gaussian
 from seqppl.kernels.gaussian import scalar, sparse
 from seqppl.marginalize.direct import unless_gaps
-from seqppl.marginalize.law import Layout, Parts, Rows, choose
+from seqppl.marginalize.law import Rows, choose
+from seqppl.marginalize.layout import Layout, Parts
 from seqppl.marginalize.linear import Linear, State
 from seqppl.marginalize.step import Step
 from seqppl.marginalize.structure import Structure

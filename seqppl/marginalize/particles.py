@@ -18,7 +18,8 @@ from seqppl.kernels import discrete, particle
 from seqppl.marginalize.chain import Chain
 from seqppl.marginalize.discrete import DiscreteStory
 from seqppl.marginalize.graph import Run, Var
-from seqppl.marginalize.law import Layout, Parts, Rows, Story, held_over
+from seqppl.marginalize.law import Rows, Story, held_over
+from seqppl.marginalize.layout import Layout, Parts
 from seqppl.marginalize.sites import Site
 from seqppl.marginalize.step import Stage, Step
 from seqppl.marginalize.structure import Structure

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from seqppl.marginalize.algorithms import Found, literal_sites
 from seqppl.marginalize.graph import Run, Var
-from seqppl.marginalize.law import Parts
+from seqppl.marginalize.layout import Parts
 from seqppl.marginalize.reading import Reading, frontier
 
 

@@ -29,6 +29,7 @@ def frontier(graph: Graph, results: Iterable[Var], inside: Collection[Var], cut:
 class Reading:
     recording: Recording
     loop: Loop
+    own: frozenset[Var] = frozenset()  # what differs between the sequences of a panel, and so is no constant
 
     @property
     def graph(self) -> Graph:
@@ -198,9 +199,9 @@ class Reading:
         kept = (graph.ancestors(results, cut) & inside - cut) | (graph.ancestors(starting, start.sources) & opened)
         step = Step(
             graph.part(kept - start.sources),
-            [var for var in outside if var not in self.moving],
+            [var for var in outside if var not in self.moving | self.own],
             start._replace(carry=first, inputs=frontier(graph, starting, opened, start.sources)),
-            body._replace(carry=after, inputs=[var for var in outside if var in self.moving]),
+            body._replace(carry=after, inputs=[var for var in outside if var in self.moving | self.own]),
             before,
             list(masks),
             named,

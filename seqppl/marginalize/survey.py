@@ -13,7 +13,8 @@ from seqppl.marginalize.algorithms import FORWARD, Found, because, by_particles,
 from seqppl.marginalize.gaussian import MASKED_STATE
 from seqppl.marginalize.graph import Run
 from seqppl.marginalize.handler import value_of
-from seqppl.marginalize.law import Layout, held_over
+from seqppl.marginalize.law import held_over
+from seqppl.marginalize.layout import Layout
 from seqppl.marginalize.parts import extract
 from seqppl.marginalize.reading import Reading
 from seqppl.marginalize.recording import PythonLoop, Recording, record
@@ -154,6 +155,35 @@ def _looked_at(found: Found, y: np.ndarray, starts: np.ndarray | None) -> tuple[
     return bool(((table.ravel() == y[given:].ravel()) | np.isnan(table.ravel() + y[given:].ravel())).all()), bool(gaps)
 
 
+def _ignores_order(
+    model: Callable[..., Any], y: np.ndarray, inputs: Mapping[str, Any], found: Found, integer: bool
+) -> bool:
+    """`by_rows` for a story that cannot be traced: whether shuffling the data only shuffles the step's inputs."""
+    order = np.random.default_rng(0).permutation(len(y))
+    if integer or found.reading.loop.length != len(y) or len(found.reading.recording.loops) > 1:
+        return False
+
+    def arrays(found: Found) -> Any:
+        run = Run(found.reading.graph)
+        for k, var in enumerate(var for own in found.reading.recording.handed.values() for var in own):
+            run[var] = 1 / (k + 2.3)
+        parts, values, *_ = extract(found, run)
+        written = [found.reading.graph.literals[var] for var in sorted(found.reading.graph.literals)]
+        return [parts.constants, parts.opening, written], [parts.inputs, parts.masks, values]
+
+    recording = record(model, (y[order],), {name: x[order] for name, x in inputs.items()}, steps=len(y))
+    reading = stories_in(recording)[0]
+    opening = [site for site in recording.sites if site.name in found.structure.opening]
+    step, masks = reading.step(opening, plated=False)
+    both = jax.jit(lambda: (arrays(found), arrays(found._replace(reading=reading, step=step, masks=masks))))()
+    (fixed, rows), shuffled = jax.device_get(both)
+    ours, theirs = jax.tree.leaves((fixed, jax.tree.map(lambda x: x[order], rows))), jax.tree.leaves(shuffled)
+    return len(ours) == len(theirs) and all(
+        np.shape(a) == np.shape(b) and np.allclose(a, b, rtol=1e-9, atol=0, equal_nan=True)
+        for a, b in zip(ours, theirs, strict=True)
+    )
+
+
 def _has_fixed_start(found: Found) -> bool:
     """Whether each hidden part of the carry is a state or an earlier one, and starts as a constant among them."""
     step, graph = found.step, found.reading.graph
@@ -225,7 +255,7 @@ def survey(
                 found = found_by("particles", reading, plated=False)
             elif found.step.fed_back and telling.route == "particles" and np.isnan(y).any():
                 telling = replace(telling, differentiable=False)
-            by_rows = statistics.by_rows(found, frozen)
+            by_rows = statistics.by_rows(found, frozen) if traced else _ignores_order(model, y, inputs, found, integer)
             carried = reading.needed([var for var in reading.loop.derived if var not in reading.latent]) & {
                 b for _, b, _ in reading.carry
             }
@@ -239,6 +269,11 @@ def survey(
                 by_rows=by_rows,
                 end_to_end=by_rows and opens_alike and not carried and reading.loop.length == len(y),
                 fixed_start=starts is None and _has_fixed_start(found),
+            )
+        if starts is not None and not traced and not (telling.end_to_end and telling.route != "particles"):
+            raise ValueError(
+                "The data is several sequences, and the story uses NumPy or Python on it, so it cannot be run on each "
+                "apart. Use jax.numpy."
             )
         scans.append(telling)
     return Survey(tuple(scans), traced, integer, plated, frozenset(unsupplied(recording))), measured

@@ -20,7 +20,7 @@ from seqppl.marginalize.handler import (
     site_name,
     value_of,
 )
-from seqppl.marginalize.law import Layout
+from seqppl.marginalize.layout import Layout
 from seqppl.marginalize.parts import extract
 from seqppl.marginalize.reading import Reading
 from seqppl.marginalize.recording import Recording, record

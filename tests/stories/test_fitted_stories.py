@@ -110,6 +110,27 @@ def test_each_sequence_counts_its_own_time():
     same(known(story, PANEL).log_likelihood, sum(stats.norm.logpdf(y, 0.2 * np.arange(len(y))).sum() for y in PANEL))
 
 
+def test_each_sequence_has_its_own_constants():
+    def story(y, group):
+        mean = jnp.asarray(MEANS)[group[0]]
+        scan(lambda last, value: (sample("y", dist.Laplace(mean + 0 * last, 1), obs=value), None), 0.0, y)
+
+    table = pd.DataFrame({"y": Y, "group": np.repeat([1, 0], [10, 14])})
+    fit = seqppl.fit(story, table, column="y", id="group", covariates="group", progress=False)
+    same(fit.log_likelihood, stats.laplace.logpdf(Y, MEANS[table["group"]]).sum())
+
+
+def test_numpy_on_a_panel_is_refused_only_where_it_would_mix_the_sequences():
+    def story(first, y):
+        sd = float(np.std(np.asarray(y)))
+        scan(lambda last, value: (sample("y", dist.Laplace(last, sd), obs=value), None), first(y), y)
+
+    expected = sum(stats.laplace.logpdf(np.diff(y, prepend=0), 0, Y.std()).sum() for y in PANEL)
+    same(known(lambda y: story(lambda y: 0.0, y), PANEL).log_likelihood, expected)
+    with pytest.raises(ValueError, match=r"cannot be run on each apart\. Use jax\.numpy"):
+        known(lambda y: story(lambda y: y[0], y), PANEL)
+
+
 def test_garch_has_scores_residuals_and_forecasts():
     fit = known(stories.garch, Y, omega=0.3, alpha=0.2, beta=0.4)
     variance = [Y.var()]
