@@ -100,6 +100,7 @@ def works() -> Iterator[Work]:
     trend = {"level": "lltrend", "seasonal": 12}
     yield structural("Trend and 12 seasons", zoo.Structural("linear", 12), series(144), [1, 0.1, 0.001, 0.01], **trend)
     yield level_and_cycle(114)
+    yield level_and_cycle(1_000)
     yield two_seasons({7: 3, 365.25: 2}, 1_096)
     yield two_seasons({24: 4, 168: 4}, 2_016)
 

@@ -5,13 +5,12 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
 from seqppl.distributions import Autoregressive
 from seqppl.distributions.arima import IntegratedARMA
-from seqppl.kernels.arma import seasonal_product
+from seqppl.kernels.arma import differencing, seasonal_product
 from seqppl.zoo.base import Dims
 from seqppl.zoo.estimation.arima import SIGNS, ARIMAEstimation
 from seqppl.zoo.formulas.effects import Link, lift, with_effects
@@ -80,10 +79,8 @@ class ARIMA(ARIMAEstimation):
 
     def equations(self) -> list[str]:
         """The equations of the terms that this model has. w is what differencing leaves."""
-        weights, regressed = np.ones(1), "regression" in self.formulas
+        weights, regressed = differencing(self.differences), "regression" in self.formulas
         series = "error" if regressed else "y"
-        for lag in self.differences:
-            weights = np.convolve(weights, np.r_[1, np.zeros(lag - 1), -1])
         undone = "".join(
             f" {'-' if weight > 0 else '+'} {f'{abs(weight):.0f} ' * (abs(int(weight)) > 1)}{series}[t-{lag}]"
             for lag, weight in enumerate(weights)
