@@ -62,7 +62,7 @@ def test_a_killed_process_is_resumed(tmp_path, transitions):
     assert_same_draws(resumed, seqppl.fit(MODEL, Y, **OPTIONS))
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_checkpoint_of_each_format_is_resumed_with_its_draws(tmp_path, transitions, version):
     path = shutil.copy(support.ROOT / "tests" / "saved" / f"checkpoint_{version}.npz", tmp_path)
     with np.load(path) as stored:
@@ -70,7 +70,11 @@ def test_a_checkpoint_of_each_format_is_resumed_with_its_draws(tmp_path, transit
     fit = seqppl.fit(MODEL, Y, checkpoint=path, **OPTIONS)
     assert min(transitions[-3:]) == 0 < sorted(transitions[-3:])[1] <= 60
     assert fit.diagnostics["thinning"] == 1
-    np.testing.assert_array_equal(fit.groups(log_likelihood=False)["sample_stats"]["lp"][0], finished[:, 6])
+    stats = fit.groups(log_likelihood=False)["sample_stats"]
+    np.testing.assert_array_equal(stats["energy"][0], finished[:, 7])
+    # From format 3 the stored density is that of the bent coordinates.
+    if version < 3:
+        np.testing.assert_array_equal(stats["lp"][0], finished[:, 6])
 
 
 @pytest.mark.parametrize("careful", [False, True], ids=["one run", "again with more care"])
