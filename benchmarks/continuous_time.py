@@ -90,7 +90,7 @@ def by_stan(table: pd.DataFrame, like: np.ndarray) -> tuple[np.ndarray, float]:
         # Only the step size is adapted.
         windows = {"adapt_init_phase": STAN_WARMUP, "adapt_metric_window": 0, "adapt_step_size": 0}
         result = peer.sample(data, iter_warmup=STAN_WARMUP, iter_sampling=STAN_DRAWS, **windows, **options)
-    reports = (re.search(r"([\d.]+) seconds \(Sampling\)", Path(file).read_text()) for file in result.runset.csv_files)
+    reports = (re.search(r"([\d.]+) seconds \(Sampling\)", Path(file).read_text()) for file in result.csv_files)
     seconds = max(float(report[1]) for report in reports)
     return result.stan_variable("rates").reshape(cores, STAN_DRAWS, -1), seconds
 
