@@ -14,12 +14,16 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import logsumexp
 
+from seqppl.kernels import loops
 from seqppl.kernels.autodiff import fast_if
 from seqppl.kernels.counts.approximation import log_excess
 from seqppl.kernels.counts.observations import Counts
 from seqppl.kernels.counts.smoothing import Sites
 from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.matrices import covariance_root, matmul, matvec, outer, symmetrised
+
+# A few random numbers at a time cost far more each, so up to this many are drawn before the loop.
+_MAX_DRAWN_AHEAD = 20_000_000
 
 
 class Chain(NamedTuple):
@@ -62,7 +66,7 @@ def state_moments(chain: Chain) -> tuple[Array, Array]:
         cov = matmul(matmul(now.move, last[1]), now.move.T) + matmul(now.root, now.root.T)
         return ((matvec(now.move, last[0]) + now.offset, cov),) * 2
 
-    return lax.scan(step, (0 * chain.offset[0], 0 * chain.move[0]), chain)[1]
+    return loops.scan(step, (0 * chain.offset[0], 0 * chain.move[0]), chain)[1]
 
 
 class _Step(NamedTuple):
@@ -88,9 +92,13 @@ def _run(
     """
     dtype, (length, size) = chain.shift.dtype, chain.offset.shape
     unmoved, equal = jnp.arange(particles), jnp.full(particles, -math.log(particles), dtype)
+    drawn_ahead = length * size * particles <= _MAX_DRAWN_AHEAD
+
+    def normal(key: Array, *leading: int) -> Array:
+        return jax.random.normal(key, (*leading, size, particles // 2), jnp.float32)
 
     def step(carry: Any, inputs: Any) -> tuple[Any, Any]:
-        (states, log_weights, memo), (t, key, uniform, level, now, count, site) = carry, inputs
+        (states, log_weights, memo), (t, source, uniform, level, now, count, site) = carry, inputs
         weights = jnp.exp(log_weights)
         even = ((weights**2).sum() * particles < 2) & ~level
 
@@ -100,7 +108,7 @@ def _run(
             return chosen, states[:, chosen], jnp.where(even, log_weights, equal)
 
         ancestors, states, log_weights = fast_if(even, lambda: (unmoved, states, log_weights), resampled)
-        noise = now.root @ jax.random.normal(key, (size, particles // 2), jnp.float32).astype(dtype)
+        noise = now.root @ (source if drawn_ahead else normal(source)).astype(dtype)
         states = now.move @ states + now.offset[:, None] + jnp.hstack([noise, -noise])
         signal = now.row @ states + now.shift
         log_weights += log_excess(count, site, signal)
@@ -109,7 +117,8 @@ def _run(
         return (states, log_weights - increment, memo), (increment, output)
 
     noise_key, uniform_key = jax.random.split(key)
-    random = jax.random.split(noise_key, length), jax.random.uniform(uniform_key, (length,), dtype)
+    sources = normal(noise_key, length) if drawn_ahead else jax.random.split(noise_key, length)
+    random = sources, jax.random.uniform(uniform_key, (length,), dtype)
     inputs = jnp.arange(length), *random, levelled, chain, counts, sites
     (_, log_weights, memo), (increments, outputs) = lax.scan(
         step, (jnp.zeros((size, particles), dtype), equal, memo), inputs
@@ -131,7 +140,7 @@ def sample_path(key: Array, chain: Chain, counts: Counts, sites: Sites, particle
     def trace_back(chosen: Array, step: _Step) -> tuple[Array, Array]:
         return step.ancestors[chosen], step.states[:, chosen]
 
-    return lax.scan(trace_back, jax.random.categorical(last_key, log_weights), steps, reverse=True)[1]
+    return loops.scan(trace_back, jax.random.categorical(last_key, log_weights), steps, reverse=True)[1]
 
 
 def sample_ahead(key: Array, chain: Chain, counts: Counts, sites: Sites, particles: int, rows: Array) -> Array:
