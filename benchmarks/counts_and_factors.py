@@ -35,21 +35,44 @@ def monthly_deaths() -> pd.DataFrame:
     return pd.DataFrame({"deaths": rng.poisson(np.exp(signal)), "law": law})
 
 
-def over_the_path(deaths: np.ndarray, law: np.ndarray, scales: dict[str, Any]) -> None:
-    """The same model in plain NumPyro. The walk is written by its standardised steps, about its own mean."""
+def over_the_path(deaths: np.ndarray, law: np.ndarray, scales: dict[str, Any], *, tuned: bool) -> None:
+    """The same model in plain NumPyro, with the walk written by its standardised steps, as is usual.
+
+    If `tuned`, the level is the walk's mean and not its start, which takes away its correlation with the steps.
+    """
     level_sd = numpyro.sample("level_sd", dist.HalfNormal(1.5 * scales["step"]))
     effect = numpyro.sample("effect", dist.Normal(0, 2 * scales["sd"]))
     level = numpyro.sample("level", dist.Normal(scales["mean"], 10 * scales["sd"]))
     months = numpyro.sample("months", dist.Normal(0, 10 * scales["sd"]).expand([11]))
     walk = level_sd * numpyro.sample("steps", dist.Normal().expand([len(deaths)])).cumsum()
     season = jnp.tile(jnp.append(months, -months.sum()), len(deaths) // 12)
-    numpyro.sample("deaths", dist.Poisson(jnp.exp(level + walk - walk.mean() + season + effect * law)), obs=deaths)
+    signal = level + (walk - walk.mean() if tuned else walk) + season + effect * law
+    numpyro.sample("deaths", dist.Poisson(jnp.exp(signal)), obs=deaths)
+
+
+def _by_numpyro(*arguments: Any, tuned: bool) -> Callable[[int], np.ndarray]:
+    """Four chains with NumPyro's defaults, compiled once and run from threads."""
+
+    @jax.jit
+    def compiled(key: Any) -> Any:
+        sampler = MCMC(NUTS(over_the_path), num_warmup=1000, num_samples=1000, progress_bar=False)
+        sampler.run(key, *arguments, tuned=tuned)
+        return jnp.stack([sampler.get_samples()[name] for name in ("level_sd", "effect")], -1)
+
+    def run(seed: int) -> np.ndarray:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            return np.array(
+                list(pool.map(lambda key: np.asarray(chain(key)), jax.random.split(jax.random.key(seed), 4)))
+            )
+
+    chain = compiled.lower(jax.random.key(0)).compile()
+    return run
 
 
 def effective_draws(
     table: pd.DataFrame | None = None, clock: Callable[[], float] = time.perf_counter
 ) -> Iterator[Result]:
-    """The least effective sample size of the level's sd and the law's effect. Neither side pays for compilation."""
+    """The least effective sample size of the level's sd and the law's effect. No side pays for compilation."""
     table = monthly_deaths() if table is None else table
     model, options = zoo.Structural(seasonal=12, regressors="~ law", emission="poisson"), {"fixed": {"seasonal_sd": 0}}
     arguments = table["deaths"].to_numpy(), table["law"].to_numpy(), model.prepared(model.read(table, "deaths")).scales
@@ -58,33 +81,21 @@ def effective_draws(
         posterior = seqppl.fit(model, table, column="deaths", seed=seed, progress=False, **options).posterior
         return np.stack([posterior["level_sd"], posterior["regression_effect"][..., 0]], -1)
 
-    @jax.jit
-    def chain(key: Any) -> Any:
-        sampler = MCMC(NUTS(over_the_path), num_warmup=1000, num_samples=1000, progress_bar=False)
-        sampler.run(key, *arguments)
-        return jnp.stack([sampler.get_samples()[name] for name in ("level_sd", "effect")], -1)
-
-    def peer(seed: int) -> np.ndarray:
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            return np.array(list(pool.map(one_chain, jax.random.split(jax.random.key(seed), 4))))
-
-    def one_chain(key: Any) -> np.ndarray:
-        with jax.enable_x64(True):
-            return np.asarray(chain(key))
-
     def timed(side: Callable[[int], np.ndarray], seed: int) -> tuple[np.ndarray, np.ndarray, float]:
         began = clock()
         draws = side(seed)
         seconds = clock() - began
         return draws, convergence(draws)["ess_bulk"].to_numpy(), seconds
 
-    own(0), one_chain(jax.random.key(0))
-    turns = [(timed(own, seed), timed(peer, seed)) for seed in SEEDS]
-    for turn in turns:
-        error = np.sqrt(sum(draws.var((0, 1)) / ess for draws, ess, _ in turn))
-        np.testing.assert_array_less(np.abs(turn[0][0].mean((0, 1)) - turn[1][0].mean((0, 1))), 5 * error)
-    seconds = (np.median([1000 * took / ess.min() for _, ess, took in side]) for side in zip(*turns, strict=True))
-    yield Result("1,000 effective draws, Poisson level and 12 seasons, T=192", "NumPyro over the path", 5, *seconds)
+    own(0)
+    for name, tuned in (("NumPyro over the path", False), ("The same, reparametrised", True)):
+        peer = _by_numpyro(*arguments, tuned=tuned)
+        turns = [(timed(own, seed), timed(peer, seed)) for seed in SEEDS]
+        for turn in turns:
+            error = np.sqrt(sum(draws.var((0, 1)) / ess for draws, ess, _ in turn))
+            np.testing.assert_array_less(np.abs(turn[0][0].mean((0, 1)) - turn[1][0].mean((0, 1))), 5 * error)
+        seconds = (np.median([1000 * took / ess.min() for _, ess, took in side]) for side in zip(*turns, strict=True))
+        yield Result("1,000 effective draws, Poisson level and 12 seasons, T=192", name, 5, *seconds)
 
 
 def _factor_model(columns: int, factors: int, length: int, ragged: bool) -> tuple[Callable[[], Any], np.ndarray, Any]:

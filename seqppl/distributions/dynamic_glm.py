@@ -62,8 +62,8 @@ class DynamicGLM(SequenceDistribution):
         dispersion: for "negative_binomial", whose variance is mean + (dispersion mean)^2.
         diffuse: the states whose initial law is independent, and wide enough to say nothing. Its normalising
             constant is left out, as under a flat prior, and the values that pin those states down are not scored.
-        noiseless: states that start independent of the others and that no noise or offset ever reaches, as with a
-            fixed season. Naming them changes no answer, and makes the likelihood faster.
+        noiseless: states that each start independent of all others and that no noise or offset ever reaches, as
+            with a fixed season. Naming them changes no answer, and makes the likelihood faster.
         shown: (K, D); the states are reported as this matrix times x.
         terms: those of the reported states that are terms of the signal, for `components`; by default all of x.
         loadings: what each of these is multiplied by there; by default `observation`.

@@ -52,7 +52,7 @@ def _measure(task: Task, values: Values, count: int, aim: float, work: float, re
     """Runs are doubled until the error is as small as the aim, or they cost too much."""
     program, rows = task.target.program, len(task.data.values)
     # The variance of a run grows with its length over its particles.
-    particles = 128 << int(np.clip(np.log2(rows / 1024), 0, 3))
+    particles = 64 << int(np.clip(np.log2(rows / 256), 0, 4))
     runs, repeats = np.empty((count, 0)), -(-_PILOT_DRAWS // (2 * count))
     while True:
         draws = pick(values, np.arange(count).repeat(repeats)), random_keys(task.rng, count * repeats)

@@ -111,7 +111,7 @@ class _Iteration(NamedTuple):
     count: Array
 
 
-def approximate(signal: Signal, counts: Counts, tolerance: float = 1e-5) -> Approximation:
+def approximate(signal: Signal, counts: Counts, tolerance: float = 1e-4) -> Approximation:
     """Nothing in the result has a derivative."""
     signal, counts = lax.stop_gradient((signal, counts))
     eps, seen = float(jnp.finfo(signal.shift.dtype).eps), counts.informative

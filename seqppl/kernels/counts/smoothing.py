@@ -12,7 +12,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from seqppl.kernels.gaussian.system import System
-from seqppl.kernels.matrices import covariance_root, matmul, matvec, outer, symmetrised
+from seqppl.kernels.matrices import matmul, matvec, outer, symmetrised
 
 
 class Signal(NamedTuple):
@@ -34,14 +34,17 @@ class Sites(NamedTuple):
 
 
 def as_regression(signal: Signal, noiseless: tuple[int, ...]) -> Signal:
-    """The same signal without these states. The system must not restart, and its transition must be constant."""
+    """The same signal without these states, which start independent. The transition must be constant."""
     system, length = signal.system, len(signal.shift)
     still = np.array(noiseless)
     moving = np.setdiff1d(np.arange(len(system.initial_mean)), still)
     # C A^t, by the binary digits of t.
-    rows, power = jnp.broadcast_to(system.observation[..., 0, :], (length, len(system.initial_mean))), system.transition
+    rows, power = system.observation.reshape(-1, len(system.initial_mean)), system.transition
     for digit in range((length - 1).bit_length()):
-        rows = jnp.where((np.arange(length) >> digit & 1)[:, None] == 1, rows @ power, rows)
+        if system.varies("observation"):
+            rows = jnp.where((np.arange(length) >> digit & 1)[:, None] == 1, rows @ power, rows)
+        else:
+            rows = jnp.vstack([rows, rows[: length - len(rows)] @ power])
         power = power @ power
     smaller = system._replace(
         initial_mean=system.initial_mean[moving],
@@ -51,7 +54,7 @@ def as_regression(signal: Signal, noiseless: tuple[int, ...]) -> Signal:
         transition_cov=system.transition_cov[..., moving[:, None], moving],
         observation=system.observation[..., moving],
     )
-    design = rows[:, still] @ covariance_root(system.initial_cov[np.ix_(still, still)])
+    design = rows[:, still] * jnp.sqrt(system.initial_cov[still, still])
     return Signal(smaller, signal.shift + rows[:, still] @ system.initial_mean[still], design)
 
 
