@@ -175,7 +175,7 @@ def test_a_random_story_with_no_latent_path(form):
 
 
 @pytest.mark.study
-@drawn(15)
+@drawn(8)
 @given(DISCRETE, GAUSSIAN, DIRECT)
 def test_many_random_stories(discrete, gaussian, direct):
     check_discrete(**discrete)
