@@ -8,7 +8,7 @@ from kernels.helpers import assert_close, quick_jit
 from kernels.test_gaussian import REGIMES, random_system
 from support import case_names, load_case
 
-from seqppl.kernels import discrete, gaussian, parallel_scan
+from seqppl.kernels import discrete, gaussian, loops, parallel_scan
 from seqppl.kernels.discrete import likelihood, messages, tree
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -109,10 +109,14 @@ def longest_loop(function, *arguments):
 @pytest.mark.parametrize(("platform", "longest"), [("cpu", 100_000), ("gpu", 32)])
 def test_the_device_decides(monkeypatch, platform, longest):
     monkeypatch.setattr(parallel_scan, "_platform", lambda: platform)
+    monkeypatch.setattr(loops, "_NEEDS_PIECES", False)
     # A length of its own for each platform, which JAX's cache of traces does not see change here.
     length = 100_000 + (platform == "gpu")
     chain = discrete.Chain(np.full(3, 1 / 3), np.full((3, 3), 1 / 3))
-    assert longest_loop(jax.grad(discrete.log_likelihood, 1), chain, np.zeros((length, 3))) == longest
+    # On a GPU the likelihood's tree of products has no loop at all.
+    in_likelihood = longest if platform == "cpu" else 0
+    assert longest_loop(jax.grad(discrete.log_likelihood, 1), chain, np.zeros((length, 3))) == in_likelihood
+    assert longest_loop(discrete.filter, chain, np.zeros((length, 3))) == longest
     system = random_system(np.random.default_rng(0), 2, 1)
     assert longest_loop(gaussian.smooth, system, np.zeros((length, 1))) == longest
 
