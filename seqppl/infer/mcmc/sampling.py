@@ -122,8 +122,8 @@ def sample(
         raise ValueError(f"target_accept must lie between 0 and 1, such as 0.95; got {target_accept!r}.")
     sizes = {"chains": chains, "warmup": warmup, "draws": draws, "target_accept": target_accept}
     saved = None if checkpoint is None else _open_checkpoint(checkpoint, task, sizes)
-    if (saved is None or saved.format == FORMAT) and (estimate := exact_draws(task, chains, draws)):
-        return estimate
+    if (saved is None or saved.format == FORMAT) and (exact := exact_draws(task, chains, draws)):
+        return exact
     task = old_checkpoints.in_coordinates_of(saved, task)
     start_compiling(task.target)
     landscape = locate_modes(task, task.target)
