@@ -1,5 +1,6 @@
 """The course runs from top to bottom, with the checks that its cells assert, and is stored fit to read."""
 
+import itertools
 import re
 
 import pytest
@@ -41,9 +42,14 @@ def test_a_notebook_is_stored_after_one_clean_run(path):
     assert not [output for output in outputs(notebook) if "traceback" in output or output.get("name") == "stderr"]
 
 
-def test_each_notebook_leads_to_the_next():
-    assert len(NOTEBOOKS) == 8
-    for path, following in zip(NOTEBOOKS, [*NOTEBOOKS[1:], None], strict=True):
+def test_the_manual_lists_every_notebook():
+    listed = re.findall(r"\.\./notebooks/(\w+\.ipynb)", (support.ROOT / "docs" / "course.md").read_text("utf-8"))
+    assert listed == [path.name for path in NOTEBOOKS]
+
+
+def test_each_notebook_of_the_course_leads_to_the_next():
+    # Those after the first eight stand alone.
+    for path, following in itertools.zip_longest(NOTEBOOKS, NOTEBOOKS[1:8]):
         prose = "".join(cell.source for cell in read(path).cells if cell.cell_type == "markdown")
         links = re.findall(r"\]\(([^)#]+)[^)]*\)", prose)
         assert all((path.parent / link).exists() for link in links), path.name

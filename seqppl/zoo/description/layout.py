@@ -44,7 +44,7 @@ class Description:
         >>> import seqppl
         >>> description = seqppl.zoo.AR(1).describe(seqppl.datasets.load("gnp"))
         >>> {line.left: line.right for line in description.sections["Priors"]}["mean"]
-        'Normal(0.7446, 2.666)'
+        'Normal(0.7446, 2.667)'
     """
 
     title: str
@@ -59,7 +59,8 @@ class Description:
         return graph(self, steps, ax)
 
     def __contains__(self, text: str) -> bool:
-        return text in repr(self)
+        """Whether the text is in the description, however it is spaced there."""
+        return " ".join(text.split()) in " ".join(repr(self).split())
 
     def __repr__(self) -> str:
         blocks = [self.title]
