@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from functools import update_wrapper, wraps
+from functools import partial, update_wrapper, wraps
 from operator import attrgetter
 from typing import Any
 
 import jax
 import numpy as np
 
+from seqppl.kernels.parallel_scan import on_accelerator
 from seqppl.runtime import memory
 from seqppl.runtime.executable import Call, Executable, Settings, SharedExecutable
 from seqppl.runtime.threads import in_order
@@ -67,11 +68,12 @@ def _shared_device(leaves: list[Any]) -> Any:
 
 
 def over_draws(function: Callable[..., Any]) -> compiled:
-    """Compile `function(shared, draw, **static)` to run over a stack of draws, one after another."""
+    """Compile `function(shared, draw, **static)` to run over a stack of draws: in turn, or on a GPU all at once."""
 
     @wraps(function)
     def mapped(shared: Any, draws: Any, **static: Any) -> Any:
-        return jax.lax.map(lambda draw: function(shared, draw, **static), draws)
+        each = partial(function, shared, **static)
+        return jax.vmap(each)(draws) if on_accelerator() else jax.lax.map(each, draws)
 
     return compiled(mapped)
 
