@@ -18,7 +18,11 @@ CHAIN = {"transition": np.array([[0.7, 0.3], [0.4, 0.6]]), "sd": np.array([0.8, 
 @pytest.mark.parametrize(
     ("name", "y", "values"),
     [
-        ("semi_markov", RNG.normal(1, 2, 7), {"stay_mean": np.array([2.0, 1.5]), "mean": np.array([0.0, 2]), "sd": 1.2}),
+        (
+            "semi_markov",
+            RNG.normal(1, 2, 7),
+            {"stay_mean": np.array([2.0, 1.5]), "mean": np.array([0.0, 2]), "sd": 1.2},
+        ),
         ("switching_var", RNG.normal(size=(6, 2)), CHAIN | {"coefficients": RNG.normal(0, 0.5, (2, 2, 2))}),
     ],
 )

@@ -2,8 +2,11 @@
 
 import argparse
 import inspect
+import math
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 import seqppl
 from seqppl import datasets, zoo
@@ -23,9 +26,8 @@ def _label(text: str) -> int | str:
 
 
 def _number_or_column(text: str) -> float | str:
-    try:
-        number = float(text)
-    except ValueError:
+    number = float(pd.to_numeric(text, errors="coerce"))
+    if math.isnan(number):
         return text
     return int(number) if number.is_integer() else number
 

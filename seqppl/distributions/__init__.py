@@ -11,7 +11,7 @@ from seqppl.distributions.dynamic_glm import DynamicGLM
 from seqppl.distributions.gaussian_latent import GaussianLatent
 from seqppl.distributions.hidden_markov import HiddenMarkov, LabelledHiddenMarkov
 from seqppl.distributions.linear_chain import LinearChain
-from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGaussian
+from seqppl.distributions.linear_gaussian import Diagonal, DiffuseLinearGaussian, LinearGaussian
 from seqppl.distributions.linear_sde import OrnsteinUhlenbeckProcess, discretise
 from seqppl.distributions.markov_chain import MarkovChain
 from seqppl.distributions.neural import Body, NeuralAutoregressive
@@ -30,6 +30,7 @@ __all__ = [
     "Columns",
     "ContinuousTimeChain",
     "ContinuousTimeHiddenMarkov",
+    "Diagonal",
     "DiffuseLinearGaussian",
     "DiscreteLatent",
     "DynamicGLM",

@@ -1,6 +1,7 @@
 """A Markov-switching autoregression where every lag is observed, so that it is a hidden Markov model."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -121,7 +122,7 @@ class SwitchingRegression(DiscreteLatent):
     def _before(self, parameters: Parameters, y: Array, rows: Array) -> gaussian_sum.Mixture:
         """The law of the last regimes and deviations, just before each of these rows."""
         log_probs, past = self._run(discrete.filter, y).log_probs[rows - 1], self._deviations(parameters, y)[1][rows]
-        points: Any = jax.vmap(lambda *own: gaussian_sum.points(*own, log_probs.shape[1]))(log_probs, past)
+        points: Any = jax.vmap(partial(gaussian_sum.points, components=log_probs.shape[1]))(log_probs, past)
         return points._replace(cov=None)
 
     def sample_left_out(self, key: Array, y: Any) -> Array:
@@ -207,11 +208,15 @@ class SwitchingRegression(DiscreteLatent):
         parameters, y, places = self._map(dict), self._values(y), jnp.arange(len(rows))
         begins = jnp.diff(rows, prepend=-2) != 1
         run = 0 * places if self.starts is None else lax.cummax(jnp.where(begins, places, 0))
+        level, weights, shift, root = (jnp.moveaxis(part[rows], 1, -1) for part in self._equation(parameters))
         return SwitchingFuture(
             self._before(parameters, y, rows[:1] if self.starts is None else rows[run]),
             run,
             jnp.broadcast_to(parameters["transition"], (len(y), self.states, self.states))[rows],
-            *(jnp.moveaxis(part[rows], 1, -1) for part in self._equation(parameters)),
+            level,
+            weights,
+            shift,
+            root,
             recorded=lambda value, t: self._recorded(value, parameters, jnp.asarray(rows)[t]),
             value_shape=y.shape[1:],
         )

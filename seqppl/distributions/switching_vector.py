@@ -101,7 +101,7 @@ class _RowsAcrossGaps(SwitchingAcrossGaps, _Rows):
             ~jnp.isnan(y),
             _side_by_side(parameters["coefficients"]),
         )
-        modelled, newest = (age >= self.order)[:, None, None], jnp.eye(*weights.shape[-2:], dtype=y.dtype)
+        modelled, newest = (age >= self.order)[:, None, None], jnp.eye(y.shape[1], weights.shape[-1], dtype=y.dtype)
         walks = ~observed & jnp.isnan(first) & (age > 0)[:, None]
         opening_sd = jnp.where(~observed & (age == 0)[:, None], parameters["late_sd"], parameters["start_sd"])
         opening_cov = opening_sd[:, None, :, None] ** 2 * newest[:, : y.shape[1]]
@@ -173,7 +173,8 @@ class SwitchingVectorAutoregressive(SwitchingForms, _Rows):
             raise ValueError("coefficients has no lags. Without them, use HiddenMarkov with a MultivariateNormal.")
         if offset is None:
             offset = np.zeros(np.shape(constant(intercept))[-1:], np.int8)
-        cov: Any = (np.asarray if validation.is_concrete(noise_cov) else jnp.asarray)(constant(noise_cov))
+        cov: Any = constant(noise_cov)
+        cov = np.asarray(cov) if validation.is_concrete(cov) else jnp.asarray(cov)
         pooled = cov.mean(-3) if cov.ndim > 2 else cov
         spreads = opening_spreads(
             TimeVarying(pooled) if isinstance(noise_cov, TimeVarying) else pooled, start_sd, late_sd

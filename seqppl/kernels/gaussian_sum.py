@@ -131,8 +131,9 @@ def _observe_row(density: Density, mean: Array, cov: Array, now: Steps) -> tuple
 def advance(density: Density, mixture: Mixture, now: Steps, tilt: Array | float = 0.0) -> tuple[Mixture, Update]:
     """`tilt` is added to the log weight of each window."""
     regimes, (size, components) = len(now.shift), mixture.mean.shape
+    mean, cov = (moment.repeat(regimes, -1) for moment in mixture[1:])
     observe = _observe_row if now.observed.ndim else _observe_number
-    mean, cov, error, sd, log_emission = observe(density, *(moment.repeat(regimes, -1) for moment in mixture[1:]), now)
+    mean, cov, error, sd, log_emission = observe(density, mean, cov, now)
     log_emission = jnp.where(now.scored, log_emission, 0)
     total, log_probs, shares = weigh(mixture.log_probs, now, log_emission + tilt)
 

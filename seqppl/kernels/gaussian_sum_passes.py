@@ -64,8 +64,8 @@ def forward(
     shapes = jax.eval_shape(lambda: record(mixture, first, advance(density, mixture, first)[1]))
     records = jax.tree.map(lambda own: jnp.empty((len(starts), *own.shape), own.dtype), shapes)
     inputs = sweep, starts, jnp.roll(sweep.in_doubt, 1), _places(sweep)
-    carry, found = lax.scan(step, [all_zero, mixture, records], inputs)
-    return Forward(*found, carry[2])
+    carry, (before, after, increments) = lax.scan(step, [all_zero, mixture, records], inputs)
+    return Forward(before, after, increments, carry[2])
 
 
 def expected(

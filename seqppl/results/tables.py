@@ -84,7 +84,9 @@ def _normal_quantiles(means: np.ndarray, variances: np.ndarray, whole: Statistic
     shape, variances = means.shape[1:], np.maximum(variances, 0)
     parts = np.stack([means, np.sqrt(variances)]).reshape(2, len(means), -1)
     blocks = np.array_split(parts, min(-(-means.size // _MIXTURE_CELLS), parts.shape[2]), axis=2)
-    found = (np.concatenate([normal_quantile(*block, share) for block in blocks]).reshape(shape) for share in shares)
+    found = (
+        np.concatenate([normal_quantile(mean, sd, share) for mean, sd in blocks]).reshape(shape) for share in shares
+    )
     return recentred(found, means.mean(0), np.sqrt(means.var(0) + variances.mean(0)), whole["mean"], whole["sd"])
 
 

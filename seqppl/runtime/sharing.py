@@ -74,4 +74,4 @@ def without_repeats(function: Callable[[], Any]) -> Any:
     The result must not be differentiated or batched.
     """
     body, shapes = jax.make_jaxpr(function, return_shape=True)()
-    return jax.tree.structure(shapes).unflatten(_Merger().run(body, []))
+    return jax.tree.unflatten(jax.tree.structure(shapes), _Merger().run(body, []))
