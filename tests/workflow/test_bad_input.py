@@ -19,7 +19,7 @@ TABLE = pd.DataFrame({"t": np.arange(30), "y": Y, "x": COUNTS})
 
 @pytest.fixture(autouse=True)
 def no_sampling(monkeypatch):
-    monkeypatch.setattr(nuts, "run_chains", lambda *_: pytest.fail("sampling started"))
+    monkeypatch.setattr(nuts.Chains, "__init__", lambda *_: pytest.fail("sampling started"))
 
 
 def edited(values, entry):
