@@ -30,6 +30,7 @@ _MAX_MATRIX = 128**2
 # Later versions ignore the mark if an operation touches much more memory than this, so a long loop goes in pieces.
 _NEEDS_PIECES = _TRIED and jax.__version_info__ >= (0, 11)
 _MAX_BYTES = 250_000
+_MIN_UNROLLED = 2048
 _MAX_ROW_BYTES = 2048
 
 _MOVES = {
@@ -38,13 +39,14 @@ _MOVES = {
     "dynamic_slice",
     "dynamic_update_slice",
     "optimization_barrier",
+    "reshape",
     "return",
     "while",
 }
 _ARITHMETIC = {
     *("abs", "add", "and", "clamp", "compare", "convert", "divide", "exponential", "is_finite", "log", "maximum"),
     *("minimum", "multiply", "negate", "not", "or", "reduce", "rsqrt", "select", "sqrt", "square", "subtract"),
-    *("concatenate", "gather", "iota", "pad", "reshape", "slice", "transpose"),
+    *("concatenate", "gather", "iota", "pad", "slice", "transpose"),
 }
 
 
@@ -131,9 +133,12 @@ def scan(
     """`lax.scan`."""
 
     def whole(carry: Any, inputs: Any, step: Callable[[Any, Any], Any], length: int | None = None) -> Any:
-        return as_one_kernel(lambda: lax.scan(step, carry, inputs, length, reverse))
+        return as_one_kernel(lambda: lax.scan(step, carry, inputs, length, reverse, unroll))
 
     stacks = jax.tree.leaves(inputs)
+    # JAX 0.10 passes the carry through memory at each turn, which is most of the time of a long scalar recursion.
+    scalar = sum(map(np.size, jax.tree.leaves(carry))) <= 2 and stacks and len(stacks[0]) > _MIN_UNROLLED
+    unroll = 4 if scalar and jax.__version_info__ < (0, 11) else 1
     if not (_NEEDS_PIECES and stacks and len(stacks[0]) * _MAX_ROW_BYTES > _MAX_BYTES):
         return whole(carry, inputs, step, length)
     step, length = jax.jit(step, inline=True), len(stacks[0])
