@@ -126,7 +126,7 @@ class Emitting(SequenceDistribution):
 
     def fitted_moments(self, y: Any) -> tuple[Array, Array]:
         """Mean and variance of a fresh observation at each time, given `y`."""
-        probs = self.smooth(y).probs
+        probs = self.smooth(y)[0]
         with emissions.needing(self.emission, "mean and variance"):
             moments = self.emission.mean, self.emission.variance
         mean, variance = self._for_each_state(lambda y: jnp.broadcast_arrays(*moments, y)[:2], y)
@@ -137,4 +137,4 @@ class Emitting(SequenceDistribution):
     def fitted_probs(self, y: Any) -> Array:
         """For categorical emissions, the probability of each symbol in a fresh observation at each time."""
         probs = self.emission.probs if "emission" in self.varying else self.emission.probs[..., None, :, :]
-        return (self.smooth(y).probs[..., None] * probs).sum(-2)
+        return (self.smooth(y)[0][..., None] * probs).sum(-2)

@@ -172,11 +172,11 @@ class LinearGaussian(GaussianLatent):
         return self._is_short("observation_cov") and outputs > width and not varies
 
     def validate_args(self, strict: bool = True) -> None:
-        checked = copy.copy(self)
+        checked: Any = copy.copy(self)
         variances = {name: constraints.nonnegative for name, _ in self.short_axes if name.endswith("_cov")}
         if self._collapses:
             variances["observation_cov"] = constraints.positive
-        vars(checked)["arg_constraints"] = self.arg_constraints | variances
+        checked.arg_constraints = self.arg_constraints | variances
         GaussianLatent.validate_args(checked, strict)
 
     def value_shape(self) -> tuple[int, ...]:
@@ -299,7 +299,7 @@ class DiffuseLinearGaussian(LinearGaussian):
             return None
         if not self._is_constant("transition", "observation") or use_parallel_scan(self.length, self._size):
             return None
-        transition = self.transition * sparse.mask_of(self._sparsity() or (), self._size)
+        transition = np.asarray(self.transition) * sparse.mask_of(self._sparsity() or (), self._size)
         return reduced_form(transition, np.pad(self.observation[0], (0, self._size - self.observation.shape[1])))
 
     def log_prob(self, value: Any) -> Array:

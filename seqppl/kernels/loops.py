@@ -19,7 +19,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import func, stablehlo
+from jax.extend.mlir.dialects import func as func_dialect
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 
 # The mark is not a documented part of XLA, so later versions go without it until they have been tried.
@@ -38,7 +39,6 @@ _MOVES = {
     "constant",
     "dynamic_slice",
     "dynamic_update_slice",
-    "optimization_barrier",
     "reshape",
     "return",
     "while",
@@ -73,6 +73,7 @@ def _wrapped(callee: Any, module: Any) -> Any:
     JAX 0.10 aborts if such a call has a parameter that it never reads, and XLA's own simplifications can leave one.
     A tuple is read so long as any entry is, and its last entry is there to be returned.
     """
+    func: Any = func_dialect  # Its stubs describe other constructors than those it has.
     inputs, outputs = callee.type.inputs, callee.type.results
     spare = ir.RankedTensorType.get([], ir.IntegerType.get_signless(1))
 
@@ -89,7 +90,7 @@ def _wrapped(callee: Any, module: Any) -> Any:
 
     def pack(*arguments: Any) -> list[Any]:
         call = func.CallOp(kernel, [stablehlo.tuple([*arguments, mlir.ir_constant(np.False_)])])
-        mark = {"xla_cpu_small_call": ir.StringAttr.get("true"), "inlineable": ir.StringAttr.get("false")}
+        mark: Any = {"xla_cpu_small_call": ir.StringAttr.get("true"), "inlineable": ir.StringAttr.get("false")}
         call.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(mark)
         return list(call.results)[:-1]
 

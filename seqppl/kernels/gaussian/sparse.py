@@ -2,7 +2,7 @@
 
 import operator
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,8 +17,8 @@ Pattern = tuple[tuple[int, int], ...]
 _MAX_ON_DIAGONALS = 3
 
 
-def pattern_of(matrix: np.ndarray) -> Pattern:
-    return tuple(map(tuple, np.argwhere(matrix).tolist()))
+def pattern_of(matrix: Any) -> Pattern:
+    return tuple((row, column) for row, column in np.argwhere(matrix).tolist())
 
 
 def mask_of(pattern: Pattern, size: int) -> np.ndarray:

@@ -173,7 +173,7 @@ class Split:
             cov = transition.sandwich(cov) + now.transition_cov
             return (transition.times(mean) + now.transition_offset, cov, transition.times(root), largest), None, found
 
-        def fresh(now: System) -> tuple[Array, ...]:
+        def fresh(now: System) -> tuple[Any, ...]:
             return now.initial_mean, 0 * identity, now.initial_cov, 0 * identity[0]
 
         root, noise = covariance_root(self.system.initial_cov), symmetrised(self.system.transition_cov)
@@ -206,7 +206,7 @@ class Split:
             )
             return predicted, *visit(Later(ahead, filtered, predicted, u, d, through_gain), found, row, inputs[1])
 
-        last = Adjoints(0 * identity[0], 0 * identity, 0 * identity[0], 0 * identity, identity)
+        last = Adjoints._make([0 * identity[0], 0 * identity, 0 * identity[0], 0 * identity, identity])
         return self.scan(step, lambda _: last, (steps, inputs), reverse=True)
 
 
