@@ -32,6 +32,9 @@ class AnchoredLoadings(Distribution):
     Wishart prior. So the columns teach one another how large each factor's loadings are. Under independent priors,
     hundreds of them would together outweigh what the data says of a factor's scale. No rotation is favoured, and the
     Jacobian of turning them is included (Leung and Drton, 2016), so this prior is the same whichever the anchors are.
+
+    A single factor's entries are the loadings with either sign, which `matrix` then turns. A logarithm would put a
+    barrier where a weak anchor's loading crosses zero.
     """
 
     support = constraints.real_vector
@@ -42,8 +45,8 @@ class AnchoredLoadings(Distribution):
         super().__init__((), (int(self._free.sum()),))
 
     @property
-    def _diagonal(self) -> np.ndarray:
-        return np.eye(self.columns, self.factors, dtype=bool)
+    def _logged(self) -> np.ndarray:
+        return np.eye(self.columns, self.factors, dtype=bool) & (self.factors > 1)
 
     @property
     def _free(self) -> np.ndarray:
@@ -53,18 +56,20 @@ class AnchoredLoadings(Distribution):
         """The loadings, (columns, factors)."""
         places = (self._free.cumsum() - 1).reshape(self._free.shape)
         table = jnp.where(self._free, entries[..., places], 0)
-        return jnp.where(self._diagonal, jnp.exp(jnp.where(self._diagonal, table, 0)), table)
+        if self.factors == 1:
+            return jnp.where(table[..., :1, :] < 0, -table, table)
+        return jnp.where(self._logged, jnp.exp(jnp.where(self._logged, table, 0)), table)
 
     def entries(self, loadings: Any, xp: Any = np) -> Any:
         """The inverse of `matrix`."""
-        return xp.where(self._diagonal, xp.log(xp.where(self._diagonal, loadings, 1)), loadings)[self._free]
+        return xp.where(self._logged, xp.log(xp.where(self._logged, loadings, 1)), loadings)[self._free]
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         def single(key: Array) -> Array:
             noise = jax.random.normal(key, (self.columns + _DF + self.factors - 1, self.factors))
             rows, wishart = noise[: self.columns], noise[self.columns :]
             loadings = math.sqrt(_DF) * _SCALE * rows @ jnp.linalg.inv(jnp.linalg.cholesky(wishart.T @ wishart))
-            return self.entries(loadings @ turn(loadings, self.triangular, jnp), jnp)
+            return self.entries(loadings @ turn(loadings, self.triangular, jnp) if self.factors > 1 else loadings, jnp)
 
         keys = jax.random.split(key, math.prod(sample_shape))
         return jax.vmap(single)(keys).reshape(self.shape(sample_shape))
@@ -74,9 +79,12 @@ class AnchoredLoadings(Distribution):
         loadings = self.matrix(value)
         root = jnp.linalg.cholesky(jnp.eye(size) + loadings.mT @ loadings / spread)
         constant = multigammaln((df + rows) / 2, size) - multigammaln(df / 2, size)
-        constant += size * math.log(2) - rows * size * math.log(math.pi * spread) / 2
+        density = constant - rows * size * math.log(math.pi * spread) / 2
+        density -= (df + rows) * jnp.log(jnp.diagonal(root, 0, -2, -1)).sum(-1)
+        if size == 1:
+            return density
         if self.triangular:
-            constant += size**2 * math.log(math.pi) / 2 - multigammaln(size / 2, size)
+            density += size**2 * math.log(math.pi) / 2 - multigammaln(size / 2, size)
         powers = size - np.arange(size) if self.triangular else 1
-        logarithms = value[..., np.flatnonzero(self._diagonal[self._free])]
-        return constant + (powers * logarithms - (df + rows) * jnp.log(jnp.diagonal(root, 0, -2, -1))).sum(-1)
+        logarithms = value[..., np.flatnonzero(self._logged[self._free])]
+        return density + size * math.log(2) + (powers * logarithms).sum(-1)
