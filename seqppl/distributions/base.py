@@ -272,7 +272,10 @@ class SequenceDistribution(SequenceLayout):
         raise self._unsupported("emission")
 
     def stay(self) -> Distribution:
-        """The law of the number of steps in a visit, with the states on its last batch axis. Needed unless `markov`."""
+        """The law of the number of steps in a visit, with the states on its last batch axis. Needed unless `markov`.
+
+        Any `transition` then says where a visit leads when it ends.
+        """
         raise self._unsupported("stay")
 
     def path_posterior(self, y: Any) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """Plots of a fit. Each takes the `Fit` and perhaps `ax`, and returns the axes that it drew on."""
 
 from seqppl.plots.bands import fitted, states
-from seqppl.plots.curves import stationary_curves, transition_curves
+from seqppl.plots.curves import stationary_curves, stays, transition_curves
 from seqppl.plots.decomposition import components
 from seqppl.plots.densities import emissions
 from seqppl.plots.effects import impact
@@ -35,6 +35,7 @@ __all__ = [
     "state_probabilities",
     "states",
     "stationary_curves",
+    "stays",
     "tag_probabilities",
     "tag_transitions",
     "trace",

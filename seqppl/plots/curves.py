@@ -74,6 +74,26 @@ def draw_stationary(ax: Axes, table: pd.DataFrame) -> Axes:
     return _draw(ax, curves, "Long-run probabilities")
 
 
+def stays(fit: Fit, ax: Axes | None = None, *, steps: int | None = None) -> Axes:
+    """For a semi-Markov model, the probability of each length of stay in each state, with 95% bands.
+
+    Example:
+        >>> import seqppl
+        >>> gnp = seqppl.datasets.load("gnp")
+        >>> fit = seqppl.fit(seqppl.zoo.SemiMarkov(2), gnp, method="map", starts=2, progress=False)
+        >>> seqppl.plots.stays(fit).get_title("left")
+        'Length of a stay'
+    """
+    table = thinned(fit, _DRAWS).stay_lengths(steps)
+    return draw_stays(one_axes(ax, COMPACT), table)
+
+
+def draw_stays(ax: Axes, table: pd.DataFrame) -> Axes:
+    _draw(ax, {state_name(label): table.xs(label, level=1) for label in table.index.unique(1)}, "Length of a stay")
+    ax.set_ylim(0, 1.05 * table.to_numpy().max())
+    return ax
+
+
 def _draw(ax: Axes, curves: dict[str, pd.DataFrame], title: str) -> Axes:
     grid = next(iter(curves.values())).index
     continuous = grid.dtype.kind in "iuf" and len(grid) > 2

@@ -174,6 +174,9 @@ def _plan_simulations(plan: _Plan, fit: Fit, columns: list[Selection]) -> None:
 
 
 def _plan_transitions(plan: _Plan, fit: Fit, columns: list[Selection]) -> None:
+    if fit.has_stays:
+        plan.summaries.append(partial(curves.draw_stays, table=fit.stay_lengths()))
+        return
     few = fit.thin(affordable_draws(fit)) if fit.transition_covariates or fit.model.formulas else fit
     with plan.if_supported("transition matrix"):
         plan.summaries.append(partial(draw_transition, **transition_of(few)))

@@ -180,7 +180,7 @@ def _origins(replay: Replay) -> Any:
     return replay.model.coords(replay.data).get("history", range(histories))
 
 
-def _summary(draws: np.ndarray, index: pd.Index) -> pd.DataFrame:
+def interval_table(draws: np.ndarray, index: pd.Index) -> pd.DataFrame:
     draws = draws.reshape(len(draws), -1)
     lower, upper = np.quantile(draws, INTERVAL, axis=0, method="inverted_cdf")
     return pd.DataFrame({"mean": draws.mean(0), LOWER: lower, UPPER: upper}, index)
@@ -197,7 +197,7 @@ def stationary(replay: Replay, damping: float, at: Mapping[str, Any] | None) -> 
         raise UnsupportedQuery(
             "The chain has two groups of states that are never left, so no unique long run. Try damping=0.85."
         )
-    return _summary(probs, replay.state_labels(symbols)).rename_axis(columns=setting(replay, at))
+    return interval_table(probs, replay.state_labels(symbols)).rename_axis(columns=setting(replay, at))
 
 
 def n_step(replay: Replay, steps: int, at: Mapping[str, Any] | None) -> pd.DataFrame:
@@ -298,10 +298,10 @@ def curves(replay: Replay, covariate: str, values: Any, *, long_run: bool) -> pd
     labels = replay.state_labels(matrices.shape[-1])
     if long_run:
         probs = _by_last_symbol(_long_run(_square(matrices), np.ones(len(grid), int)), len(labels))
-        table = _summary(probs, pd.MultiIndex.from_product([grid, labels]))
+        table = interval_table(probs, pd.MultiIndex.from_product([grid, labels]))
     else:
         moves = pd.MultiIndex.from_product([grid, _origins(replay), labels], names=[covariate, "from", "to"])
-        table = _summary(matrices, moves)
+        table = interval_table(matrices, moves)
     design = replay.model.designs.get("transition")
     others = [name for name in (design.formula.variables if design else replay.model.covariates) if name != covariate]
     return table.rename_axis(columns=f"at a typical {', '.join(others)}" if others else None)

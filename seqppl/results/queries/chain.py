@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from seqppl.results import dynamics, rates
+from seqppl.results import dynamics, rates, stays
 from seqppl.results.queries.continuous_time import ContinuousTimeQueries
 
 
@@ -39,6 +39,8 @@ class ChainQueries(ContinuousTimeQueries):
         """
         if rates.in_continuous_time(self.replay) and damping == 1:
             return self._rates(at).stationary()
+        if stays.has_stays(self.replay) and damping == 1 and not at:
+            return stays.long_run(self.replay)
         return dynamics.stationary(self.replay, damping, at)
 
     def n_step(self, steps: Any, *, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
@@ -73,6 +75,32 @@ class ChainQueries(ContinuousTimeQueries):
         if rates.in_continuous_time(self.replay):
             return self._rates(at).stays()
         return dynamics.dwell_times(self.replay, draws, seed, at)
+
+    @property
+    def has_stays(self) -> bool:
+        """Whether stays have a law of their own, as in a semi-Markov model.
+
+        Example:
+            >>> import seqppl
+            >>> gnp = seqppl.datasets.load("gnp")
+            >>> seqppl.fit(seqppl.zoo.HMM(2), gnp, method="map", starts=2, progress=False).has_stays
+            False
+        """
+        return stays.has_stays(self.replay)
+
+    def stay_lengths(self, steps: int | None = None) -> pd.DataFrame:
+        """In a semi-Markov model, the probability that a stay in each state lasts 1, 2, ... `steps` steps.
+
+        By default that is three times the longest mean stay.
+
+        Example:
+            >>> import seqppl
+            >>> gnp = seqppl.datasets.load("gnp")
+            >>> fit = seqppl.fit(seqppl.zoo.SemiMarkov(2), gnp, method="map", starts=2, progress=False)
+            >>> fit.stay_lengths(2).index.tolist()
+            [(1, 0), (1, 1), (2, 0), (2, 1)]
+        """
+        return stays.lengths(self.replay, steps)
 
     def transition_curves(self, covariate: str, values: Any = None) -> pd.DataFrame:
         """Transition probabilities along one covariate, with the others at typical values.
