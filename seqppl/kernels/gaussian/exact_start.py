@@ -45,7 +45,7 @@ def echelon(system: System, diffuse: tuple[int, ...], observed: Array, starts: A
         change, seen, age = now
         moved, basis, amplification, rank = (jnp.where(age == 0, *pair) for pair in zip(fresh, carry, strict=True))
         row = (moved + change) * widths
-        coordinates, rest = 0, row
+        coordinates, rest = jnp.zeros_like(row), row
         for _ in range(2):  # The second pass removes the rounding of the first.
             along = (basis * rest).sum(1)
             coordinates, rest = coordinates + along, rest - (along[:, None] * basis).sum(0)
@@ -103,23 +103,23 @@ def one_step_errors(
     )
     constant = None if system.varies("transition") else Sparse.of(system.transition, pattern)
 
-    def fresh(now: System) -> tuple[Array, ...]:
+    def fresh(now: System) -> tuple[Any, ...]:
         return outer(now.initial_mean, response), now.initial_cov, 0 * identity[:, 0], identity
 
     def step(carry: tuple[Array, ...], now: System, inputs: tuple[Array, ...]) -> tuple[Any, Any]:
         values, seen, first = inputs
         transition, row = constant or Sparse.of(now.transition, pattern), now.observation[0]
         means = transition.times(carry[0]) + outer(now.transition_offset, response)
-        cov = symmetrised(transition.times(transition.times(carry[1]), 1) + now.transition_cov)
-        means, cov, *regression = (
+        cov = symmetrised(transition.sandwich(carry[1]) + now.transition_cov)
+        means, cov, weights, triangle = (
             jnp.where(first, *pair) for pair in zip(fresh(now), (means, cov, *carry[2:]), strict=True)
         )
         cross = (row[:, None] * cov).sum(0)
         weight = jnp.where(seen, 1 / ((cross * row).sum() + now.observation_cov[0, 0]), 0)
         errors = jnp.where(seen, values - (row[:, None] * means).sum(0), 0)
-        *regression, error, precision = _recursive_least_squares(*regression, errors, weight)
+        weights, triangle, error, precision = _recursive_least_squares(weights, triangle, errors, weight)
         gain = cross * weight
-        return (means + outer(gain, errors), cov - outer(gain, cross), *regression), (error, precision)
+        return (means + outer(gain, errors), cov - outer(gain, cross), weights, triangle), (error, precision)
 
     start = fresh(system._replace(**jax.tree.map(lambda stack: stack[0], system.varying)))
     inputs = columns, observed, windows.positions(starts, len(y)) == 0
