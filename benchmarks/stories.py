@@ -105,12 +105,19 @@ def gradients() -> Iterator[Result]:
         own = gradient_of(partial(marginal, story), p, y)
         peers = {"The distribution by hand": (lambda p, y, law=law: law(p, len(y)).log_prob(y), AS_BY_HAND)}
         peers |= {"NumPyro's enumeration": (by_enumeration, target)} if target else {}
-        peers |= {"dynestyx": (by_dynestyx, 1)} if find_spec("dynestyx") else {}
         for name, (function, wanted) in peers.items():
             peer = gradient_of(function, p, y)
-            # dynestyx's Kalman filter adds a jitter.
-            require_agreement(own(), peer(), 1e-4 if name == "dynestyx" else 1e-8)
+            require_agreement(own(), peer())
             yield Result(f"{work}, T={LENGTH:,}", name, wanted, *in_turns(own, peer))
+
+
+def beside_dynestyx() -> Iterator[Result]:
+    """On shorter data, since dynestyx traces a Python loop over the steps. Its Kalman filter adds a jitter."""
+    for work, story, law, p, _ in _works() if find_spec("dynestyx") else ():
+        y = np.asarray(law(p, 1000).sample(jax.random.key(0)))
+        own, peer = gradient_of(partial(marginal, story), p, y), gradient_of(by_dynestyx, p, y)
+        require_agreement(own(), peer(), 1e-4)
+        yield Result(f"{work}, T=1,000", "dynestyx", 1, *in_turns(own, peer))
 
 
 def local_level(y: Any) -> None:
