@@ -186,16 +186,17 @@ def backtest(
     tails(level)
     unprepared = as_model(model, covariates)
     sequences = read(unprepared, data, column, id, time, wide)
-    tables, doubts = [], {}
+    tables, doubts, options = [], {}, options | {"seed": seed}
     chosen = _origins(origins, max(sequences.lengths), horizon)
     lengths = common_lengths([int(np.minimum(sequences.lengths, origin + horizon).sum()) for origin in chosen])
     for origin, length in zip(
         tqdm(chosen, "origins", disable=not progress, file=sys.stderr), lengths.tolist(), strict=True
     ):
         try:
-            fit, blank, truth = _fit_at(unprepared, sequences, origin, horizon, length, fixed, options | {"seed": seed})
+            fit, blank, truth = _fit_at(unprepared, sequences, origin, horizon, length, fixed, options)
         except ValueError as error:
             raise ValueError(f"Fitting to the first {origin} steps (origins= chooses how many): {error}") from error
+        options["earlier"] = fit
         tables.append(_score(fit, blank, truth, origin, horizon, level, seed))
         if fit.problems:
             doubts[origin] = fit.problems[0]

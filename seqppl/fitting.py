@@ -217,10 +217,14 @@ def fit_prepared(
     starts: int | None = None,
     devices: Any = None,
     length: int | None = None,
+    earlier: Fit | None = None,
     **options: Any,
 ) -> Fit:
-    """`fit`, for a model whose priors are already frozen. It gives no warning. `length` is that to pad the data to."""
-    plan = _plan_sequences(model, data, method, progress, init, starts, devices, length)
+    """`fit`, for a model whose priors are already frozen. It gives no warning.
+
+    `length` is that to pad the data to, and `earlier` a fit to most of the data, from which the search starts too.
+    """
+    plan = _plan_sequences(model, data, method, progress, init, starts, devices, length, earlier)
     return plan.carry_out(seed, {"chains": chains, "warmup": warmup, "draws": draws}, options)
 
 
@@ -247,6 +251,7 @@ def _plan_sequences(
     starts: int | None,
     devices: Any,
     length: int | None = None,
+    earlier: Fit | None = None,
 ) -> Plan:
     method = model.method_for(method) if isinstance(model, NeuralSequence) else method
     if starts is not None:
@@ -265,7 +270,9 @@ def _plan_sequences(
             worked = _with_gradients(model, chosen)
             worked_target, worked_info = build_target(worked, data)
         given = given_values(worked, data, worked_info, init or {})
-        task = Task(worked, data, jax.device_put(worked_target), worked_info, rng, given, starts, progress)
+        alike = earlier is not None and earlier.replay.info.latent_sites == worked_info.latent_sites
+        warm = earlier.replay.site.point if earlier is not None and alike else None
+        task = Task(worked, data, jax.device_put(worked_target), worked_info, rng, given, starts, progress, warm)
         estimate = across(devices, task, chosen, METHODS[chosen], options) if target.size else point.known(task)
         estimate.draws = {name: estimate.draws[name] for name in info.order}
         if info.exact and info.approximate and chosen != "prior":

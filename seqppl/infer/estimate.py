@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from seqppl.data import Sequences
 from seqppl.density.preparation import ModelInfo
-from seqppl.density.target import Target
-from seqppl.infer.optimise.starts import Starts, find_starts
+from seqppl.density.target import Target, locate, stack
+from seqppl.infer.optimise.starts import Starts, find_starts, scores_at
 from seqppl.zoo.base import Model, Values
 
 _MUCH_DATA = 5000
@@ -26,11 +26,20 @@ class Task:
     init: Values
     starts: int | None
     progress: bool
+    # The sites' values in a fit to most of the same data.
+    warm_start: Values | None = None
 
     def find_starts(self, default: int, target: Target | None = None) -> Starts:
-        """One start if the user gave values to start from, and else `default`, unless they asked for a number."""
-        count = self.starts or (1 if self.init else default)
-        return find_starts(target or self.target, self.model, self.data, self.rng, count, self.init)
+        """One start if the user gave values to start from, and else `default`, unless they asked for a number.
+
+        A warm start stands in for half of them. The rest may still find that the new data favours another mode.
+        """
+        target, warm = target or self.target, None if self.init or self.starts else self.warm_start
+        count = self.starts or (1 if self.init else max(default // 2, 1) if warm else default)
+        starts = find_starts(target, self.model, self.data, self.rng, count, self.init)
+        if warm and np.isfinite(scores_at(target, point := locate(target, stack([warm])))).all():
+            return starts._replace(points=np.vstack([point, starts.points]))
+        return starts
 
     @property
     def much_data(self) -> bool:
