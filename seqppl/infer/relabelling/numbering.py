@@ -64,6 +64,14 @@ def _telling(separation: np.ndarray) -> int:
     return int((score >= min(score.max(), max(score.max() / 2, _CLEAR))).argmax())
 
 
+def _sort_key(symmetry: Symmetry, features: np.ndarray, separation: np.ndarray) -> np.ndarray:
+    """[draw, state]: the telling feature. For several chains it is the sum of each one's, which sorts them all."""
+    digits = np.indices([size for size, _ in symmetry.chains] or [symmetry.states]).reshape(-1, symmetry.states)
+    first, second = np.triu_indices(symmetry.states, 1)
+    differs = digits[:, first] != digits[:, second]
+    return np.sum([features[..., _telling(separation[own & (differs.sum(0) == 1)])] for own in differs if own.any()], 0)
+
+
 def _sorting(symmetry: Symmetry, telling: np.ndarray) -> np.ndarray:
     """For each row of telling[draw, state], the allowed order in which it is nearest to increasing."""
     if symmetry.only is not None:
@@ -112,7 +120,7 @@ def of_draws(
         return _separation(centre, (high - low) / 2)
 
     features = features_under(orders)
-    telling = features[..., _telling(separation_of(features))]
+    telling = _sort_key(symmetry, features, separation_of(features))
     standard = _sorting(symmetry, np.median(telling, 0)[None])[0]
     if features.shape[-1] == 1:
         # States that differ in one number only are sorted in every draw, unless an idle one would mix up clear ones.
@@ -134,7 +142,7 @@ def of_points(target: Target, model: Model, symmetry: Symmetry, points: list[Val
     features, scales = _features(target, model.dims(), symmetry, stack(points))
     spread = np.zeros_like(features[0]) if sd is None else _features(target, model.dims(), symmetry, stack([sd]))[0][0]
     separation = _separation(_logged(features, scales)[0], spread / np.where(scales, features[0], 1))
-    return _sorting(symmetry, features[..., _telling(separation)])
+    return _sorting(symmetry, _sort_key(symmetry, features, separation))
 
 
 def if_sorted(target: Target, model: Model, symmetry: Symmetry, values: Values, aligned: Values) -> np.ndarray | None:
