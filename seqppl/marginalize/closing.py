@@ -121,14 +121,14 @@ def _closed(recording: Recording, loop: Loop, sites: Sequence[Site]) -> Loop:
     keys = [*((var, 0) for var in stacked), *series, *((var, None) for var in whole)]
 
     def one_row(*arguments: Array) -> list[Array]:
-        values = {
+        values: dict[Any, Any] = {
             key: x if key[1] is None else jnp.expand_dims(x, key[1]) for key, x in zip(keys, arguments, strict=True)
         }
         for node in nodes:
             results = _on_one_row(node, [values[key] for key in uses[node.outputs]], axes)
             values |= {(var, axes[var]): result for var, result in zip(node.outputs, results, strict=True)}
         return [
-            values.get((var, 0), values.get((var, None)))[0] if timed else values[var, None]
+            values[var, 0 if (var, 0) in values else None][0] if timed else values[var, None]
             for own in wanted
             for var, timed in own.items()
         ]

@@ -136,7 +136,7 @@ class CountStory(Systems):
             return self.side_by_side([jnp.broadcast_to(run[var], site.shape)])[..., 0].astype(float)
 
         def observation(now: Rows) -> list[Array]:
-            def signal(vector: Array) -> Array:
+            def signal(vector: Array) -> Any:
                 run = self.in_state(state, now, vector)
                 return sum(sign * each(run, var) for var, sign in link.terms)
 

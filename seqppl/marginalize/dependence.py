@@ -37,7 +37,7 @@ def joined(*tags: Tags | None) -> Any:
 
 
 def _over(tags: Tags, axes: Sequence[int], *, keep: bool = False) -> Tags:
-    return tags.max(tuple(axes), keepdims=keep, initial=0)
+    return tags.max(tuple(axes), keepdims=keep, initial=0)  # type: ignore[call-overload]
 
 
 def _all(tags: Tags | None) -> Any:
@@ -240,7 +240,7 @@ class _Flow:
     def _loop(self, node: Node, tags: Inputs, lost: int) -> list[Tags | None]:
         p = node.params
         first, count = (p["num_consts"], p["num_carry"]) if "num_carry" in p else map(len, p["ft_in"].unpack()[:2])
-        carry = list(tags[first : first + count])
+        carry: list[Any] = list(tags[first : first + count])
         rows = [None if part is None else _over(part, [0]) for part in tags[first + count :]]
         while True:
             results = self._call(p["jaxpr"], [*tags[:first], *carry, *rows], lost)

@@ -35,6 +35,7 @@ class DiscreteStory(LeftOut, DiscreteLatent):
     pytree_aux_fields = ("markov", "_size", "_window", "_moves_read_values", "_memory")
     hidden = True
     plan: Chain
+    _shown: dict[str, Any] | None
 
     def __init__(self, step: Step, plan: Chain, parts: Parts, layout: Layout, structure: Structure) -> None:
         moves = [var for site in plan.moves.sites for var in site.reads]

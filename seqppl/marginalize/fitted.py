@@ -72,9 +72,8 @@ class Fitted:
 
     @cached_property
     def recording(self) -> Recording:
-        data = (
-            self.data if self.panel is None else jax.tree.map(lambda x: jnp.asarray(x)[self.panel.rows[0]], self.data)
-        )
+        panel = self.panel
+        data = self.data if panel is None else jax.tree.map(lambda x: jnp.asarray(x)[panel.rows[0]], self.data)
         return record(self.model, *data, steps=len(self.y), trace_data=self.survey.traced)
 
     @cached_property
@@ -138,12 +137,12 @@ class Fitted:
             return Extracted(with_rows_in_front(parts, given), values, derived, results)
 
         data = jax.tree.leaves(self.data)
-        if self.panel is None:
+        if (panel := self.panel) is None:
             return one(data, self.y), given
-        each = jax.vmap(one)(*jax.tree.map(lambda x: jnp.asarray(x)[self.panel.rows], (data, self.y)))
+        each = jax.vmap(one)(*jax.tree.map(lambda x: jnp.asarray(x)[panel.rows], (data, self.y)))
 
         def joined(tree: Any) -> Any:
-            return jax.tree.map(lambda table: table.reshape(-1, *table.shape[2:])[self.panel.places], tree)
+            return jax.tree.map(lambda table: table.reshape(-1, *table.shape[2:])[panel.places], tree)
 
         def stepped(table: Array) -> Array:
             return joined(jax.vmap(lambda stack: in_front(stack, given + step.leads))(table))
@@ -183,7 +182,7 @@ class Fitted:
         layout = Layout(
             len(values[0]), given, self.panel is not None, self.several, not telling.by_rows, found.reading.loop.reverse
         )
-        law = found._replace(structure=telling.structure).law(parts, layout)
+        law = found._replace(structure=telling.structure or found.structure).law(parts, layout)
         value = value_of(law, values)
 
         def messages() -> list[Message]:

@@ -164,7 +164,7 @@ def traced(function: Callable[..., Any], *arguments: Any) -> tuple[Graph, list[V
     """The function's graph, the variables of its arguments, and its result with a variable in place of each array."""
     program, result = jax.make_jaxpr(function, return_shape=True)(*arguments)
     graph, inputs, outputs = graph_of(program)
-    return graph, inputs, jax.tree.structure(result).unflatten(outputs)
+    return graph, inputs, jax.tree.unflatten(jax.tree.structure(result), outputs)
 
 
 class Run:

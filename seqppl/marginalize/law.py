@@ -259,7 +259,9 @@ class Story(StoryLayout):
         result = stage.unfold(run, lambda site: site.draw(run, keys[site.name], given.get(site.name)))
         return [result[name].astype(float) for name in given]
 
-    def filled(self, key: Array, rows: Rows, values: list[Array], entering: Callable[[Rows], list[Array]]) -> Array:
+    def filled(
+        self, key: Array, rows: Rows, values: list[Array], entering: Callable[[Rows], list[Array] | None]
+    ) -> Array:
         """The distribution's value, from `values` that are whole wherever the rows are not unknown.
 
         The other rows are drawn one after another. `entering` gives the hidden carry before each row.

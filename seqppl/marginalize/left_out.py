@@ -5,6 +5,7 @@ Given the path, that value enters only the next few steps, whose density is norm
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -77,10 +78,10 @@ class LeftOut(Tables):
                 window = (window * size + move) % plan.states
             seen = history[0].fed[0].reshape(()).astype(float)
 
-            def given(state: Array, moves: Array, key: Array) -> tuple[Array, Array]:
+            def given(state: Any, moves: Any, key: Array) -> tuple[Array, Array]:
                 """Minus the log density of the value given the rest and the path, and a draw in its place."""
 
-                def density(value: Array) -> Array:
+                def density(value: Any) -> Array:
                     return self._nearby(history, later, state, moves, value)
 
                 if site.choices is not None:

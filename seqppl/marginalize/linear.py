@@ -19,23 +19,23 @@ class Slot(NamedTuple):
     """Entries of a variable that are part of the state."""
 
     var: Var
-    index: np.ndarray  # [(member,) entry], into the flattened variable
+    places: np.ndarray  # [(member,) entry], into the flattened variable
     whole: bool
 
     @property
     def size(self) -> int:
-        return self.index.shape[-1]
+        return self.places.shape[-1]
 
     def take(self, value: Array) -> Array:
-        in_order = self.whole and np.array_equal(self.index.ravel(), np.arange(self.index.size))
-        return value.reshape(self.index.shape) if in_order else value.ravel()[self.index]
+        in_order = self.whole and np.array_equal(self.places.ravel(), np.arange(self.places.size))
+        return value.reshape(self.places.shape) if in_order else value.ravel()[self.places]
 
     def put(self, entries: Array, shape: tuple[int, ...]) -> Array:
         """A value of the variable, with zeros in its other entries."""
-        source = np.full(math.prod(shape), self.index.size)
-        source[self.index.ravel()] = np.arange(self.index.size)
-        flat = jnp.broadcast_to(entries, self.index.shape).ravel()
-        return (flat if np.array_equal(source, np.arange(self.index.size)) else jnp.append(flat, 0)[source]).reshape(
+        source = np.full(math.prod(shape), self.places.size)
+        source[self.places.ravel()] = np.arange(self.places.size)
+        flat = jnp.broadcast_to(entries, self.places.shape).ravel()
+        return (flat if np.array_equal(source, np.arange(self.places.size)) else jnp.append(flat, 0)[source]).reshape(
             shape
         )
 

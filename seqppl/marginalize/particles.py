@@ -61,6 +61,7 @@ class ParticleStory(Story):
     pytree_data_fields = ("key",)
     pytree_aux_fields = ("settings", "summed", "state_kind", "hidden", "_size")
     plan: Simulated
+    key: Any
 
     def __init__(self, step: Step, plan: Simulated, parts: Parts, layout: Layout, structure: Structure) -> None:
         self.key, self.settings, self.summed = None, particle.Settings(), False
@@ -238,7 +239,7 @@ class ParticleStory(Story):
         return (cloud._replace(particles=cloud.particles[:, 0]).probabilities(self.states),)
 
     def _marginals(self, summary: Sequence[Array], log_increments: Array) -> Marginals:
-        return (StateProbabilities if self.plan.chain else StateMoments)(*summary, log_increments.sum())
+        return (StateProbabilities if self.plan.chain else StateMoments)._make([*summary, log_increments.sum()])
 
     def _states(self, rows: Rows, after: Any = None) -> tuple[particle.Cloud, Marginals]:
         def summary(step: particle.Step) -> Any:

@@ -253,7 +253,7 @@ class _Recorder(_Sealed):
             before, inputs = jax.tree.map(mark, first), jax.tree.map(step.row_of, series)
             with step:
                 after, outputs = jax.tree.map(jnp.asarray, function(before, inputs))
-            if jax.tree.structure(after) != jax.tree.structure(first):
+            if len({jax.tree.structure(after), jax.tree.structure(first)}) > 1:
                 raise TypeError(f"The step of the scan at {calling_line()} must return a carry like the one it takes.")
             wider = jax.tree.map(lambda old, new: _widened(old, jnp.result_type(old, new), new.shape), first, after)
             if all(old is new for old, new in zip(jax.tree.leaves(first), jax.tree.leaves(wider), strict=True)):
@@ -264,7 +264,9 @@ class _Recorder(_Sealed):
         results = self._hand(self.flows, (after, stacked))
         self.loops.append(
             Loop(
-                *map(jax.tree.leaves, (first, before, after)),
+                jax.tree.leaves(first),
+                jax.tree.leaves(before),
+                jax.tree.leaves(after),
                 step.series,
                 step.inputs,
                 step.sites,

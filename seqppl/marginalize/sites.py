@@ -46,7 +46,7 @@ class Site:
     """
 
     value: Var
-    seen: Var | None  # what is observed, if anything is
+    seen: Any  # the variable that is observed; None if the site is latent
     parameters: list[Var]
     mask: Var | None
     scale: Var | None

@@ -22,7 +22,7 @@ class Alias(NamedTuple):
 
     var: Var
     last: str  # the last site that it takes any entry from
-    index: np.ndarray  # of each entry, among those of the stage's observed sites laid end to end
+    places: np.ndarray  # of each entry, among those of the stage's observed sites laid end to end
 
 
 class Stage(NamedTuple):
@@ -50,14 +50,14 @@ class Stage(NamedTuple):
         if not site.observed:
             run[site.value] = values[site.name]
             for alias in (alias for alias in self.aliases if alias.last == site.name):
-                run[alias.var] = values[site.name].ravel()[alias.index]
+                run[alias.var] = values[site.name].ravel()[alias.places]
             return
         earlier = [values[other.name] for other in self.observed[: self.observed.index(site) + 1]]
         for alias in (alias for alias in self.aliases if alias.last == site.name):
             first = sum(value.size for value in earlier[:-1])
-            whole = np.array_equal(alias.index.ravel(), first + np.arange(site.size))
-            source = earlier[-1] if whole else jnp.concatenate([value.ravel() for value in earlier])[alias.index]
-            run[alias.var] = source.reshape(alias.index.shape)
+            whole = np.array_equal(alias.places.ravel(), first + np.arange(site.size))
+            source = earlier[-1] if whole else jnp.concatenate([value.ravel() for value in earlier])[alias.places]
+            run[alias.var] = source.reshape(alias.places.shape)
 
     def unfold(self, run: Run, choose: Callable[[Site], Array]) -> dict[str, Array]:
         """Go through the sites in order, giving each the value that is chosen for it."""
@@ -75,7 +75,7 @@ class Stage(NamedTuple):
         each = ((site, tags_of(site)) for site in holders or self.observed)
         rows = [np.broadcast_to(0 if own is None else own, (*site.shape, channels)) for site, own in each]
         flat = np.concatenate([np.zeros((0, channels)), *(row.reshape(-1, channels) for row in rows)]).astype(np.int32)
-        return seeds | {alias.var: flat[alias.index] if flat[alias.index].any() else None for alias in self.aliases}
+        return seeds | {alias.var: flat[alias.places] if flat[alias.places].any() else None for alias in self.aliases}
 
 
 class Plate(NamedTuple):

@@ -139,7 +139,7 @@ class Systems(Story):
         """For each member: the kernels' system before any restart, and the offset of the observations."""
         seen = over_time(lambda now: self._observation(state, now), rows)
         observation, offset, cov = self._for_members(seen, (2, 1, 2))
-        return gaussian.System(*self.dynamics(state, rows), observation, cov), offset
+        return gaussian.System._make([*self.dynamics(state, rows), observation, cov]), offset
 
     def tempering(self, rows: Rows) -> Any:
         """A density raised to a power is a narrower one times a constant. This is the log of those constants."""
@@ -150,7 +150,7 @@ class Systems(Story):
                 jnp.zeros(self.step.members),
             )
             for site in (site for site in stage.sites if site.scale is not None):
-                root, power = run.each((site.normal or ())[1:])[0], site.per_entry(run[site.scale])
+                root, power = run.each((site.normal or ())[1:])[0], site.per_entry(run[site.weights[-1]])
                 spread = diagonal(root) if site.event_dim else root
                 terms = (1 - power) * jnp.log(math.sqrt(2 * math.pi) * spread) - jnp.log(power) / 2
                 if site.observed:

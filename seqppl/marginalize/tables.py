@@ -97,7 +97,7 @@ class Tables(Story):
         """[(member,) (time,) window, move]"""
 
         def table(history: list[Rows]) -> Array:
-            def from_(past: Array) -> Array:
+            def from_(past: Any) -> Array:
                 return self._moves_from(history[0], self.carry_before(history, past, self.plan.order, regular=regular))
 
             return jax.vmap(from_, out_axes=-2)(np.arange(self.plan.states))
@@ -134,15 +134,15 @@ class Tables(Story):
         step, plan, members = self.step, self.plan, len(self.step.members)
         history, values = self.history(rows), self.usable(rows)
 
-        def at(state: Array, history: list[Rows], values: list[Array]) -> Any:
-            def given(local: Array) -> Any:
+        def at(state: Any, history: list[Rows], values: list[Array]) -> Any:
+            def given(local: Any) -> Any:
                 run = self.in_state(history, state, local)
                 return self._chance(plan.local, run, local), function(step.body, run, values)
 
             return jax.vmap(given, out_axes=members)(np.arange(plan.local.size))
 
         def led(now: Rows) -> Any:
-            def given(state: Array) -> Any:
+            def given(state: Any) -> Any:
                 run = self.opened(now, self.values_of(plan.opening, state % plan.moves.size))
                 return function(step.opening, run, now.values)
 
@@ -153,7 +153,7 @@ class Tables(Story):
             tables = jax.vmap(jax.vmap(at, (None, 0, 0)), (0, None, None))(np.arange(plan.states), history, values)
             weights, results = jax.tree.map(lambda table: jnp.moveaxis(table, 0, 1 + members), tables)
         else:
-            over_states = jax.vmap(at, (0, None, None), members)
+            over_states: Any = jax.vmap(at, (0, None, None), members)
             weights, results = jax.vmap(over_states, (None, 0, 0))(np.arange(plan.states), history, values)
         if step.leads:
             first = jax.tree.map(lambda table: jnp.expand_dims(table, 2 + members), self.at_starts(led, rows))

@@ -125,14 +125,14 @@ def probes(source):
                     yield node.lineno
 
 
-def test_nothing_outside_the_distributions_and_the_zoo_asks_for_a_class():
+def test_nothing_outside_the_distributions_the_stories_and_the_zoo_asks_for_a_class():
     assert set(probes("isinstance(law, HiddenMarkov)\nhasattr(fit.law, 'emission')\nlaw.provides('stay')")) == {1, 2}
     assert set(probes("isinstance(law, LinearChain)\ngetattr(site['fn'], 'known', 0)\nlaw.known")) == {1, 2}
     package = support.ROOT / "seqppl"
     found = [
         f"{path.relative_to(package)}:{line}"
         for path in package.rglob("*.py")
-        if path.relative_to(package).parts[0] not in ("distributions", "zoo")
+        if path.relative_to(package).parts[0] not in ("distributions", "marginalize", "zoo")
         for line in probes(path.read_text("utf-8"))
     ]
     assert not found
