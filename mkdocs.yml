@@ -20,6 +20,7 @@ nav:
       - covariates.md
       - regimes.md
       - continuous-time.md
+      - stories.md
       - own-model.md
       - particles.md
       - tagging.md

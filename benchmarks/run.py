@@ -24,6 +24,9 @@ PARTS = {
     "stays": ("semi_markov", "gradients"),
     "counts": ("counts_and_factors", "effective_draws"),
     "factors": ("counts_and_factors", "factor_gradients"),
+    "stories": ("stories", "gradients"),
+    "story-nile": ("stories", "nile"),
+    "dynestyx": ("stories", "beside_dynestyx"),
     "start": ("start_up", "earthquakes"),
 }
 
