@@ -63,11 +63,11 @@ class FaintlyPinnedComponents(DiffuseComponents):
         super().__init__(*system, **options)
         self.diffuse, self.waves = diffuse, waves
 
-    def _at_rest(self, parameters: Parameters, length: int) -> tuple[System, sparse.Pattern]:
+    def _at_rest(self, parameters: Parameters, length: int) -> tuple[System, sparse.Pattern | None]:
         """A system with the same outputs, whose waves stand still while the observation turns. It filters faster."""
         full, size = self.in_full(parameters), self._size
         system = System(**{name: full[name] for name in System._fields})
-        if not self.waves:
+        if not self.waves or self.pattern is None:
             return system, self.pattern
         firsts, angles = map(np.array, zip(*self.waves, strict=True))
         turning, rows = np.isin(np.arange(size), [firsts, firsts + 1]), np.zeros((length, 1, size))

@@ -122,7 +122,7 @@ def one_step_errors(
     """
     degree, zeros = len(polynomial) - 1, jnp.zeros_like(autocovariances[1:])
     missing, y = jnp.isnan(y), jnp.pad(jnp.nan_to_num(y), (degree, 0))
-    w = sum(int(polynomial[lag]) * y[degree - lag : len(y) - lag] for lag in np.flatnonzero(polynomial))
+    w = jnp.asarray(sum(int(polynomial[lag]) * y[degree - lag : len(y) - lag] for lag in np.flatnonzero(polynomial)))
     weights, fresh = jnp.pad(ar[::-1], (len(zeros) - len(ar), 0)), (autocovariances[:-1], autocovariances[1:], zeros)
 
     def advanced(x: Array) -> Array:

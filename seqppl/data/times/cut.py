@@ -14,7 +14,7 @@ def _is_position(start: Any, times: pd.Index, longest: int) -> bool:
     if isinstance(start, bool) or not isinstance(start, int | np.integer):
         return False
     # Years are not mistaken for positions, since no number is both.
-    return times.dtype.kind not in "iuf" or (0 <= start < longest <= times.min())
+    return times.dtype.kind not in "iuf" or bool(0 <= start < longest <= times.min())
 
 
 def _like(start: Any, times: pd.Index) -> Any:

@@ -116,7 +116,7 @@ def _extend(
         log_weight = jnp.logaddexp(new.log_weight, -error)
         # Row k follows the span of 2^k steps that this step is in. As a span ends, the row above is its second half.
         place = new.steps & (_SPANS - 1)
-        spans = either(place[:, None] == 0, _Span(new.end.momentum, end.momentum, jnp.zeros(())), spans)
+        spans = either(place[:, None] == 0, _Span(new.end.momentum, end.momentum, jnp.zeros_like(end.momentum)), spans)
         spans = spans._replace(total=spans.total + end.momentum)
         turned = _turns(spans.first[1:], spans.total[1:], _Span(*(rows[:-1] for rows in spans)), end.momentum)
         return Trajectory(
