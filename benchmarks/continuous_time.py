@@ -25,7 +25,8 @@ from seqppl.results.convergence import convergence
 MOVES = np.array([(1, 2), (1, 4), (2, 1), (2, 3), (2, 4), (3, 2), (3, 4)])
 ESTIMATE = np.array([0.128, 0.0425, 0.225, 0.343, 0.0402, 0.131, 0.306])
 ENTRIES = tuple(MOVES.T - 1)
-STAN_WARMUP, STAN_DRAWS = 40, 200
+# With the posterior's covariance as its metric, this step gave Stan more effective draws a second than 0.5 did.
+STAN_STEP, STAN_DRAWS = 0.7, 500
 
 
 def visits() -> pd.DataFrame:
@@ -71,7 +72,7 @@ def by_seqppl(table: pd.DataFrame, seed: int) -> tuple[np.ndarray, float]:
 
 
 def by_stan(table: pd.DataFrame, like: np.ndarray) -> tuple[np.ndarray, float]:
-    """A short chain on each core. Stan is given the posterior's mean and covariance, and its warm-up is not timed."""
+    """A short chain on each core. Stan is given the posterior's mean and covariance, and so needs no warm-up."""
     from cmdstanpy import CmdStanModel
 
     logging.getLogger("cmdstanpy").disabled = True
@@ -83,13 +84,11 @@ def by_stan(table: pd.DataFrame, like: np.ndarray) -> tuple[np.ndarray, float]:
     data |= {"origin": MOVES[:, 0], "destination": MOVES[:, 1], "typical_gap": pairs["gap"].median()}
     draws, cores = like.reshape(-1, len(MOVES)), len(os.sched_getaffinity(0))
     options = {"chains": cores, "inits": {"rates": draws.mean(0)}, "seed": 1, "show_progress": False}
-    options |= {"metric": "dense_e", "step_size": 0.7, "inv_metric": np.cov(np.log(draws).T)}
+    options |= {"metric": "dense_e", "step_size": STAN_STEP, "inv_metric": np.cov(np.log(draws).T)}
     with tempfile.TemporaryDirectory() as folder:
         source = shutil.copy(Path(__file__).with_suffix(".stan"), folder)
         peer = CmdStanModel(stan_file=source, stanc_options={"O1": True}, cpp_options={"STAN_NO_RANGE_CHECKS": True})
-        # Only the step size is adapted.
-        windows = {"adapt_init_phase": STAN_WARMUP, "adapt_metric_window": 0, "adapt_step_size": 0}
-        result = peer.sample(data, iter_warmup=STAN_WARMUP, iter_sampling=STAN_DRAWS, **windows, **options)
+        result = peer.sample(data, iter_warmup=0, iter_sampling=STAN_DRAWS, adapt_engaged=False, **options)
     reports = (re.search(r"([\d.]+) seconds \(Sampling\)", Path(file).read_text()) for file in result.csv_files)
     seconds = max(float(report[1]) for report in reports)
     return result.stan_variable("rates").reshape(cores, STAN_DRAWS, -1), seconds
