@@ -63,7 +63,7 @@ STUDIES = {
         zoo.ContinuousTimeHMM(2),
         pd.Series(noise(40, gaps=(20,)), np.random.default_rng(0).exponential(size=40).cumsum()),
         8,
-        {"chains": 1, "warmup": 200, "draws": 400, "starts": 4},
+        {"chains": 2, "warmup": 200, "draws": 600, "starts": 4},
     ),
     "semi-markov": Study(zoo.SemiMarkov(2), noise(32, gaps=(20,)), 11, {"chains": 1, "draws": 400, "starts": 4}),
     "arima": Study(zoo.ARIMA((1, 1, 1), (0, 1, 1, 4)), noise(48), 7, {"chains": 2, "warmup": 300, "draws": 400}),

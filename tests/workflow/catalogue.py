@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import simulators
 
-from seqppl import zoo
+from seqppl import datasets, zoo
 from seqppl.distributions import HiddenMarkov, stationary
 
 
@@ -56,6 +56,10 @@ def rows():
     counts = np.random.default_rng(1).poisson(np.array([2.0, 12.0])[states])
     stepped = np.random.default_rng(2).poisson(np.repeat([1.0, 12, 70, 12, 1, 12, 70, 12], 10))
     angles = {"step": "zero_inflated_gamma", "angle": "von_mises"}
+    # On a grid with rows left out, so that the times are irregular and a forecast's step is 1.
+    kept = np.arange(80) % 9 != 4
+    visits = datasets.simulate_visits(40).query("state != 'dead'")
+    visits = visits.assign(t=visits.groupby("id").cumcount() * 3 // 2 - visits.groupby("id").cumcount() // 4)
 
     table = {
         "markov": Row(zoo.Markov(order=2), list(np.array(["dry", "wet"])[states])),
@@ -91,6 +95,9 @@ def rows():
             zoo.DynamicFactor(1),
             with_gaps(dated(np.outer(driven["y"], [1, -0.7, 0.5]) + np.random.default_rng(4).normal(0, 1.5, (80, 3)))),
         ),
+        "continuous-time chain": Row(zoo.ContinuousTimeMarkov(), visits, {"column": "state", "id": "id", "time": "t"}),
+        "continuous-time hmm": Row(zoo.ContinuousTimeHMM(2), pd.Series(levels).rename_axis("t")[kept]),
+        "ornstein-uhlenbeck": Row(zoo.OrnsteinUhlenbeck(), (driven["y"] - 2 * x)[kept]),
         "volatility": Row(zoo.StochasticVolatility(particles=200), simulators.volatile(rng, 80)),
         "semi-markov": Row(zoo.SemiMarkov(2), with_gaps(dated(levels))),
         "switching var": Row(zoo.SwitchingVAR(2), dated(simulators.rotating(rng, 80)[:, :2] + 4 * states[:, None])),
