@@ -52,8 +52,9 @@ def _summed_over_states(initial: Array, moves: tuple[Array, Array, Any], starts:
     return discrete.log_likelihood(discrete.Chain(initial, _moves(*moves), starts), log_emission)
 
 
-def _observed_moves(rates: Array, gaps: Array, entries: Array | None, y: Array, scored: Array, logs: bool) -> Array:
+def _observed_moves(moves: tuple[Array, Array, Any], y: Array, scored: Array, logs: bool) -> Array:
     """The probability of each move, or its logarithm, where the state before it was seen."""
+    rates, gaps, entries = moves
     rates = _time_last(rates)
     entered = jnp.arange(len(rates))[:, None] == y
     left, closing = jnp.roll(entered, 1, 1)[:, None], entered.astype(gaps.dtype)
@@ -71,9 +72,9 @@ def _far_from_underflow(probs: Array) -> Array:
 
 def _observed_score(moves: tuple[Array, Array, Any], y: Array, scored: Array) -> tuple[Array, Any]:
     def in_logs() -> tuple[Array, Any]:
-        return jax.value_and_grad(lambda moves: _observed_moves(*moves, y, scored, True).sum())(moves)
+        return jax.value_and_grad(lambda moves: _observed_moves(moves, y, scored, True).sum())(moves)
 
-    probs, pull_back = jax.vjp(lambda moves: _observed_moves(*moves, y, scored, False), moves)
+    probs, pull_back = jax.vjp(lambda moves: _observed_moves(moves, y, scored, False), moves)
     scaled = jnp.log(probs).sum(), pull_back(1 / probs)[0]
     value, gradient = fast_if(_far_from_underflow(probs), lambda: scaled, in_logs)
     return value, (gradient, jnp.zeros_like(y), scored)
@@ -282,9 +283,9 @@ class ContinuousTimeChain(JumpProcess):
 
     def one_step(self, y: Any) -> Array:
         def terms(moves: Any, y: Array, scored: Array) -> Array:
-            probs = _observed_moves(*moves, y, scored, False)
+            probs = _observed_moves(moves, y, scored, False)
             logs = fast_if(
-                _far_from_underflow(probs), lambda: jnp.log(probs), lambda: _observed_moves(*moves, y, scored, True)
+                _far_from_underflow(probs), lambda: jnp.log(probs), lambda: _observed_moves(moves, y, scored, True)
             )
             return jnp.where(scored, logs, jnp.nan)
 

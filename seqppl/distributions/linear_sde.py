@@ -28,7 +28,7 @@ def discretise(drift: Any, noise_cov: Any, times: Any, *, offset: Any = None) ->
     Example:
         >>> from seqppl.distributions import LinearGaussian, discretise
         >>> steps = discretise([[0.0]], [[2.0]], times=[0.0, 0.5, 3.5])
-        >>> steps["transition_cov"].value.ravel().round(3).tolist()
+        >>> [round(float(variance), 3) for variance in steps["transition_cov"].value.ravel()]
         [0.0, 1.0, 6.0]
         >>> law = LinearGaussian([0.0], [[1.0]], observation=[[1.0]], observation_cov=[[0.1]], length=3, **steps)
     """

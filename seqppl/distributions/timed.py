@@ -52,7 +52,8 @@ class Timed(SequenceDistribution):
     def _following(self, last: Parameters) -> Self:
         """The distribution of one step that comes after a step with these parameters."""
         resumed = copy.copy(self)
-        vars(resumed).update(last, gaps=self.times - last["times"], times=self.times)
+        for name, value in (last | {"gaps": self.times - last["times"], "times": self.times}).items():
+            setattr(resumed, name, value)
         return resumed
 
     def advance(self, state: Any, y: Any) -> tuple[Any, Any]:

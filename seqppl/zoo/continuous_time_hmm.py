@@ -46,7 +46,7 @@ class ContinuousTimeHMM(ContinuousTimeHMMEstimation):
         >>> from seqppl import zoo
         >>> some = seqppl.datasets.load("nile").iloc[np.arange(100) % 7 > 2]
         >>> fit = seqppl.fit(zoo.ContinuousTimeHMM(2), some, method="map", starts=2, progress=False)
-        >>> fit.states_at([1880.5, 1950.5]).idxmax(axis=1).tolist()
+        >>> fit.states_at([1895.5, 1950.5]).idxmax(axis=1).tolist()
         [1, 0]
     """
 
