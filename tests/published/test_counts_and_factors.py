@@ -56,7 +56,6 @@ def test_the_vans_meet_the_exact_figures():
 def test_west_germany():
     fit = west_germany(method="mle")
     found = fit.params
-    assert "0.28 higher where 'consumption' has no noise" in " ".join(fit.notes)
     support.check(
         "west_germany_dynamic_factor",
         loadings=found["loadings"][:, 0],
@@ -65,6 +64,10 @@ def test_west_germany():
         ar=found["coefficients"].item(),
         loglik=fit.log_likelihood,
     )
+    # A wide search also reaches the boundary, where the likelihood is a little higher.
+    wider = west_germany(method="mle", starts=40)
+    assert wider.log_likelihood == pytest.approx(fit.log_likelihood, abs=1e-6)
+    assert "0.28 higher where 'consumption' has no noise" in " ".join(wider.notes)
 
 
 @pytest.mark.parametrize("fit", [polio, vans, west_germany])
