@@ -61,8 +61,8 @@ class Observations(NamedTuple):
     def threshold(self, counts: Counts, most: Array) -> Counts:
         """The likelihood that, as a density, is that of the signal below which a count is at most `most`."""
         if counts.trials is None:
-            return counts._replace(count=most + 1)
-        trials = counts.trials + 1 + (most - counts.count if self.family in LOG_LINKS else 0)
+            return counts._replace(events=most + 1)
+        trials = counts.trials + 1 + (most - counts.events if self.family in LOG_LINKS else 0)
         return Counts(most + 1, counts.mean * trials / counts.trials, trials)
 
     @property

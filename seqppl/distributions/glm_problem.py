@@ -152,5 +152,5 @@ class CountProblem:
             below, above = jnp.where(inside, jnp.exp(below), certain), jnp.where(inside, jnp.exp(above), 1 - certain)
             return jnp.where(below < above, normal_scores(below), -normal_scores(above))
 
-        low, high = jax.vmap(score)(jnp.stack([self.counts.count - 1, self.counts.count]))
+        low, high = jax.vmap(score)(jnp.stack([self.counts.events - 1, self.counts.events]))
         return self._scored(low), self._scored(high)

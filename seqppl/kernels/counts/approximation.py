@@ -91,8 +91,8 @@ class _History(NamedTuple):
     length: Array
 
     def with_latest(self, proposal: Array, mismatch: Array, length: Array) -> "_History":
-        stacks = (jnp.vstack([new, old[:-1]]) for new, old in zip((proposal, mismatch), self, strict=False))
-        return _History(*stacks, length)
+        proposals = jnp.vstack([proposal, self.proposals[:-1]])
+        return _History(proposals, jnp.vstack([mismatch, self.mismatches[:-1]]), length)
 
     def extrapolated(self) -> Array:
         """Anderson's acceleration: the combination of the proposals whose combined mismatch is least."""
@@ -108,7 +108,7 @@ class _Iteration(NamedTuple):
     point: Array  # about which Newton's sites are expanded
     damping: Array
     history: _History
-    count: Array
+    number: Array
 
 
 def approximate(signal: Signal, counts: Counts, tolerance: float = 1e-4) -> Approximation:
@@ -133,20 +133,20 @@ def approximate(signal: Signal, counts: Counts, tolerance: float = 1e-4) -> Appr
         step = jnp.stack([added * mean + moved / (ratio * sd), added])
 
         # Sites that share a wide signal each correct all of its error, and so overshoot together.
-        worse = (mismatch > last.found.mismatch) & (last.count > _PLAIN_ITERATIONS)
+        worse = (mismatch > last.found.mismatch) & (last.number > _PLAIN_ITERATIONS)
         damping = jnp.where(worse, jnp.maximum(0.7 * last.damping, 0.25), last.damping)
         matching = seen & near & (variance > eps**0.6)
         proposal = jnp.where(matching, jnp.stack(sites) + damping * step, jnp.stack(_newton(counts, point)))
-        steady = (last.count >= _PLAIN_ITERATIONS) & (mismatch < jnp.minimum(2 * last.found.mismatch, 0.5))
+        steady = (last.number >= _PLAIN_ITERATIONS) & (mismatch < jnp.minimum(2 * last.found.mismatch, 0.5))
         history = last.history.with_latest(proposal.ravel(), mismatches.ravel(), steady * last.history.length + 1)
         slope, precision = lax.cond(steady, history.extrapolated, proposal.ravel).reshape(2, -1)
         # A log-concave likelihood adds precision, whatever rounding or extrapolation says.
         following = Sites(slope - jnp.minimum(precision, 0) * mean, jnp.maximum(precision, 0))
         found = Approximation(sites, mean, sd, run.log_mass, following, mismatch)
-        return _Iteration(found, point, damping, history, last.count + 1)
+        return _Iteration(found, point, damping, history, last.number + 1)
 
     def unsettled(state: _Iteration) -> Array:
-        return (state.found.mismatch > max(tolerance, eps**0.4)) & (state.count < _MAX_ITERATIONS)
+        return (state.found.mismatch > max(tolerance, eps**0.4)) & (state.number < _MAX_ITERATIONS)
 
     zeros, none = jnp.zeros_like(signal.shift), jnp.zeros((), int)
     sites, one, blank = _newton(counts, zeros), jnp.ones_like(zeros[0]), jnp.tile(zeros, (_MEMORY, 2))

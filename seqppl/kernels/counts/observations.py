@@ -29,7 +29,7 @@ class Counts(NamedTuple):
     A negative binomial has count + size trials. A step that says nothing has count and mean 0.
     """
 
-    count: Array
+    events: Array
     mean: Array
     trials: Array | None
 
@@ -45,17 +45,17 @@ class Counts(NamedTuple):
         near = jnp.minimum(d, _MAX_EXPONENT)
         growth = jnp.exp(near) - 1
         if self.trials is None:
-            return self.count * near - self.mean * growth
-        return self.count * d - self.trials * (jnp.log1p(self._share * growth) + self.informative * (d - near))
+            return self.events * near - self.mean * growth
+        return self.events * d - self.trials * (jnp.log1p(self._share * growth) + self.informative * (d - near))
 
     def derivatives(self, d: Array) -> tuple[Array, Array]:
         """The first derivative of `log_ratio`, and minus the second."""
         factor = jnp.exp(jnp.minimum(d, _MAX_EXPONENT))
         if self.trials is None:
-            return self.count - self.mean * factor, self.mean * factor
+            return self.events - self.mean * factor, self.mean * factor
         total = 1 + self._share * (factor - 1)
         expected = self.mean * factor / total
-        return self.count - expected, expected * (1 - self._share) / total
+        return self.events - expected, expected * (1 - self._share) / total
 
 
 def _bisect(rising: Callable[[Array], Array], low: Array, high: Array, steps: int) -> Array:
