@@ -16,6 +16,7 @@ from seqppl.marginalize import Structure
 from seqppl.marginalize.fitted import Fitted, Panel
 from seqppl.marginalize.report import choose_method, remarks, state_labels
 from seqppl.marginalize.survey import Survey, survey
+from seqppl.runtime.isolation import tracing
 from seqppl.zoo.base import Labels, Model
 from seqppl.zoo.description import Description
 from seqppl.zoo.priors.sites import fixed_value, given_fixed_entries
@@ -98,7 +99,9 @@ class Custom(Model):
         model = super().prepared(data, fixed)
         data, model.survey = model.read(data), None
         starts = data.starts if len(data.lengths) > 1 else None
-        if self.path != "as written" and (found := survey(model._with_fixed, data.values, model.inputs(data), starts)):
+        with tracing():
+            found = self.path != "as written" and survey(model._with_fixed, data.values, model.inputs(data), starts)
+        if found:
             model.survey, model.scales["statistics"] = found
         return model
 

@@ -84,7 +84,6 @@ def test_chains_agree_when_the_first_column_hardly_loads():
 
 
 @pytest.mark.study
-@pytest.mark.xfail(strict=True, reason="The default run mixes too slowly in the means: r-hat is about 1.3.")
 def test_hundreds_of_columns_keep_the_scale_of_the_factors():
     y, truth = simulate(100, 200, LAGS[:1], seed=2)
     fit = seqppl.fit(zoo.DynamicFactor(2), y, progress=False)

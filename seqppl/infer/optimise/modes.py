@@ -1,5 +1,6 @@
 """The distinct modes of the posterior, each with a Gaussian approximation and a first guess at its mass."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from seqppl.infer.optimise.starts import Starts
 from seqppl.infer.relabelling import labels
 
 _MAX_MODES = 8
+_PARAMETERS_OF_A_COLUMN, _MAX_DENSE_IF_WIDE = 10, 2500
 # On a logarithm or a logit, a peak wider than this is a ridge.
 _WIDEST = 3.0
 
@@ -67,10 +69,16 @@ def rough_mode(z: np.ndarray, unit: np.ndarray) -> Mode:
     return Mode(_diagonal(z, 0.1 * unit), np.nan, False)
 
 
+def _needs_correlations(target: Target) -> bool:
+    """The parameters of a wide table's columns are tied together by its few states, which no diagonal can follow."""
+    columns = math.prod(np.shape(target.program.y)[1:])
+    return target.size <= max(MAX_DENSE, min(_PARAMETERS_OF_A_COLUMN * columns, _MAX_DENSE_IF_WIDE))
+
+
 def _approximate(target: Target, result: OptimisationResult, unit: np.ndarray, polished: bool = False) -> Mode:
     """Laplace's approximation at a stationary point, with any direction that is not curved enough cut short."""
     z, widths = result.z, result.widths
-    if target.size > MAX_DENSE or not np.isfinite(hessian := curvature(target, POSTERIOR, z, widths)).all():
+    if not _needs_correlations(target) or not np.isfinite(hessian := curvature(target, POSTERIOR, z, widths)).all():
         return Mode(_diagonal(z, widths), result.value, False)
     strengths, directions = np.linalg.eigh(hessian)
     unitless = ~target.per_coordinate([latent.has_units for latent in target.latent_sites])
