@@ -236,14 +236,15 @@ def evaluator(target: Target, objective: Objective) -> Callable[[np.ndarray], Ev
     def at(z: np.ndarray) -> Evaluation:
         if z.ndim == 1:
             numbers = table(z[None])[0]
-            return Evaluation(*numbers[:3].tolist(), numbers[3:])
+            value, likelihood, prior = numbers[:3].tolist()
+            return Evaluation(value, likelihood, prior, numbers[3:])
         parts = np.array_split(z, max(-(-len(z) // size), 2 if dear and len(z) > 1 else 1))
         if dear and len(z) > 1:
             tables = side_by_side([lambda _, part=part: table(part) for part in parts], tqdm(disable=True))
         else:
             tables = list(map(table, parts))
         numbers = np.concatenate(tables)
-        return Evaluation(*numbers[:, :3].T, numbers[:, 3:])
+        return Evaluation(numbers[:, 0], numbers[:, 1], numbers[:, 2], numbers[:, 3:])
 
     return at
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 from seqppl.distributions.base import Parameters, StateMoments, constant
 from seqppl.distributions.gaussian_latent import Problem
 from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGaussian, diffuse_ratio
-from seqppl.kernels.gaussian import System, exact_start, sparse
+from seqppl.kernels.gaussian import System, exact_start
 from seqppl.kernels.matrices import diagonal, outer
 
 
@@ -63,7 +63,7 @@ class FaintlyPinnedComponents(DiffuseComponents):
         super().__init__(*system, **options)
         self.diffuse, self.waves = diffuse, waves
 
-    def _at_rest(self, parameters: Parameters, length: int) -> tuple[System, sparse.Pattern | None]:
+    def _at_rest(self, parameters: Parameters, length: int) -> tuple[System, Any]:
         """A system with the same outputs, whose waves stand still while the observation turns. It filters faster."""
         full, size = self.in_full(parameters), self._size
         system = System(**{name: full[name] for name in System._fields})

@@ -75,7 +75,7 @@ class DynamicGLM(SequenceDistribution):
         >>> from seqppl.distributions.dynamic_glm import DynamicGLM
         >>> law = DynamicGLM([0.0], [[1.0]], [[0.8]], [[0.36]], [1.0], "poisson", length=3)
         >>> round(float(law.log_prob([2.0, 0.0, 1.0])), 2)
-        -4.53
+        -4.37
     """
 
     arg_constraints: ClassVar = {

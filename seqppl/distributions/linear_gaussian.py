@@ -84,7 +84,7 @@ class LinearGaussian(GaussianLatent):
         "observation_offset": constraints.real_vector,
     }
     axes: ClassVar = dict(zip(arg_constraints, ("D", "DD", "DD", "DD", "ED", "EE", "D", "E"), strict=True))
-    pytree_aux_fields = ("short_axes", "pattern", "shown")
+    pytree_aux_fields: tuple[str, ...] = ("short_axes", "pattern", "shown")
     hidden = True
     transition_cov: Array
     observation_cov: Array

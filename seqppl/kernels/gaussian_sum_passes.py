@@ -5,7 +5,7 @@ steps in doubt, inside a loop that runs once or not at all: unlike a branch, tha
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -64,7 +64,8 @@ def forward(
     shapes = jax.eval_shape(lambda: record(mixture, first, advance(density, mixture, first)[1]))
     records = jax.tree.map(lambda own: jnp.empty((len(starts), *own.shape), own.dtype), shapes)
     inputs = sweep, starts, jnp.roll(sweep.in_doubt, 1), _places(sweep)
-    carry, (before, after, increments) = lax.scan(step, [all_zero, mixture, records], inputs)
+    found: Any = lax.scan(step, cast(Any, [all_zero, mixture, records]), inputs)
+    carry, (before, after, increments) = found
     return Forward(before, after, increments, carry[2])
 
 

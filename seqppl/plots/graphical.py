@@ -4,6 +4,7 @@ import math
 import textwrap
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import BoxStyle, FancyArrowPatch, FancyBboxPatch, Rectangle
 
@@ -58,7 +59,7 @@ def graph(fit: Any, steps: int = 4, ax: Axes | None = None) -> Axes:
     ax = one_axes(ax, (max(right - left + 0.2, 4.0), top - bottom + 0.6))
 
     # On axes that are smaller than the drawing, the text shrinks with it.
-    room = ax.get_position(original=True).size * ax.figure.bbox.size / ax.figure.dpi
+    room = np.array(ax.get_position(original=True).size) * ax.figure.bbox.size / ax.figure.dpi
     font = {"fontsize": _FONT * min(1, *room * 1.15 / (right - left, top - bottom)), "va": "center", **LITERAL}
     nodes = {}
     for place, (row, text) in enumerate(zip(rows, names, strict=True)):
@@ -135,6 +136,13 @@ def _arrow(
     if not down and end[1] < rows - 1:
         bend = -bend
     centres = [(node.get_x() + node.get_width() / 2, node.get_y() + node.get_height() / 2) for node in (parent, child)]
-    look = {"color": INK, "linewidth": 0.9, "mutation_scale": 11, "shrinkA": 0, "shrinkB": 1, "zorder": 1}
-    ends = {"patchA": parent, "patchB": child, "arrowstyle": "-|>" if directed else "-"}
-    ax.add_patch(FancyArrowPatch(*centres, connectionstyle=f"arc3,rad={bend}", **ends, **look))
+    look: dict[str, Any] = {
+        "color": INK,
+        "linewidth": 0.9,
+        "mutation_scale": 11,
+        "shrinkA": 0,
+        "shrinkB": 1,
+        "zorder": 1,
+    }
+    ends: dict[str, Any] = {"patchA": parent, "patchB": child, "arrowstyle": "-|>" if directed else "-"}
+    ax.add_patch(FancyArrowPatch(centres[0], centres[1], connectionstyle=f"arc3,rad={bend}", **ends, **look))

@@ -37,7 +37,8 @@ def by_column(groups: dict[str, xr.Dataset], columns: Sequence[str], *, whole: b
     names = [column.replace("/", "|") + "_" * (column in _RESERVED) for column in columns]
     split = {}
     variables: dict[str, dict[str, xr.Variable]] = {group: {} for group in groups}
-    coords, time = {}, observed.dims[0]
+    coords: dict[str, Any] = {}
+    time = str(observed.dims[0])
     for k, name in enumerate(names):
         values = observed.values[:, k]
         rows, dim, dtype = np.flatnonzero(~np.isnan(values)), f"{time}_{name}", int if whole else float

@@ -135,6 +135,7 @@ def _total(replay: Replay, draws: np.ndarray) -> list[np.ndarray]:
 def log_likelihood_by_sequence(replay: Replay, shape: tuple[int, int]) -> xr.Dataset:
     replay.require_exact()
     data = replay.observe().data if len(replay.info.observed) == 1 else None
+    compute: Any
     if data is None or (len(data.lengths) == 1 and replay.draws):
         compute, labels = _total, [0]
     else:

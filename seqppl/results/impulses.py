@@ -50,7 +50,7 @@ def _responses(coefficients: np.ndarray, impact: np.ndarray, steps: int) -> Any:
     recent = [impact]
     for _ in range(steps + 1):
         yield recent[0]
-        following = sum(coefficients[:, lag] @ earlier for lag, earlier in enumerate(recent))
+        following = np.sum([coefficients[:, lag] @ earlier for lag, earlier in enumerate(recent)], 0)
         recent = [following, *recent][: coefficients.shape[1]]
 
 

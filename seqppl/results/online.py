@@ -158,8 +158,8 @@ class OnlineFilter:
         if unknown := sorted(covariates.keys() - set(replay.model.covariates)):
             raise TypeError(f"The model has no covariate {unknown[0]!r}.")
         needed = list({*replay.model.needed_ahead, *covariates})
-        extend, when = (with_future, 1) if time is None else (with_future_times, [time])
-        recent, is_new = extend(self._recent, when, future or None, needed, self._changing)
+        extend: Any = with_future if time is None else with_future_times
+        recent, is_new = extend(self._recent, 1 if time is None else [time], future or None, needed, self._changing)
         recent.values[is_new] = self._encode(value)
         step = replay.site.read(recent.select(is_new))
         scores, marginals = self._take(step)

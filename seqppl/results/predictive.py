@@ -54,8 +54,8 @@ class Prediction:
             return emission_mixture.statistics(replay, self.obs, self.rows, shares)
         if not law.provides("fitted_moments"):
             return {}
-        tallies = survey(replay, questions.value_moments, self.obs).tallies
-        return moment_statistics(*tallies, shares if law.jointly_normal else {}, self.rows)
+        means, variances = survey(replay, questions.value_moments, self.obs).tallies
+        return moment_statistics(means, variances, shares if law.jointly_normal else {}, self.rows)
 
     def statistics(self, shares: dict[str, float]) -> Statistics:
         """[row, column] for the mean, the sd and each quantile."""

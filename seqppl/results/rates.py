@@ -195,7 +195,8 @@ def _effects(model: MultistateModel) -> Iterator[tuple[tuple[Any, ...], str, tup
 def hazard_ratios(replay: Replay, estimate: Estimate) -> pd.DataFrame:
     rows = {}
     for label, site, entry in _effects(replay.model) if isinstance(replay.model, MultistateModel) else ():
-        effects = estimate.draws[site][(..., *entry)].ravel()
+        index: Any = (..., *entry)
+        effects = estimate.draws[site][index].ravel()
         bounds = np.ravel(list(interval(effects).values())) if len(effects) > 1 else np.full(2, np.nan)
         if len(effects) == 1 and estimate.errors:
             bounds = np.array([estimate.errors[end][site][entry] for end in ("lower", "upper")])

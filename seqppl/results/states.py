@@ -80,7 +80,8 @@ def _inferred_table(replay: Replay, question: Question, obs: ObservedData, level
         probs = summary.mean()
         return pd.DataFrame(probs, index, replay.state_labels(probs.shape[-1]))
     labels = replay.state_labels(summary.tallies[0].first.shape[-1])
-    statistics = moment_statistics(*summary.tallies, named_shares(level), np.arange(len(index)), len(labels))
+    means, variances = summary.tallies
+    statistics = moment_statistics(means, variances, named_shares(level), np.arange(len(index)), len(labels))
     return statistics_table(statistics, index, labels)
 
 

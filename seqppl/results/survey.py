@@ -82,7 +82,7 @@ def plan(replay: Replay, question: Question, obs: ObservedData) -> Pass:
     """The pass that answers this question."""
     law, rows = replay.law, len(obs.data.values)
     if len(obs.data.lengths) == 1 and not obs.batch and replay.site.may_continue:
-        rows = max(rows, np.flatnonzero(~np.isnan(obs.data.table).all(1)).max(initial=0) + 1 + HORIZON)
+        rows = max(rows, int(np.flatnonzero(~np.isnan(obs.data.table).all(1)).max(initial=0)) + 1 + HORIZON)
     longer = replay.site.padded(obs, rows)
     work = replay.asker(longer).work
     emits = law.state_kind == "discrete" and law.provides("emission")

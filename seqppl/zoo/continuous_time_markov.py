@@ -47,7 +47,9 @@ class ContinuousTimeMarkov(MultistateModel):
     search_width: ClassVar[int] = 2
 
     def generate(self, y: Any) -> Any:
-        law = ContinuousTimeChain(self.sample_rates(), self.call_inputs["times"], exact=np.flatnonzero(self.is_exact))
+        law = ContinuousTimeChain(
+            self.sample_rates(), self.call_inputs["times"], exact=np.flatnonzero(self.is_exact).tolist()
+        )
         return numpyro.sample("y", law, obs=y)
 
     def __post_init__(self) -> None:

@@ -66,7 +66,7 @@ class DynamicFactor(FactorEstimation):
         noise_sd = self.parameter("noise_sd", dist.Gamma(2, 2.5 / surprise))
 
         transition = companion(coefficients)
-        start = stationary_cov(transition, np.diag(1.0 * (np.arange(len(transition)) < self.factors)))
+        start = stationary_cov(transition, jnp.diag(1.0 * (np.arange(len(transition)) < self.factors)))
         noises = Diagonal(np.ones(self.factors)), Diagonal(lift(jnp.square, noise_sd))
         system = np.zeros(len(start)), start, transition, noises[0], loadings, noises[1]
         law = LinearGaussian(*system, length=len(y), observation_offset=mean, shown=self.factors)

@@ -115,8 +115,10 @@ class Leg:
 
     @classmethod
     def resumed(cls, record: Arrays, target: Target, checkpoint: Checkpoint) -> "Leg":
-        metric, warp, state = (kind(*(record[name] for name in kind._fields)) for kind in (Metric, Warp, State))
-        transport = Transport(metric, warp)
+        def part(kind: Any) -> Any:
+            return kind(*(record[name] for name in kind._fields))
+
+        transport, state = Transport(part(Metric), part(Warp)), part(State)
         z, log_density, _ = transport.from_sampler(*state[:3])
         if not np.isclose(evaluate(target, z).value, log_density, rtol=1e-10, atol=1e-7):
             raise checkpoint.mismatch("its model, priors or data give another density")

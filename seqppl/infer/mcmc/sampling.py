@@ -160,7 +160,7 @@ def sample(
         last = target_accept is not None or attempt.thinning == _MAX_THINNING
         if last or estimate.problems or not affordable or not unsettled(estimate):
             return estimate
-        attempt = attempt.followed(diverged=estimate.sample_stats["diverging"].any(), old=old)
+        attempt = attempt.followed(diverged=bool(estimate.sample_stats["diverging"].any()), old=old)
 
 
 def sample_prior(task: Task, *, draws: int) -> Estimate:

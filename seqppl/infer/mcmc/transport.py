@@ -183,8 +183,8 @@ def refitted(transport: Transport, sample: Sample) -> tuple[Transport, float]:
         stretch = np.where(before.std(0) > 0, x.std(0) / before.std(0), 1)
         factor = (transport.metric.factor.T * stretch).T
         # Chains may differ in their labels, so each is taken about its own mean.
-        by_chain = (_times(x - x.mean(0), _inverse(factor).T), _times(scores, factor))
-        by_chain = (values.reshape(chains, -1, size) for values in by_chain)
+        whitened = _times(x - x.mean(0), _inverse(factor).T), _times(scores, factor)
+        by_chain = (values.reshape(chains, -1, size) for values in whitened)
         centred = [(values - values.mean(1, keepdims=True)).reshape(-1, size) for values in by_chain]
         try:
             change = _rescaling(*centred, dense=factor.ndim == 2)

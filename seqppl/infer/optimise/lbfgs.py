@@ -96,7 +96,7 @@ def equilibrated(
     patterns = np.array([sign * own for own in site == np.unique(site)[:, None] for sign in signs[: own.sum()]])
     each = [np.repeat(part, len(patterns), 0) for part in (z, value, gradient, widths)]
     with np.errstate(all="ignore"):
-        steps, gradients = _probe(at, *each[:3], each[3] * np.tile(patterns, (len(z), 1)))
+        steps, gradients = _probe(at, each[0], each[1], each[2], each[3] * np.tile(patterns, (len(z), 1)))
         changes = ((gradients - each[2]) * each[3] / steps).reshape(len(z), *patterns.shape)
         strength = np.sqrt(np.mean(changes**2, 1, where=patterns != 0))
         return np.minimum(widths / np.sqrt(np.where(np.isfinite(strength), strength, 1)), _WIDEST * unit)
@@ -148,7 +148,7 @@ def maximise(
     if not np.isfinite(here.value):
         return OptimisationResult(z, -np.inf, False, widths, False, origin)
     while used < iterations and not settled:
-        widths = equilibrated(target, at, *map(np.array, ([z], [here.value], [here.gradient], [widths])), unit)[0]
+        widths = equilibrated(target, at, z[None], np.array([here.value]), here.gradient[None], widths[None], unit)[0]
         dense = len(z) <= MAX_DENSE and (newton or used >= max(len(z), 2 * FIRST_ROUND))
         allowed, before = min(max(used, FIRST_ROUND), iterations - used), here.value
         factor = _whitening(target, objective, z, widths) if dense else widths

@@ -46,7 +46,8 @@ def screen(
     at = evaluator(target, POSTERIOR)
     z, (value, _, _, gradient) = starts.copy(), at(starts)
     widths = equilibrated(target, at, z, value, gradient, np.tile(unit, (len(z), 1)), unit)
-    scale, length, pairs, heights = np.ones((len(z), 1)), np.ones((len(z), 1)), [], [value]
+    scale, length, heights = np.ones((len(z), 1)), np.ones((len(z), 1)), [value]
+    pairs: list[tuple[np.ndarray, ...]] = []
     hopeful = np.ones(len(z), bool)
     with np.errstate(all="ignore"):
         for _ in range(_MAX_EVALUATIONS):

@@ -121,7 +121,7 @@ class StoryQueries(StateQueries, PredictionQueries):
     @_as_in(StateQueries.state_labels)
     def state_labels(self) -> pd.Index:  # type: ignore[override]
         if self._chain is None:
-            return StateQueries.state_labels.func(self)
+            return super().state_labels
         return pd.RangeIndex(self._sizes[self._chain], name="state")
 
     @_as_in(StateQueries.filter)

@@ -58,7 +58,7 @@ def _where(mask: np.ndarray, labels: Sequence[Sequence[Any]]) -> str:
     if len(places) > _MAX_PLACES:
         return f"at {len(places):,} entries"
     axes = labels if tuple(map(len, labels)) == mask.shape else list(map(range, mask.shape))
-    named = (", ".join(str(own[k]) for own, k in zip(axes, place, strict=True)) for place in places)
+    named = (", ".join(str(own[int(k)]) for own, k in zip(axes, place, strict=True)) for place in places)
     return f"at {', '.join(f'[{place}]' for place in named)}"
 
 

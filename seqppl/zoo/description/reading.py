@@ -95,10 +95,11 @@ class Reading(Messenger):
                 msg["value"] = jax.tree.map(lambda value: marked(value, site.name), msg["value"])
 
     def _site(self, msg: dict[str, Any]) -> Site:
-        name, law = msg["name"], msg.get("fn")
+        name = msg["name"]
         if msg["type"] == "deterministic":
             value = self._keep(jnp.asarray(msg["value"]))
             return Site(name, "deterministic", jnp.shape(msg["value"]), Phrase("{}", [value]), value)
+        law = msg["fn"]
         shape, observed = law.shape(msg["kwargs"].get("sample_shape", ())), msg["value"] is not None
         if not observed:
             msg["value"] = jnp.zeros(shape, int if law.support.is_discrete else float)
@@ -119,15 +120,15 @@ class Reading(Messenger):
 
     def _scan(self, step: Callable[..., Any], first: Any, inputs: Any, length: int | None) -> Any:
         paths = [path for path, _ in jax.tree.flatten_with_path(first)[0]]
-        kept = ([self._keep(leaf) for leaf in jax.tree.leaves(tree)] for tree in (first, inputs))
-        loop = Loop(step, f"loop {len(self.loops)}", paths, *kept)
+        carry, series = ([self._keep(leaf) for leaf in jax.tree.leaves(tree)] for tree in (first, inputs))
+        loop = Loop(step, f"loop {len(self.loops)}", paths, carry, series)
         self.loops.append(loop)
         length = length or len(jax.tree.leaves(inputs)[0])
 
         def symbols(tree: Any, kind: str, part: Callable[[Any], Any]) -> Any:
             leaves, structure = jax.tree.flatten(tree)
             named = (marked(part(jnp.asarray(leaf)), f"{loop.label} {kind} {k}") for k, leaf in enumerate(leaves))
-            return structure.unflatten(named)
+            return jax.tree.unflatten(structure, named)
 
         outer, self._open, self._length = (self._open, self._length), loop, length
         carry, outputs = step(

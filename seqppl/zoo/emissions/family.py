@@ -91,7 +91,7 @@ class Family:
         """A guess knows nothing of an offset in a formula, such as an exposure."""
         for place, name in enumerate(self.names):
             scales = self.model.scales["effects"].get(self.prefix + name, {})
-            if "offset" in scales and np.shape(guessed.get(name)) == self.shape:
+            if "offset" in scales and np.shape(guessed.get(name, np.nan)) == self.shape:
                 support = self.priors()[place].support
                 guessed = guessed | {name: guess_without_offset(self.model, self.prefix + name, guessed[name], support)}
         return guessed

@@ -238,7 +238,7 @@ class StructuralEstimation(SignalOfCounts):
         steps = np.diff(filled(self.on_signal_scale(data))[:, 0])[~data.starts[1:]]
         size = 2 * len(steps) + 1
         frequency, power = np.fft.rfftfreq(size)[1:], np.abs(np.fft.rfft(steps - steps.mean(), size)[1:]) ** 2
-        seasons = self.harmonics or {self.dummy_period: range(1, self.dummy_period // 2 + 1)}
+        seasons: dict[Any, Any] = self.harmonics or {self.dummy_period: range(1, self.dummy_period // 2 + 1)}
         for period, harmonics in seasons.items():
             for j in harmonics:
                 power[np.abs(frequency - j / period) < 4 / size] = 0
