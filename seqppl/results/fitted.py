@@ -17,8 +17,6 @@ from seqppl.results.history import require_scored
 from seqppl.results.predictive import Prediction
 from seqppl.results.replay import Replay
 
-_MAX_PATHS = 8000
-
 
 def _fresh(law: SequenceDistribution, y: Any, key: Any) -> Any:
     if law.provides("fresh"):
@@ -50,7 +48,7 @@ def fitted(replay: Replay, obs: ObservedData, shares: dict[str, float], seed: in
 
     def simulate(rows: np.ndarray) -> np.ndarray:
         question = _fresh if data.complete else _fresh_or_imputed
-        paths = replay.collect(question, obs, draws=min(path_count(replay, obs), _MAX_PATHS), seed=seed, rows=rows)
+        paths = replay.collect(question, obs, draws=path_count(replay, obs), seed=seed, rows=rows)
         return paths.reshape(len(paths), len(rows), -1).astype(float, copy=False)
 
     prediction = Prediction(replay, obs, np.arange(len(data.values)), simulate)
