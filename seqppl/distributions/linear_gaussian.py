@@ -18,8 +18,11 @@ from seqppl.kernels import gaussian
 from seqppl.kernels.autodiff import fast_if
 from seqppl.kernels.gaussian import missing_outputs, sparse
 from seqppl.kernels.gaussian.reduced_form import ReducedForm, reduced_form
-from seqppl.kernels.matrices import diagonal
+from seqppl.kernels.matrices import diagonal, matvec
 from seqppl.kernels.parallel_scan import use_parallel_scan
+
+# A start whose variance falls short of a diffuse one's by this factor still differs from it by about 1e-8.
+_NEARLY_DIFFUSE = 1e4
 
 
 class Diagonal(NamedTuple):
@@ -323,7 +326,12 @@ class DiffuseLinearGaussian(LinearGaussian):
             if start.ndim:
                 # By Gershgorin's discs, every direction is then nearly as diffuse as the widest.
                 sound &= (2 * diagonal(start) - abs(start).sum(1)).min() > diagonal(start).max() / 32
-            return fast_if(sound, lambda: value, lambda: law._problem(parameters, y).log_likelihood())
+            # The banded form is the limit of an infinite start, and the other queries use the one that was given.
+            problem, seen = law._problem(parameters, y), ~jnp.isnan(y)
+            expected = matvec(self.in_full(parameters)["observation"], parameters["initial_mean"])
+            distance = (jnp.where(seen, y - parameters["observation_offset"] - expected, 0) ** 2).sum() / seen.sum()
+            sound &= ~(distance * diffuse_ratio(y.dtype) > _NEARLY_DIFFUSE * problem.vague)
+            return fast_if(sound, lambda: value, problem.log_likelihood)
 
         return self._map(single, (self._values(value), 2))
 

@@ -126,8 +126,10 @@ def statistics(replay: Replay, obs: ObservedData, rows: np.ndarray, shares: dict
     means, variances = stacked(summary.again(_moments, len(weights), rows=own_rows), len(weights))
     if law.provides("fitted_moments"):
         # These come from every draw of the pass, where `weights` may be only its first.
-        means, variances = survey(replay, questions.value_moments, obs).tallies
-        mean, sd = (own.reshape(len(rows), -1) for own in tables.moment_statistics(means, variances, {}, rows).values())
+        of_means, of_variances = survey(replay, questions.value_moments, obs).tallies
+        mean, sd = (
+            own.reshape(len(rows), -1) for own in tables.moment_statistics(of_means, of_variances, {}, rows).values()
+        )
     else:
         mean, sd = _mean_and_sd(weights, means, variances)
     found = {"mean": mean, "sd": sd}

@@ -140,7 +140,7 @@ def moves(probe: Probe) -> str:
     if not states.is_discrete(replay):
         raise NotApplicable("the states are not those of a finite chain")
     probs, pairs = probe.answer(states.path_posterior)
-    if probs.shape[1] != replay.law.states:
+    if probs.shape[1:] != (replay.law.states,):
         raise NotApplicable("the chain remembers more than one step")
     drawn = _sample_paths(probe).astype(int)
     later, counts = np.flatnonzero(~obs.data.starts), np.zeros(pairs.shape)

@@ -55,6 +55,8 @@ def rows():
     }
     counts = np.random.default_rng(1).poisson(np.array([2.0, 12.0])[states])
     stepped = np.random.default_rng(2).poisson(np.repeat([1.0, 12, 70, 12, 1, 12, 70, 12], 10))
+    # With one peak in each state, a spare component roams, and short chains agree only by luck.
+    two_peaks = np.random.default_rng(5).normal(7 * states + np.random.default_rng(6).choice([-1.5, 1.5], 80), 0.5)
     angles = {"step": "zero_inflated_gamma", "angle": "von_mises"}
     # On a grid with rows left out, so that the times are irregular and a forecast's step is 1.
     kept = np.arange(80) % 9 != 4
@@ -86,7 +88,7 @@ def rows():
         "full covariance": Row(zoo.HMM(2), with_gaps(dated(levels[:, None] + rng.normal(size=(80, 2))))),
         "categorical": Row(zoo.HMM(2, "categorical"), list(np.array(list("abc"))[np.minimum(counts // 4, 2)])),
         "banded counts": Row(zoo.HMM(3, "negative_binomial", moves="banded"), stepped),
-        "mixture": Row(zoo.HMM(2, "gaussian_mixture"), levels),
+        "mixture": Row(zoo.HMM(2, "gaussian_mixture"), two_peaks),
         "drifting counts": Row(
             zoo.Structural(emission="poisson", exposure="n"),
             pd.DataFrame({"y": np.random.default_rng(3).poisson(2 * np.exp(1 + np.sin(np.arange(80) / 9))), "n": 2.0}),

@@ -142,6 +142,7 @@ def test_loo_pit_is_uniform_under_the_true_model_alone(levels):
 
 @pytest.mark.slow
 def test_arviz_draws_its_checks(levels):
+    plt.close("all")
     data, whole = (levels["true"].to_arviz(by=by) for by in ("point", "sequence"))
     if OLD:
         az.plot_ppc(data, num_pp_samples=5), az.plot_ppc(data, group="prior", num_pp_samples=5)

@@ -102,9 +102,14 @@ def test_a_forecast_continues_the_labels_and_matches_its_own_draws(row, fit):
 def test_the_online_filter_agrees_with_the_batch_one(fit):
     length = fit.data.lengths[0]
     first = fit.data.head(length).select(np.arange(sum(min(size, length) for size in fit.data.lengths)) < length)
+    if fit.has_stays:
+        with pytest.raises(seqppl.UnsupportedQuery, match="Call filter"):
+            fit.online(first)
+        return
     online = fit.online(first.head(length - 2))
     for t in (length - 2, length - 1):
         covariates = {} if first.covariates is None else first.covariates.iloc[t].to_dict()
+        covariates |= {"time": first.index.get_level_values(-1)[t]} if first.clock else {}
         latest = online.update(first.to_pandas().iloc[t], **covariates)
     tolerance = 1e-6 if fit.method == "nuts" else 0.1
     pd.testing.assert_series_equal(latest, fit.filter().iloc[length - 1], atol=tolerance, check_names=False)
