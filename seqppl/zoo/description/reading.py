@@ -120,8 +120,8 @@ class Reading(Messenger):
 
     def _scan(self, step: Callable[..., Any], first: Any, inputs: Any, length: int | None) -> Any:
         paths = [path for path, _ in jax.tree.flatten_with_path(first)[0]]
-        carry, series = ([self._keep(leaf) for leaf in jax.tree.leaves(tree)] for tree in (first, inputs))
-        loop = Loop(step, f"loop {len(self.loops)}", paths, carry, series)
+        opening, series = ([self._keep(leaf) for leaf in jax.tree.leaves(tree)] for tree in (first, inputs))
+        loop = Loop(step, f"loop {len(self.loops)}", paths, opening, series)
         self.loops.append(loop)
         length = length or len(jax.tree.leaves(inputs)[0])
 
