@@ -22,3 +22,10 @@ def test_numpyro_works_when_arviz_is_imported_first(imports):
         [sys.executable, "-c", f"import {imports}\n{USE}"], capture_output=True, text=True, check=False
     )
     assert run.returncode == 0, run.stderr
+
+
+def test_importing_seqppl_leaves_the_slow_libraries_for_later():
+    slow = ("scipy.stats", "scipy.signal", "matplotlib", "arviz", "formulaic")
+    check = f"import sys, seqppl; loaded = sys.modules.keys() & set({slow}); assert not loaded, loaded"
+    run = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=False)
+    assert run.returncode == 0, run.stderr

@@ -64,10 +64,10 @@ def with_padding(model: Model, data: Sequences, rows: np.ndarray, lengths: tuple
     values[padding] = np.nan
     covariates = None
     if data.covariates is not None:
-        covariates = data.covariates.iloc[rows].reset_index(drop=True).reindex(places)
-        if padding.any():
-            kept = [name for name in model.needed_ahead if name in covariates]
-            covariates[kept] = covariates[kept].ffill()
+        # The needed ones never pass through NaN, which would change their types.
+        covariates = data.covariates.iloc[source].reset_index(drop=True)
+        for name in covariates.columns.difference(list(model.needed_ahead), sort=False):
+            covariates[name] = covariates[name].iloc[: len(rows)].reindex(places)
     return replace(data, values=values, index=data.index[source], lengths=lengths, covariates=covariates)
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 import numpy as np
-from scipy import linalg, stats
+import scipy
+from scipy import linalg
 
 
 def multistate_log_likelihood(
@@ -55,7 +56,7 @@ def ornstein_uhlenbeck_log_likelihood(
     y, spans = y[seen], (times[seen] - times[seen][0]) / time_constant
     correlation = np.exp(-np.abs(spans[:, None] - spans))
     if not integrated:
-        return float(stats.multivariate_normal(cov=sd**2 * correlation + np.diag(noise)).logpdf(y))
+        return float(scipy.stats.multivariate_normal(cov=sd**2 * correlation + np.diag(noise)).logpdf(y))
     shape = 2 * np.minimum(spans[:, None], spans) - 1 + np.exp(-spans)[:, None] + np.exp(-spans) - correlation
     cov = (sd * time_constant) ** 2 * shape + np.diag(noise) + noise[0]
-    return float(stats.multivariate_normal(cov=cov[1:, 1:]).logpdf(y[1:] - y[0]))
+    return float(scipy.stats.multivariate_normal(cov=cov[1:, 1:]).logpdf(y[1:] - y[0]))

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from scipy.linalg import solve_triangular, toeplitz
-from scipy.signal import lfilter
 
 
 class Term(NamedTuple):
@@ -23,7 +23,7 @@ def _stationary(autocovariances: Any) -> Term:
 
 def _solutions(polynomial: Any, cov: np.ndarray) -> Term:
     """Those of polynomial(B) x = a process with this covariance."""
-    weights = np.tril(toeplitz(lfilter([1], polynomial, np.eye(len(cov))[0])))
+    weights = np.tril(toeplitz(scipy.signal.lfilter([1], polynomial, np.eye(len(cov))[0])))
     return Term(weights[:, : len(polynomial) - 1], weights @ cov @ weights.T)
 
 
@@ -31,7 +31,9 @@ def arma(length: int, ar: Any, ma: Any, sd: float) -> Term:
     """From its response to one shock, followed until that has died away."""
     polynomial = np.r_[1, np.negative(ar)]
     decay = np.abs(np.roots(polynomial)).max(initial=0.5)
-    weights = sd * lfilter(np.r_[1, ma], polynomial, np.eye(1, length + len(ma) + int(-40 / np.log(decay)))[0])
+    weights = sd * scipy.signal.lfilter(
+        np.r_[1, ma], polynomial, np.eye(1, length + len(ma) + int(-40 / np.log(decay)))[0]
+    )
     return _stationary([weights[: len(weights) - lag] @ weights[lag:] for lag in range(length)])
 
 

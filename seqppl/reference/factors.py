@@ -1,7 +1,8 @@
 """The dynamic factor model as one large normal vector."""
 
 import numpy as np
-from scipy import linalg, stats
+import scipy
+from scipy import linalg
 
 
 def factor_moments(
@@ -41,4 +42,4 @@ def factor_log_likelihood(
     seen = ~np.isnan(y.ravel())
     root = np.linalg.cholesky(cov[np.ix_(seen, seen)])
     errors = linalg.solve_triangular(root, (y.ravel() - centre)[seen], lower=True)
-    return float(stats.norm.logpdf(errors).sum() - np.log(np.diag(root)).sum())
+    return float(scipy.stats.norm.logpdf(errors).sum() - np.log(np.diag(root)).sum())

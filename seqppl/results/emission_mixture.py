@@ -19,6 +19,7 @@ from seqppl.results.tables import Statistics
 
 # The shape of the mixture comes from as many draws as make so many cells, and from at least so many.
 _CELLS, _MIN_DRAWS = 400_000, 128
+_MAX_SPARE_ROWS = 10
 
 
 def wrappers(emission: Any, column: int) -> list[Any]:
@@ -119,7 +120,7 @@ def _support(family: Any) -> tuple[float, float]:
 
 
 def statistics(replay: Replay, obs: ObservedData, rows: np.ndarray, shares: dict[str, float]) -> Statistics:
-    """[row, column] of each. Rounded values lie on a grid that only their draws know, so they get no quantiles."""
+    """[row, column] of each. Quantiles that it leaves out are simulated, as are those of rounded values."""
     summary, law, columns = survey(replay, questions.smoothed, obs), replay.law, obs.data.table.shape[1]
     weights = summary.draws(questions.smoothed, rows)
     own_rows = rows if "emission" in law.varying else None
@@ -140,6 +141,9 @@ def statistics(replay: Replay, obs: ObservedData, rows: np.ndarray, shares: dict
     families = [chain[-1] for chain in chains]
     is_normal = all(type(family) in (dist.Normal, dist.MultivariateNormal) for family in families)
     evaluated = len(obs.data.values) if law.varying and not is_normal else len(rows)
+    # Angles are simulated in any case. So are a few rows of a law whose every CDF would cover all of them.
+    if evaluated > _MAX_SPARE_ROWS * len(rows) or any(isinstance(family, dist.VonMises) for family in families):
+        return found
     count = len(weights) if replay.thinned else max(_CELLS // (evaluated * law.states * columns), _MIN_DRAWS)
     weights, means, variances = weights[:count], means[:count], variances[:count]
     whole = np.array([family.support.is_discrete for family in families])

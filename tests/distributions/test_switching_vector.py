@@ -8,7 +8,7 @@ import pytest
 from kernels.helpers import assert_mean, quick_jit
 from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp, ndtr, softmax
 from scipy.stats import multivariate_normal
 
 from seqppl.distributions import SwitchingVectorAutoregressive, VectorAutoregressive
@@ -84,5 +84,6 @@ def test_regimes_that_are_alike_give_the_var_however_the_data_opens():
         y = np.where(rng.random((24, 2)) < 0.3, np.nan, rng.normal(size=(24, 2)))
         ours, theirs = run(random_parameters(rng), y)
         assert_allclose(ours[0], theirs[0], atol=1e-8)
-        # The VAR's residual of the second column is given the first, and a mixture's is not.
-        assert_allclose(ours[1][:, 0], theirs[1][:, 0], atol=1e-7)
+        # The VAR's residual of the second column is given the first, and a mixture's is not. A mixture's is
+        # also found from its probability, which rounds to 1 beyond 8.
+        assert_allclose(ndtr(ours[1][:, 0]), ndtr(theirs[1][:, 0]), atol=1e-10)

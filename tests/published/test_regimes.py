@@ -38,6 +38,7 @@ def test_earthquakes_with_known_stays():
     )
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("duration", ["poisson", "negative_binomial"])
 def test_earthquakes_with_stays_give_a_clean_posterior(duration):
     fit = seqppl.fit(zoo.SemiMarkov(2, "poisson", duration), earthquakes(), progress=False)
@@ -136,6 +137,7 @@ def test_the_default_search_finds_a_higher_maximum_of_the_switching_var():
     assert plain.log_likelihood > published("us_macro_switching_var")["figures"]["loglik"] + 1.5
 
 
+@pytest.mark.study
 def test_switching_var_gives_a_clean_posterior():
     fit = seqppl.fit(zoo.SwitchingVAR(2, 1), growth(), progress=False)
     assert fit.summary()["ess_bulk"].min() > 400
