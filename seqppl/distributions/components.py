@@ -46,11 +46,11 @@ class Components(LinearGaussian):
 
 
 class DiffuseComponents(Components, DiffuseLinearGaussian):
-    """The same with diffuse states, each of which some observation plainly pins down."""
+    """`Components` with diffuse states, each of which some observation plainly pins down."""
 
 
 class FaintlyPinnedComponents(DiffuseComponents):
-    """The same, when the first observations may see the `diffuse` states faintly or late; see `exact_start`.
+    """For when the first observations may see the `diffuse` states faintly or late; see `exact_start`.
 
     `waves` holds the first state and the angle of each diffuse pair that turns at each step, with equal noise on both.
     """

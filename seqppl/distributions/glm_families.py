@@ -36,7 +36,7 @@ class Observations(NamedTuple):
 
     @property
     def _size(self) -> Array:
-        # With no dispersion the size is infinite. No digit tells this one from that.
+        # With no dispersion the size would be infinite. The added term keeps it finite, and changes no digit.
         return 1 / (self.dispersion**2 + jnp.finfo(self.dispersion.dtype).eps ** 2)
 
     def centred(self, y: Array) -> Centred:

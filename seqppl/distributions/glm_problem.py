@@ -16,7 +16,7 @@ from seqppl.kernels.counts import approximation, filtering, importance, one_stat
 from seqppl.kernels.counts.observations import log_tails, tilted
 from seqppl.kernels.gaussian.system import System
 
-# A path is chosen from among so many. What that leaves of the approximation's error is of the order of its inverse.
+# A sampled path is chosen from among this many, which leaves about 1 / PARTICLES of the approximation's error.
 PARTICLES = 32
 
 

@@ -22,7 +22,7 @@ def discretise(drift: Any, noise_cov: Any, times: Any, *, offset: Any = None) ->
     Args:
         drift: (D, D). It may be singular, unstable or without a basis of eigenvectors.
         noise_cov: (D, D), the covariance that the noise adds in a unit of time. It may be singular.
-        times: (T,), those of the observations. They may fall only where another sequence begins.
+        times: (T,), those of the observations. They may decrease only where another sequence begins.
         offset: (D,); zero by default.
 
     Example:
@@ -66,7 +66,7 @@ class OrnsteinUhlenbeckProcess(Timed, GaussianLatent):
         starts: see `SequenceDistribution`.
 
     Each parameter may be `TimeVarying`. Entry t of `sd`, `time_constant` and a mean velocity holds from time t until
-    the next. The states are mean + x for each column; or the positions, and then the velocities.
+    the next. The states are mean + x + offset for each column; or the positions, and then the velocities.
 
     Example:
         >>> import numpy as np

@@ -19,8 +19,9 @@ from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian_sum import Steps, Sweep
 from seqppl.kernels.matrices import matmul
 
-# The filter follows up to so many combinations of regimes, or the second number if a lone missing value needs them.
+# The combinations of regimes that the filter follows: usually, and at most if a lone missing value needs more.
 _USUAL_COMBINATIONS, _MAX_COMBINATIONS = 256, 1024
+# Those of the short window, which serves where every gap is short.
 _FEW_COMBINATIONS = 64
 
 
@@ -56,7 +57,7 @@ class SwitchingAcrossGaps(SwitchingRegression):
         return self.states**self.remembered
 
     def _steps(self, parameters: Parameters, y: Array, first: Array, age: Array, seen: Array, starts: Array) -> Steps:
-        """`first` is the first observed value or row, less its offset. The next two are those of `windows.Opening`."""
+        """`first` is the first observed value or row, less its offset. For `age` and `seen`, see `windows.Opening`."""
         raise NotImplementedError
 
     def _log_moves(self, parameters: Parameters, starts: Array) -> Array:

@@ -22,7 +22,7 @@ def gaps_between(times: Any) -> Any:
 
 
 class Timed(SequenceDistribution):
-    """A process in continuous time, seen at `times`, which must not fall within a sequence.
+    """A process in continuous time, seen at `times`, which must not decrease within a sequence.
 
     If a parameter in `held` is `TimeVarying`, entry t holds from time t until the next.
     """

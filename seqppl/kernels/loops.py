@@ -31,6 +31,7 @@ _MAX_MATRIX = 128**2
 # Later versions ignore the mark if an operation touches much more memory than this, so a long loop goes in pieces.
 _NEEDS_PIECES = _TRIED and jax.__version_info__ >= (0, 11)
 _MAX_BYTES = 250_000
+# The length past which a scalar recursion is unrolled, and the widest row that counts towards the size of a piece.
 _MIN_UNROLLED = 2048
 _MAX_ROW_BYTES = 2048
 

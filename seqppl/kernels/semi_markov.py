@@ -24,7 +24,7 @@ CAPS = (128, 512, 2048, 8192)
 _CELLS_KEPT = 2**18
 # `path_posterior` tells so many ages apart.
 _AGES = 128
-# In nats below the best state: there a left-out value's state still has a weight that does not underflow.
+# `left_out` raises each log-emission to within this of the best state's, so that no smoothed weight underflows.
 _DEEPEST = 600
 
 # `tables(stay, cap)` gives the law of a stay from its parameters.

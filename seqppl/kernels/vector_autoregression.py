@@ -7,7 +7,7 @@ from jax.scipy.linalg import solve_triangular
 from seqppl.kernels import loops
 from seqppl.kernels.matrices import matmul, symmetrised
 
-# The sum has 2 to this many terms, which is enough for any root that is within 1e-8 of the unit circle.
+# The sum has 2 to this many terms, which is enough for any root that is at least 1e-8 inside the unit circle.
 _DOUBLINGS = 32
 
 

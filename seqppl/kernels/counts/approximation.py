@@ -18,7 +18,7 @@ from seqppl.kernels.counts import smoothing
 from seqppl.kernels.counts.observations import Counts, Tilted
 from seqppl.kernels.counts.smoothing import Signal, Sites
 
-# Gauss-Hermite nodes, and the standard deviation of the signal up to which each number serves.
+# The sizes of the Gauss-Hermite rules, and the standard deviations of the signal past which the next rule takes over.
 _NODES, _WIDTHS = (8, 20, 96), (0.3, 1.2)
 # A likelihood exceeds its site by more than this only where the Gaussian has no mass. Past so many standard deviations
 # it may not exceed it at all, since a run of such ratios would magnify rounding.
@@ -26,7 +26,7 @@ _MAX_LOG_RATIO, _FARTHEST = 20.0, 7.0
 _MAX_ITERATIONS, _MAX_STEP = 300, 2.0
 # An iteration that ends with a larger mismatch than this has failed.
 _SETTLED = 0.05
-# After so many iterations, each is extrapolated from so many.
+# The iterations before extrapolation may begin, and how many recent proposals it combines.
 _PLAIN_ITERATIONS, _MEMORY = 3, 5
 
 

@@ -25,7 +25,7 @@ from seqppl.kernels.autodiff import nan_unless, with_gradient
 
 
 def _limit(dtype: Any) -> float:
-    """Of G[0, 0] trace(G^-1). It keeps the log-likelihood to about 1e-6 in float64."""
+    """The largest G[0, 0] trace(G^-1) allowed. It keeps the log-likelihood to about 1e-6 in float64."""
     return float(jnp.finfo(dtype).eps) ** (-3 / 5)
 
 
@@ -112,7 +112,8 @@ def banded_log_likelihood(
     """The log density of y, if polynomial(L) y is a moving average with this mean, and whether that value is sound.
 
     The polynomial begins with 1. For one of degree p, the first p values of each sequence are taken as given. Values
-    may be missing before and after the others, but not between them. Leave out the guard only on `well_conditioned`.
+    may be missing before and after the others, but not between them. Unless `guarded`, the loss of digits is not
+    checked; `well_conditioned` can rule it out beforehand.
     """
     observed, degree = ~jnp.isnan(y), len(polynomial) - 1
     resumes = observed & ~_delayed(observed, jnp.array(False))

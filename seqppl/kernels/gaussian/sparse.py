@@ -14,6 +14,7 @@ from seqppl.kernels.matrices import matmul, symmetrised
 # The (row, column) of each entry that may be non-zero.
 Pattern = tuple[tuple[int, int], ...]
 
+# A row or column with more entries than this is kept whole, and not spread over diagonals.
 _MAX_ON_DIAGONALS = 3
 
 
