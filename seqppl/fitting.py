@@ -222,7 +222,7 @@ def fit_prepared(
 ) -> Fit:
     """`fit`, for a model whose priors are already frozen. It gives no warning.
 
-    `length` is that to pad the data to, and `earlier` a fit to most of the data, from which the search starts too.
+    The data is padded to `length` rows. `earlier` is a fit to most of the data, and gives the search one start.
     """
     plan = _plan_sequences(model, data, method, progress, init, starts, devices, length, earlier)
     return plan.carry_out(seed, {"chains": chains, "warmup": warmup, "draws": draws}, options)

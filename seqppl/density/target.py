@@ -139,7 +139,7 @@ class Target:
         }
 
     def per_coordinate(self, values: list[Any]) -> np.ndarray:
-        """One value for each slot, spread over its coordinates."""
+        """One value for each latent site, spread over its coordinates."""
         return np.repeat(values, [latent.size for latent in self.latent_sites])
 
     def trace(self, z: Array, given: dict[str, Any] | None = None) -> Trace:

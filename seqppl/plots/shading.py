@@ -105,8 +105,7 @@ def draw_regimes(ax: Axes, shown: Selection, path: pd.Series, labels: pd.Index, 
         )
         if own.any():
             ax.add_artist(patch)
-        if own.any() or len(labels) <= MAX_IN_LEGEND:
-            entries.append((patch, state_name(label)))
+        entries.append((patch, state_name(label)))
     add_legend(ax, entries)
     return ax
 

@@ -17,6 +17,7 @@ from seqppl.distributions import SequenceDistribution, UnsupportedQuery
 from seqppl.results.asking import Question
 from seqppl.results.deferred import on_demand
 from seqppl.results.parameters import Naming, plain_labels
+from seqppl.results.questions import replica
 from seqppl.results.replay import Replay
 from seqppl.runtime.compiling import as_key, for_all, over_draws, random_keys
 from seqppl.runtime.placement import on_host
@@ -148,10 +149,6 @@ def log_likelihood_by_sequence(replay: Replay, shape: tuple[int, int]) -> xr.Dat
 # Predictions.
 
 
-def _replica(law: SequenceDistribution, y: Any, key: Any) -> Any:
-    return law.replicate(key, y)
-
-
 def _left_out(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.sample_left_out(key, y)
 
@@ -179,7 +176,7 @@ def _given_the_past(law: SequenceDistribution, y: Any, key: Any) -> Any:
 def _question_by(unit: str, replay: Replay) -> Question:
     """What draws from the law that the log-likelihood by this unit scores."""
     if unit == "sequence":
-        return _replica
+        return replica
     if unit == "point" and replay.law.provides("sample_left_out"):
         return _left_out
     steps, entries = replay.observe().data.table.shape

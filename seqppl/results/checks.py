@@ -13,16 +13,11 @@ from seqppl.arguments import require_whole
 from seqppl.data import Sequences
 from seqppl.data.autocorrelation import autocorrelations, lagged_pairs
 from seqppl.density.observed import ObservedData
-from seqppl.distributions import SequenceDistribution
 from seqppl.results import questions, survey
 from seqppl.results.asking import stacked
 from seqppl.results.history import require_scored
 from seqppl.results.parameters import LOWER, UPPER
 from seqppl.results.replay import Replay
-
-
-def _replica(law: SequenceDistribution, y: Any, key: Any) -> Any:
-    return law.replicate(key, y)
 
 
 def residuals(replay: Replay, obs: ObservedData, seed: int) -> np.ndarray:
@@ -78,7 +73,7 @@ def replicas(replay: Replay, obs: ObservedData, draws: int, seed: int) -> Iterat
     """[draw, time, column], in chunks: new data at the same times. Values that the model takes as given are kept."""
     replay.site.require_generative("Simulation")
     require_whole("draws", draws, minimum=1)
-    chunks = replay.ask(_replica, obs, draws=draws, seed=seed)
+    chunks = replay.ask(questions.replica, obs, draws=draws, seed=seed)
     return (chunk.reshape(len(chunk), len(obs.data.values), -1).astype(float) for chunk in chunks)
 
 

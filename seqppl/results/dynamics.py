@@ -25,6 +25,7 @@ from seqppl.kernels import discrete
 from seqppl.results import states
 from seqppl.results.asking import on_host_chunks, site_at
 from seqppl.results.new_groups.intercepts import group_levels
+from seqppl.results.normal_draws import interval
 from seqppl.results.parameters import LOWER, UPPER
 from seqppl.results.replay import Replay
 from seqppl.runtime.compiling import for_all, in_chunks, over_draws, random_keys
@@ -58,13 +59,8 @@ def _products(starts: Any, matrices: Any) -> Any:
     return jax.lax.scan(step, matrices[0], (starts, matrices))[1]
 
 
-def _require_discrete(replay: Replay) -> None:
-    if replay.law.state_kind != "discrete":
-        raise UnsupportedQuery(f"This is for discrete states, which {replay.model} does not have.")
-
-
 def _require_markov(replay: Replay) -> None:
-    _require_discrete(replay)
+    states.require_discrete(replay)
     if replay.law.provides("generator"):
         raise UnsupportedQuery("This is for discrete time. Use transition_probabilities or stationary, with at=.")
     if not replay.law.markov:
@@ -182,8 +178,7 @@ def _origins(replay: Replay) -> Any:
 
 def interval_table(draws: np.ndarray, index: pd.Index) -> pd.DataFrame:
     draws = draws.reshape(len(draws), -1)
-    lower, upper = np.quantile(draws, INTERVAL, axis=0, method="inverted_cdf")
-    return pd.DataFrame({"mean": draws.mean(0), LOWER: lower, UPPER: upper}, index)
+    return pd.DataFrame({"mean": draws.mean(0), **interval(draws)}, index)
 
 
 def stationary(replay: Replay, damping: float, at: Mapping[str, Any] | None) -> pd.DataFrame:
@@ -239,7 +234,7 @@ def _mean_stays(replay: Replay, at: Mapping[str, Any] | None) -> np.ndarray | No
 
 def dwell_times(replay: Replay, draws: int, seed: int, at: Mapping[str, Any] | None) -> pd.DataFrame:
     require_whole("draws", draws, minimum=1)
-    _require_discrete(replay)
+    states.require_discrete(replay)
     stays, count = _mean_stays(replay, at), replay.law.states
     if stays is None and at:
         raise ValueError("In a chain of higher order, a visit's length depends on what came before. Leave at= out.")

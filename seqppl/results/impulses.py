@@ -31,7 +31,7 @@ def _equation(program: Program, values: Values) -> Any:
 
 
 def _around(replay: Replay, method: str, count: int) -> Values:
-    """A point estimate, and then draws from the normal law that its curvature gives. With none, it stands alone."""
+    """A point estimate, and then draws from its normal approximation. Where there is none, the estimate alone."""
     target = jax.device_put(Target(replay.program, replay.info.latent_sites, True))
     if not 0 < target.size <= MAX_COORDINATES:
         return replay.draws

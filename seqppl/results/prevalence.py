@@ -10,7 +10,6 @@ from scipy.sparse import csr_array
 from seqppl.data import Sequences
 from seqppl.data.inserting import with_times
 from seqppl.density.observed import ObservedData
-from seqppl.distributions import UnsupportedQuery
 from seqppl.results import questions, rates, states
 from seqppl.results.normal_draws import interval
 from seqppl.results.replay import Replay
@@ -71,8 +70,7 @@ def _unobserved(replay: Replay, obs: ObservedData, sequence: np.ndarray, spans: 
 
 
 def prevalence(replay: Replay, spread: Replay | None, times: Any) -> pd.DataFrame:
-    if not states.is_discrete(replay):
-        raise UnsupportedQuery(f"This is for discrete states, which {replay.model} does not have.")
+    states.require_discrete(replay)
     obs = replay.observe()
     data, count, sequence = obs.data, len(obs.data.lengths), obs.data.starts.cumsum() - 1
     since = data.elapsed - data.elapsed[data.starts][sequence]

@@ -77,3 +77,7 @@ def predicted_probs(law: SequenceDistribution, y: Any, key: Any) -> Any:
 
 def residual_bounds(law: SequenceDistribution, y: Any, key: Any) -> Any:
     return law.residual_bounds(y)
+
+
+def replica(law: SequenceDistribution, y: Any, key: Any) -> Any:
+    return law.replicate(key, y)

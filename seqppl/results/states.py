@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from seqppl.density.observed import ObservedData
-from seqppl.distributions import SequenceDistribution
+from seqppl.distributions import SequenceDistribution, UnsupportedQuery
 from seqppl.results import chain_forecasts
 from seqppl.results.asking import Question, stacked
 from seqppl.results.history import require_scored
@@ -34,6 +34,11 @@ def _sampled(law: SequenceDistribution, y: Any, key: Any) -> Any:
 
 def is_discrete(replay: Replay) -> bool:
     return replay.law.state_kind == "discrete"
+
+
+def require_discrete(replay: Replay) -> None:
+    if not is_discrete(replay):
+        raise UnsupportedQuery(f"This is for discrete states, which {replay.model} does not have.")
 
 
 def tabulate(replay: Replay, chunks: Any, count: int, index: pd.Index, level: float) -> pd.DataFrame:

@@ -29,7 +29,7 @@ PATH_ERROR, RESIDUAL_ERROR = 0.03, 0.05
 _CELLS_AT_LEAST, _LEAST_DRAWS = 1e7, (32, 512)
 # A pass runs so far past the data, if it can, so that it holds the usual forecasts too.
 HORIZON = 24
-# Up to this work for a draw, a second program costs more to compile than answers that nobody wanted cost to run.
+# Up to this work for a draw, it is cheaper to answer every question in one pass than to compile a second program.
 _BRIEF = 50_000
 _KEPT_CELLS = 2_000_000
 

@@ -103,22 +103,15 @@ def moment_statistics(
     return statistics | dict(zip(shares, quantiles, strict=True))
 
 
-def mixture_statistics(chunks: Iterable[tuple[np.ndarray, np.ndarray]], count: int, level: float | None) -> Statistics:
-    """Mean and sd of an equal mixture, from its components' means and variances, in one pass.
-
-    With a `level`, the components are Gaussian and the interval is added.
-    """
+def mixture_statistics(chunks: Iterable[tuple[np.ndarray, np.ndarray]], count: int, level: float) -> Statistics:
+    """Mean, sd and interval of an equal mixture of Gaussians, from their means and variances, in one pass."""
     means, variances, kept = Tally(), Tally(spread=False), []
     for chunk in chunks:
-        if level is not None:
-            stride = -(-count // components_kept(chunk[0][0].size))
-            kept.append(np.array([part[-means.count % stride :: stride] for part in chunk]))
+        stride = -(-count // components_kept(chunk[0][0].size))
+        kept.append(np.array([part[-means.count % stride :: stride] for part in chunk]))
         means.add(chunk[0])
         variances.add(chunk[1])
     statistics = {"mean": means.mean, "sd": np.sqrt(np.maximum(means.variance + variances.mean, 0))}
-    if level is not None:
-        some_means, some_variances = np.concatenate(kept, 1)
-        statistics["lower"], statistics["upper"] = _normal_quantiles(
-            some_means, some_variances, statistics, tails(level)
-        )
+    some_means, some_variances = np.concatenate(kept, 1)
+    statistics["lower"], statistics["upper"] = _normal_quantiles(some_means, some_variances, statistics, tails(level))
     return statistics

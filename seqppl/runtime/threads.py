@@ -69,7 +69,7 @@ def in_order(work: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
 
 
 def side_by_side(jobs: Sequence[Callable[[Tick], Any]], bar: Any) -> list[Any]:
-    """Run the jobs, a thread each. What they call should be compiled already, since one thread traces at a time."""
+    """Run the jobs, one on each core. What they call should be compiled already: one thread traces at a time."""
     if is_in_step():
         return [job(bar.update) for job in jobs]
     stop, done = threading.Event(), [0] * len(jobs)

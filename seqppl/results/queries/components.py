@@ -32,8 +32,8 @@ class ComponentQueries(Queries):
         """The series decomposed, given all the data: the mean, sd, lower and upper of each part at each time.
 
         The parts are the level, each season, the cycle, the autoregression, each drifting coefficient times its
-        covariate, the regression, and the `irregular` that is left. Their means sum to the data. The slope and the
-        drifting coefficients themselves are in `smooth`.
+        covariate, the regression, and the `irregular` that is left. Their means sum to the data. For counts they
+        are on the scale of the link, with no irregular. The slope and the drifting coefficients are in `smooth`.
 
         Example:
             >>> import seqppl

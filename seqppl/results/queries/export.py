@@ -1,4 +1,4 @@
-"""The fit for a reader, and for ArviZ."""
+"""A fit's description, and its export to ArviZ."""
 
 from functools import partial
 from typing import Any
