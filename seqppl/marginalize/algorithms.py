@@ -28,9 +28,11 @@ DIRECT, PARTICLES = "direct evaluation", "particle filter"
 
 
 class Found(NamedTuple):
+    """A step, with the class of its distribution and the `plan` that this class works from."""
+
     reading: Reading
     step: Step
-    masks: list[Var]  # in the recording, for each of the step's
+    masks: list[Var]  # the variables of the recording that the step's own `masks` stand for
     kind: type[Story]
     plan: Any
     structure: Structure

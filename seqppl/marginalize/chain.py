@@ -46,7 +46,7 @@ class Chain(NamedTuple):
     local: Joint  # the others, which are summed within the step
     opening: Joint
     order: int  # how far back the moves read
-    reach: int  # and the observations
+    reach: int  # how far back the observations and the local sites read
     opening_digits: int
     window: int
     plain_start: bool  # whether the move into the second row is like any other

@@ -15,7 +15,7 @@ from seqppl.marginalize.graph import Graph, Node, Var, graph_of
 Tags = np.ndarray
 Inputs = Sequence[Tags | None]
 
-# The tags of the one channel of `degrees`. Higher ones name the node at which linearity was first lost.
+# With `linear`, a tag is a degree: 0, one of these, or a higher one that names the node where linearity was first lost.
 COPY, AFFINE = 1, 2
 _FIRST_NODE = 2**30
 
@@ -269,12 +269,6 @@ class _Flow:
 def spread(graph: Graph, seeds: Mapping[Var, Tags | None], channels: int, *, linear: bool = False) -> dict[Var, Tags]:
     """The tags of every variable that has any. The seeds keep theirs, and one that is None cuts the graph."""
     return _Flow(graph, channels, linear=linear)(seeds)
-
-
-def degrees(graph: Graph, sources: Mapping[Var, Any]) -> dict[Var, Tags]:
-    """For each entry: 0, `COPY`, `AFFINE` or more, as a function of those entries of the sources that are true."""
-    seeds = {var: np.asarray(own, np.int32)[..., None] if np.any(own) else None for var, own in sources.items()}
-    return spread(graph, seeds, 1, linear=True)
 
 
 def culprit(graph: Graph, degree: int) -> Node:

@@ -117,7 +117,7 @@ class Fitted:
             raise ValueError(f"The data is several sequences, and the story cannot be run on each apart: {problem}.")
 
     def _extracted(self, found: Found, telling: Telling, handed: Handed) -> tuple[Extracted, int]:
-        """The arrays with a row for each row of the data, if they are to have that; and how many are only read."""
+        """The step's arrays, lengthened by the given rows at the start of each sequence; and how many those are."""
         recording, step = self.recording, found.step
         steps = found.reading.loop.length + step.leads
         length = len(self.y) if self.panel is None else self.panel.rows.shape[1]

@@ -25,7 +25,7 @@ class Rows(NamedTuple):
     age: Array  # how many steps of the same sequence came before; negative where there is no step
     values: list[Array]  # of each observed site; NaN where missing, taken as given, or `unknown`
     fed: list[Array]  # the same as the program reads them, with something harmless in each gap
-    lost: list[Array]  # where that is only a stand-in
+    lost: list[Array]  # where `fed` holds only a stand-in
     unknown: Array  # for each member, whether the step reads a value that is missing
     inputs: list[Array]
     masks: list[Array]

@@ -31,8 +31,8 @@ class Parts(NamedTuple):
 class Layout(NamedTuple):
     length: int
     given: int = 0  # how many rows at the start of each sequence the story only reads
-    own_openings: bool = False  # whether each sequence has its own
-    panel: bool = False
+    own_openings: bool = False  # whether each sequence has its own inputs to the opening
+    panel: bool = False  # whether the rows may be several sequences end to end
     positional: bool = False  # whether the inputs of a row may depend on more than its own data
     reverse: bool = False
 

@@ -62,8 +62,8 @@ class State(NamedTuple):
 
 class Linear(NamedTuple):
     least: State  # all that the likelihood needs
-    shown: State  # the same, after what queries report
-    names: Mapping[str, int]  # of what they report, with the number of entries of each
+    shown: State  # what queries report, followed by the rest of `least`
+    names: Mapping[str, int]  # of what queries report, with the number of entries of each
     hidden: list[np.ndarray]  # which entries of the carry are in the state
     # Whether the observed values are in the state too, so that a missing one is integrated over wherever it is read.
     holds_values: bool

@@ -34,7 +34,7 @@ def choose_method(model: str, survey: Survey, method: str | None) -> tuple[str, 
 
 
 def algorithm(scan: Telling, path: str) -> str:
-    sampled = scan.structure is None or (scan.route == "particles" and path != "integrated")
+    sampled = scan.route == "particles" and path != "integrated"
     return "sampled path" if sampled or scan.structure is None else scan.structure.algorithm
 
 

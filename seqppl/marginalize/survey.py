@@ -38,7 +38,7 @@ class Telling:
     by_rows: bool = False  # whether each step reads only its own row
     end_to_end: bool = False  # whether one run over several sequences reads each as a run of its own would
     differentiable: bool = True  # whether NUTS can sample what is not integrated out
-    too_large: bool = False
+    too_large: bool = False  # whether only the number of joint states keeps it from being exact
     fixed_start: bool = False  # whether a chain starts from one of its own states, whose label is then special
 
 

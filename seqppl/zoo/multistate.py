@@ -38,7 +38,7 @@ def as_pairs(argument: str, pairs: Any) -> list[tuple[Any, Any]]:
 
 
 def in_order(labels: Any) -> list[Any]:
-    """As the symbols of data are: numbers, and then text."""
+    """The distinct labels, sorted as the symbols of data are: numbers, and then text."""
     return sorted(set(labels), key=lambda label: (isinstance(label, str), label))
 
 

@@ -86,7 +86,7 @@ class OrnsteinUhlenbeck(ContinuousTimeModel):
         return [process, position, "y[t] ~ N(position[t], observation_sd)"]
 
     def acts_between_rows(self, name: str) -> bool:
-        # Of `sd` it is true but for the first row, which is never one to be forecast.
+        # `sd` also sets the spread at a sequence's first row, but that row is never forecast.
         return name in ("sd", "time_constant") or (name == "mean" and self.integrated)
 
     def values(self, data: Sequences) -> np.ndarray:

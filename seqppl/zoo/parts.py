@@ -27,10 +27,10 @@ class Part(NamedTuple):
     observation: Any
     shown: np.ndarray  # [labelled state, state]
     diffuse: int = 0  # so many first states start diffuse
-    stationary_cov: Any = np.zeros((0, 0))  # that of the others
+    stationary_cov: Any = np.zeros((0, 0))  # of the states that do not
     pattern: np.ndarray | None = None  # where a transition that holds parameters may be non-zero
     loadings: Any = np.ones(1)  # what each labelled state is multiplied by in the signal
-    silent: int = 0  # so many last labelled states do not enter it, and have no loadings
+    silent: int = 0  # so many last labelled states do not enter the signal, and have no loadings
     units: Any = np.ones(1)  # of the diffuse states: roughly, what one unit of each adds to the signal
     whole_period: bool = True  # whether the diffuse states reach the signal alike in every period of some length
     angles: tuple[float, ...] = ()  # by which the first pairs of states turn, if they are waves

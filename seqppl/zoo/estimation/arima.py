@@ -72,7 +72,7 @@ class ARIMAEstimation(Univariate):
 
     @property
     def differences(self) -> tuple[int, ...]:
-        """The lag of each."""
+        """The lag of each difference that is taken."""
         return (1,) * self.order[1] + (self.period,) * self.seasonal_order[1]
 
     def _reach(self, name: str) -> int:

@@ -101,7 +101,7 @@ class ContinuousTimeHMMEstimation(MultistateModel, HMMEstimation):
         return first if alphabet == first.symbols else self._read(data, alphabet, **roles)
 
     def _alphabets(self, data: Sequences) -> dict[str, list[Any]]:
-        """By the prefix of its family, that of each categorical column that is modelled on its own."""
+        """The alphabet of each categorical column that is modelled on its own, by the prefix of its family."""
         if len(self._family_names) != len(data.columns):
             return {}
         pairs = zip(self._family_names, map(data.alphabet, data.columns), strict=True)
@@ -179,7 +179,7 @@ class ContinuousTimeHMMEstimation(MultistateModel, HMMEstimation):
 
     def measure(self, data: Sequences) -> dict[str, Any]:
         scales = super().measure(data) | {"gap": np.median(self.gaps(data))}
-        self.state_names = self.state_labels or []
+        self.state_names = self.state_labels or []  # The ordinary HMM's `measure` has just replaced them.
         return scales
 
     def parameter_dims(self) -> Dims:

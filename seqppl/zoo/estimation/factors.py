@@ -1,6 +1,6 @@
 """Input checks, anchors and starting values of the dynamic factor model."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy.linalg import qr, solve_discrete_lyapunov
@@ -71,7 +71,6 @@ class FactorEstimation(Multivariate):
     factors: int
     order: int
     regressors: str | None
-    search_width: ClassVar[int] = 4
 
     def __post_init__(self) -> None:
         super().__post_init__(mean=self.regressors)

@@ -47,7 +47,7 @@ def _shrunk_to_stationary(coefficients: np.ndarray) -> np.ndarray:
 
 
 def random_coefficients(order: int, rng: np.random.Generator) -> np.ndarray:
-    """Those of some stationary process."""
+    """The coefficients of a stationary process, drawn at random."""
     return _shrunk_to_stationary(rng.uniform(-0.8, 0.8, order) / np.arange(1, order + 1))
 
 

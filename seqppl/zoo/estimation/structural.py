@@ -21,7 +21,7 @@ MAX_STATES = 200
 
 
 def _checked_harmonics(seasonal: Mapping[Any, Any]) -> dict[float, int]:
-    """The same, in Python's own numbers."""
+    """Each period and its number of harmonics, in Python's own numbers."""
     checked: dict[float, int] = {}
     for period, count in seasonal.items():
         if not isinstance(period, int | float | np.integer | np.floating) or not 2 <= period < math.inf:
@@ -125,7 +125,7 @@ class StructuralEstimation(SignalOfCounts):
 
     @property
     def _diffuse_states(self) -> int:
-        """But for drifting coefficients."""
+        """How many states start diffuse, not counting drifting coefficients."""
         waves = sum(2 - (2 * j == period) for period, harmonics in self.harmonics.items() for j in harmonics)
         return bool(self.trend) + (self.trend == "linear") + max(self.dummy_period - 1, 0) + waves
 
