@@ -1,6 +1,7 @@
 """What every method of fitting takes, and what it returns."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,6 +29,8 @@ class Task:
     progress: bool
     # The sites' values in a fit to most of the same data.
     warm_start: Values | None = None
+    # Work for the main thread while the sampler compiles.
+    meanwhile: Callable[[], None] = lambda: None
 
     def find_starts(self, default: int, target: Target | None = None) -> Starts:
         """One start if the user gave values to start from, and else `default`, unless they asked for a number.

@@ -82,6 +82,7 @@ def _like_arguments(target: Target) -> tuple[Any, ...]:
 def start_compiling(target: Target) -> None:
     """The sampler takes longest to compile, so it does so while the modes are sought."""
     _advance.start(*_like_arguments(target))
+    evaluator(target, POSTERIOR)
 
 
 class Compiled:

@@ -126,6 +126,7 @@ def sample(
         return exact
     task = old_checkpoints.in_coordinates_of(saved, task)
     start_compiling(task.target)
+    task.meanwhile()
     landscape = locate_modes(task, task.target)
     old = old_checkpoints.upgrade(saved, landscape.target)
     samplers: dict[int, Chains] = {}
