@@ -197,9 +197,13 @@ def _observed(target: Target, z: Any) -> Any:
     return [described(site) for site in sequence_sites(target.trace(z))]
 
 
+def start_validating(target: Target) -> None:
+    _observed.for_work(0).start(target, np.zeros(target.size))
+
+
 def require_valid(target: Target, z: np.ndarray, data: Sequences) -> None:
     """Check the parameters of each sequence site at z, and that the data is in its support."""
-    for law, value, outside in jax.device_get(_observed(target, z)):
+    for law, value, outside in jax.device_get(_observed.for_work(0)(target, z)):
         law.validate_args()
         # Zoo models make this check themselves, and among mixed columns a constant one may be counts.
         counts = law.support.is_discrete or (law.provides("emission") and isinstance(law.emission, Columns))

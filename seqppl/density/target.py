@@ -28,7 +28,7 @@ from seqppl.density.program import (
 )
 from seqppl.density.shards import Shards
 from seqppl.distributions.validation import base_support
-from seqppl.runtime.compiling import compiled, for_all, over_draws
+from seqppl.runtime.compiling import compiled, for_all, is_accelerated, map_first, over_draws
 from seqppl.runtime.quick_keys import quick_key
 from seqppl.runtime.threads import side_by_side
 from seqppl.zoo.base import Values
@@ -37,6 +37,8 @@ from seqppl.zoo.priors.supports import Masked, SparseSimplex
 _CHUNK, _CELLS_IN_CHUNK = 256, 100_000
 # With so many numbers in the data a density is dear, and one call takes few points, so that Ctrl-C is heard.
 _DEAR_CELLS, _DEAR_POINTS, _CHEAP_POINTS = 4000, 4, 32
+# An accelerator takes so many points at once, or fewer, so that their rows times their parameters stay below this.
+_MAX_AT_ONCE, _CELLS_AT_ONCE = 8, 2**28
 
 Axes = tuple[tuple[str, tuple[int, ...]], ...]
 
@@ -127,6 +129,12 @@ class Target:
         return sum(latent.size for latent in self.latent_sites)
 
     @property
+    def points_at_once(self) -> int:
+        """How many starts, chains or proposals share each operation of the density. It is a power of two."""
+        room = _CELLS_AT_ONCE // max(len(self.program.y) * self.size, 1)
+        return min(1 << max(room.bit_length() - 1, 0), _MAX_AT_ONCE) if is_accelerated(self) else 1
+
+    @property
     def unsharded(self) -> "Target":
         """For work that needs no density, and so no other device. One program then serves every such target."""
         return replace(self, shards=None, symmetry=None, batch=None)
@@ -189,7 +197,7 @@ class Target:
 
 
 @compiled
-def _evaluate(problem: tuple[Target, Objective], points: Array, count: Array) -> Array:
+def _evaluate(problem: tuple[Target, Objective], points: Array, count: Array, at_once: int) -> Array:
     target, objective = problem
 
     def total(z: Array) -> tuple[Array, Array]:
@@ -197,12 +205,11 @@ def _evaluate(problem: tuple[Target, Objective], points: Array, count: Array) ->
         counted = jnp.where(objective.prior, prior, 0) + jnp.where(objective.jacobian, jacobian, 0)
         return likelihood + counted, jnp.stack([likelihood, prior])
 
-    def fill(row: Array, table: Array) -> Array:
-        z = points[row]
+    def row(z: Array) -> Array:
         (value, terms), gradient = jax.value_and_grad(total, has_aux=True)(z) if target.exact else (total(z), 0 * z)
-        return table.at[row].set(jnp.concatenate([value[None], terms, gradient]))
+        return jnp.concatenate([value[None], terms, gradient])
 
-    return jax.lax.fori_loop(0, count, fill, jnp.zeros((len(points), 3 + target.size)))
+    return map_first(row, points, count, (3 + target.size,), at_once)
 
 
 class Evaluation(NamedTuple):
@@ -225,8 +232,9 @@ def evaluate(target: Target, z: np.ndarray, objective: Objective = POSTERIOR) ->
 def evaluator(target: Target, objective: Objective) -> Callable[[np.ndarray], Evaluation]:
     """`evaluate`, to be called many times. Cheap points share a call, and dear ones are spread over the cores."""
     dear = max(map(np.size, jax.tree.leaves(target))) + target.size >= _DEAR_CELLS
-    size = _DEAR_POINTS if dear else _CHEAP_POINTS
-    function = _evaluate.given((target, objective), np.zeros((size, target.size)), 0)
+    at_once = target.points_at_once
+    size = max(_DEAR_POINTS if dear else _CHEAP_POINTS, at_once)
+    function = _evaluate.given((target, objective), np.zeros((size, target.size)), 0, at_once=at_once)
 
     def table(points: np.ndarray) -> np.ndarray:
         padded = np.zeros((size, target.size))
@@ -238,8 +246,9 @@ def evaluator(target: Target, objective: Objective) -> Callable[[np.ndarray], Ev
             numbers = table(z[None])[0]
             value, likelihood, prior = numbers[:3].tolist()
             return Evaluation(value, likelihood, prior, numbers[3:])
-        parts = np.array_split(z, max(-(-len(z) // size), 2 if dear and len(z) > 1 else 1))
-        if dear and len(z) > 1:
+        threaded = dear and len(z) > 1 and at_once == 1
+        parts = np.array_split(z, max(-(-len(z) // size), 2 if threaded else 1))
+        if threaded:
             tables = side_by_side([lambda _, part=part: table(part) for part in parts], tqdm(disable=True))
         else:
             tables = list(map(table, parts))
@@ -256,6 +265,10 @@ def _chunk_size(target: Target) -> int:
 @over_draws
 def _constrain(target: Target, z: Array) -> dict[str, Array]:
     return named_values(target.trace(z))
+
+
+def start_constraining(target: Target) -> None:
+    _constrain.start(target.unsharded, np.zeros((_chunk_size(target), target.size)))
 
 
 def constrain(target: Target, points: np.ndarray) -> Values:

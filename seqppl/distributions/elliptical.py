@@ -16,7 +16,7 @@ from seqppl.distributions.emission import (
     given_observed,
 )
 from seqppl.distributions.special import MAX_DF, log_student
-from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer
+from seqppl.kernels.matrices import covariance_root, diagonal, inverse_root, invert_lower, matmul, matvec, outer
 
 Elliptical: TypeAlias = dist.MultivariateNormal | dist.MultivariateStudentT
 
@@ -81,6 +81,6 @@ def _(emission: Elliptical, key: Array, y: Array) -> Array:
     if isinstance(emission, dist.MultivariateStudentT):
         noise *= _stretch(stretch_key, emission.df, *_whitened(emission, y, False)[:2], y.shape[:-1])
     draw = emission.loc + noise
-    whitener = invert_lower(covariance_root(cov * outer(observed, observed)))
+    whitener = inverse_root(cov * outer(observed, observed))
     draw += matvec(cov, matvec(whitener.mT, matvec(whitener, jnp.where(observed, y - draw, 0))))
     return jnp.where(observed, y, draw)

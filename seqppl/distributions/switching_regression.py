@@ -17,7 +17,7 @@ from seqppl.distributions.rounded import Rounded
 from seqppl.distributions.switching_future import SwitchingFuture, choose
 from seqppl.kernels import discrete, gaussian_sum, windows
 from seqppl.kernels.autodiff import log_sum_exp
-from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, vecmat
+from seqppl.kernels.matrices import diagonal, inverse_root, invert_lower, matmul, matvec, vecmat
 
 _CELLS_AT_ONCE = 2**16
 
@@ -163,7 +163,7 @@ class SwitchingRegression(DiscreteLatent):
                 pull = jnp.where(counts, pulls[later, state % self.states, :, lag * entries : (lag + 1) * entries], 0)
                 precision = precision.repeat(self.states, 0) + matmul(pull.mT, pull)
                 slope = slope.repeat(self.states, 0) + vecmat(errors[later, state], pull)
-            inverse = invert_lower(covariance_root(precision))
+            inverse = inverse_root(precision)
             distance = matvec(inverse, slope)
             log_density = -(jnp.log(diagonal(inverse)) + (distance**2 + math.log(2 * math.pi)) / 2).sum(-1)
             return answer(t, log_weight - log_density, inverse, distance)

@@ -17,7 +17,7 @@ from seqppl.distributions.vector_autoregressive import opening_spreads
 from seqppl.kernels import windows
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian_sum import Steps
-from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec
+from seqppl.kernels.matrices import covariance_root, diagonal, inverse_root, matmul, matvec
 
 
 def _side_by_side(coefficients: Array) -> Array:
@@ -69,7 +69,7 @@ class _Rows(SwitchingRegression):
 
     def _errors(self, parameters: Parameters, now: Array, past: Array) -> tuple[Array, Array]:
         residuals, scored = self._residuals(parameters, now, past)
-        return matvec(invert_lower(covariance_root(parameters["noise_cov"])), residuals), scored
+        return matvec(inverse_root(parameters["noise_cov"]), residuals), scored
 
     def _log_density(self, parameters: Parameters, now: Array, past: Array) -> Array:
         errors, scored = self._errors(parameters, now, past)

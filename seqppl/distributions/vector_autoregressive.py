@@ -16,7 +16,7 @@ from seqppl.distributions.validation import is_concrete
 from seqppl.distributions.visible_gaussian import VisibleGaussian
 from seqppl.kernels import windows
 from seqppl.kernels.autodiff import safe_log
-from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matvec
+from seqppl.kernels.matrices import covariance_root, diagonal, inverse_root, matvec
 
 
 def _noise_sd(noise_cov: Any, times: float = 1.0) -> Any:
@@ -113,7 +113,7 @@ class VectorAutoregressive(VisibleGaussian):
         seen, y = ~jnp.isnan(y), jnp.where(jnp.isnan(y), 0, y - parameters["offset"])
         position = windows.positions(parameters["starts"], len(y))
         past = windows.lagged(y, self.order, position).reshape(len(y), -1)
-        whitener = invert_lower(covariance_root(parameters["noise_cov"]))
+        whitener = inverse_root(parameters["noise_cov"])
         errors = matvec(whitener, y - parameters["intercept"] - matvec(self._weights(parameters), past))
         terms = safe_log(diagonal(whitener)) - (errors**2 + math.log(2 * math.pi)) / 2
         return jnp.where(seen & (position[:, None] >= self.order), terms, 0).sum()

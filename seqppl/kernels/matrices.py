@@ -158,3 +158,18 @@ def invert_lower(lower: Array) -> Array:
         return inverse + outer(unit, row), None
 
     return loops.scan(substitute, jnp.zeros_like(lower), jnp.arange(size))[0]
+
+
+@jax.custom_jvp
+def inverse_root(cov: Array) -> Array:
+    """The lower-triangular W with W cov W' = I, but for a row of zeros where an entry follows from those before it."""
+    return invert_lower(covariance_root(cov))
+
+
+@inverse_root.defjvp
+def _inverse_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """In closed form (Murray, 2016), which compiles in a fraction of the time of the loops' own derivative."""
+    whitener = inverse_root(*primals)
+    change, size = matmul(matmul(whitener, symmetrised(*tangents)), whitener.mT), whitener.shape[-1]
+    lower_half = jnp.tri(size, dtype=change.dtype) - jnp.eye(size, dtype=change.dtype) / 2
+    return whitener, -matmul(lower_half * change, whitener)

@@ -7,11 +7,13 @@ from operator import attrgetter
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from seqppl.kernels.parallel_scan import on_accelerator
 from seqppl.runtime import memory
 from seqppl.runtime.executable import Call, Executable, Settings, SharedExecutable
+from seqppl.runtime.placement import device_for
 from seqppl.runtime.threads import in_order
 
 # Unoptimised code compiles in half the time, and runs 3 to 15 times slower. The next level saves a fifth, at no cost
@@ -65,6 +67,27 @@ def _shared_device(leaves: list[Any]) -> Any:
         if isinstance(leaf, jax.Array) and leaf.sharding.num_devices > 1:
             return min(leaf.sharding.addressable_devices, key=attrgetter("id"))
     return None
+
+
+def is_accelerated(arguments: Any) -> bool:
+    """Whether work on these goes to one device that would rather do many things at once."""
+    with jax.default_device(device_for(arguments)):
+        return on_accelerator() and _shared_device(jax.tree.leaves(arguments)) is None
+
+
+def map_first(function: Callable[[Any], Any], points: Any, count: Any, shape: tuple[int, ...], at_once: int) -> Any:
+    """The function, whose values have this shape, at the first `count` of the points, which fill whole batches."""
+
+    def one(row: Any, table: Any) -> Any:
+        return table.at[row].set(function(points[row]))
+
+    def several(batch: Any, table: Any) -> Any:
+        rows = batch * at_once + jnp.arange(at_once)
+        # Spare places repeat a real point, since an arbitrary one could send the whole batch to a kernel's slow form.
+        return table.at[rows].set(jax.vmap(function)(points[rows.clip(max=count - 1)]))
+
+    turns, fill = (count, one) if at_once == 1 else (-(-count // at_once), several)
+    return jax.lax.fori_loop(0, turns, fill, jnp.zeros((len(points), *shape)))
 
 
 def over_draws(function: Callable[..., Any]) -> compiled:

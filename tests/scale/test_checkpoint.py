@@ -47,7 +47,7 @@ def transitions(monkeypatch):
 
     def counted(leg, program, total, *rest):
         left.append(max(total - leg.done, 0))
-        run(leg, program, total, *rest)
+        return run(leg, program, total, *rest)
 
     monkeypatch.setattr(chain.Leg, "run", counted)
     return left

@@ -1,9 +1,10 @@
-"""One compiled chain, run from a thread in short blocks and steered from the host."""
+"""Compiled chains, steered from the host in short blocks: each from a thread, or on an accelerator several at once."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -48,11 +49,23 @@ class _Schedule(NamedTuple):
     gain: Any  # of that aim; 0 after warm-up
 
 
-@compiled
-def _advance(
-    target: Target, transport: Transport, state: State, noise: Noise, schedule: _Schedule, count: Array
-) -> Any:
-    """`count` transitions. Returns the new state, and for each a row of u, its gradient and the statistics."""
+class _Block(NamedTuple):
+    """The next `length` transitions of a chain."""
+
+    transport: Transport
+    state: State
+    noise: Noise
+    schedule: _Schedule
+    length: Any
+
+
+# It hands out each block that it needs, and is sent what `_transitions` makes of it. None says that it has ended.
+Run = Generator[_Block | None, Any, None]
+
+
+def _transitions(target: Target, block: _Block) -> Any:
+    """The new state, and for each transition a row of u, its gradient and the statistics."""
+    transport, state, noise, schedule, count = block
     potential_and_grad = jax.value_and_grad(partial(transport.potential, target))
 
     def advance(row: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
@@ -71,31 +84,44 @@ def _advance(
     return lax.fori_loop(0, count, advance, (state, jnp.zeros((_BLOCK, 2 * len(state.u) + len(STATS)))))
 
 
-def _like_arguments(target: Target) -> tuple[Any, ...]:
-    zeros = np.zeros(target.size)
-    transport = Transport(rough_mode(zeros, zeros).metric, Warp.none(target.size))
-    noise = noise_of(0, range(0), target.size, _BLOCK)
-    schedule = _Schedule(np.zeros(_BLOCK, int), np.zeros(_BLOCK), np.zeros(_BLOCK))
-    return target, transport, State(zeros, np.array(0.0), zeros, np.zeros(2)), noise, schedule, 0
+@compiled
+def _advance(target: Target, blocks: _Block) -> Any:
+    return (jax.vmap(_transitions, (None, 0)) if blocks.length.ndim else _transitions)(target, blocks)
 
 
-def start_compiling(target: Target) -> None:
-    """The sampler takes longest to compile, so it does so while the modes are sought."""
-    _advance.start(*_like_arguments(target))
-    evaluator(target, POSTERIOR)
+def _batched(blocks: Sequence[_Block], size: int) -> _Block:
+    """Stacked, with idle chains to fill the batch. A batch of one has no such axis."""
+    if size == 1:
+        return blocks[0]
+    idle = [blocks[0]._replace(length=0)] * (size - len(blocks))
+    return jax.tree.map(lambda *parts: np.stack(parts), *blocks, *idle)
 
 
 class Compiled:
-    """What a chain asks of its target, for maps whose metric has the shape of this one."""
+    """What chains ask of their target, for maps whose metric has the shape of this one. It compiles meanwhile."""
 
-    def __init__(self, target: Target, metric: Metric) -> None:
-        _, transport, *rest = _like_arguments(target)
-        self._target, self._like = target, transport._replace(metric=metric)
-        self.advance, self.evaluate = _advance.given(target, self._like, *rest), evaluator(target, POSTERIOR)
+    def __init__(self, target: Target, chains: int, metric: Metric | None = None) -> None:
+        zeros = np.zeros(target.size)
+        self._target, self.at_once = target, min(target.points_at_once, chains)
+        self._like = Transport(metric or rough_mode(zeros, zeros).metric, Warp.none(target.size))
+        state, noise = State(zeros, np.array(0.0), zeros, np.zeros(2)), noise_of(0, range(0), target.size, _BLOCK)
+        schedule = _Schedule(np.zeros(_BLOCK, int), np.zeros(_BLOCK), np.zeros(_BLOCK))
+        self._advance = _advance.given(target, _batched([_Block(self._like, state, noise, schedule, 0)], self.at_once))
+        self.evaluate = evaluator(target, POSTERIOR)
 
     @cached_property
     def potentials(self) -> Callable[..., Any]:
-        return potentials.given(self._target, self._like, np.zeros((_BLOCK, self._target.size)), 0)
+        points = np.zeros((_BLOCK, self._target.size))
+        return potentials.given(self._target, self._like, points, 0, at_once=self._target.points_at_once)
+
+    def complete(self, runs: Sequence[Run]) -> None:
+        """Take up to `at_once` chains to their ends, together."""
+        blocks = [next(run) for run in runs]
+        while waiting := {run: block for run, block in zip(runs, blocks, strict=True) if block is not None}:
+            runs, found = list(waiting), self._advance(_batched(list(waiting.values()), self.at_once))
+            found = jax.tree.map(np.asarray, found)
+            each = [found] if self.at_once == 1 else [jax.tree.map(itemgetter(k), found) for k in range(len(runs))]
+            blocks = [run.send(own) for run, own in zip(runs, each, strict=True)]
 
 
 @dataclass
@@ -128,7 +154,7 @@ class Leg:
     def kinds(self, numbers: np.ndarray) -> np.ndarray:
         return np.where((numbers + 1) % TREE_INTERVALS[self.kind], self.kind, TREE)
 
-    def _integrate(self, program: Compiled, noise: Noise, count: int, target_accept: float | None) -> np.ndarray:
+    def _next_block(self, program: Compiled, noise: Noise, count: int, target_accept: float | None) -> _Block:
         if np.isnan(self.state.gradient).any():
             z = self.transport.from_sampler(*self.state[:3]).points
             found = program.evaluate(z)
@@ -140,9 +166,7 @@ class Leg:
         acceptance = np.where(kinds == TREE, target_accept or 0.0, _TURN_ACCEPTANCE)
         # The share refused grows as the square of the step size.
         gain = (target_accept is not None) * (numbers + 2.0) ** -0.7 / (2 * (1 - acceptance))
-        state, rows = program.advance(self.transport, self.state, noise, _Schedule(kinds, acceptance, gain), count)
-        self.state = State(*map(np.asarray, state))
-        return np.asarray(rows)[:count].copy()
+        return _Block(self.transport, self.state, noise, _Schedule(kinds, acceptance, gain), count)
 
     def _jump(self, program: Compiled, noise: Noise, count: int) -> np.ndarray:
         """The gradient is left unknown, as NaN, until a tree needs it."""
@@ -155,7 +179,7 @@ class Leg:
 
     def run(
         self, program: Compiled, total: int, target_accept: float | None, keep: Callable[["Leg"], None], tick: Tick
-    ) -> None:
+    ) -> Run:
         """Make the rest of `total` transitions, adapting the step size if there is a `target_accept`.
 
         How they fall into blocks changes none of them.
@@ -167,13 +191,17 @@ class Leg:
             jumps = min(count, (-self.done - 1) % TREE_INTERVALS[JUMP]) if self.kind == JUMP else 0
             count = max(jumps, 1) if self.kind == JUMP else count
             noise = noise_of(self.seed, range(self.done, self.done + count), len(self.state.u), _BLOCK)
-            rows = self._jump(program, noise, count) if jumps else self._integrate(program, noise, count, target_accept)
-            self.done, self.rows = self.done + count, (*self.rows, rows)
+            if jumps:
+                rows = self._jump(program, noise, count)
+            else:
+                self.state, rows = yield self._next_block(program, noise, count, target_accept)
+            self.done, self.rows = self.done + count, (*self.rows, rows[:count].copy())
             if jumps or self.kind != JUMP:
                 affordable = 1 if is_in_step() else count * _BLOCK_SECONDS / (time.perf_counter() - began)
                 self.block = int(np.clip(affordable, 1, min(8 * self.block, _BLOCK)))
             keep(self)
             tick(count)
+        yield None
 
     def history(self, total: int, thinning: int = 1) -> tuple[Sample, np.ndarray]:
         """Of the first `total` transitions, every so many, and their statistics."""

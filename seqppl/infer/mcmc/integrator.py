@@ -41,7 +41,8 @@ def either(condition: Array, first: Any, second: Any) -> Any:
 
 def _integrate(potential_and_grad: PotentialAndGrad, start: Point, time: Array, parts: Array, tree: Array) -> Point:
     """By leapfrog in a tree. Else along the exact orbits of a standard normal, kicked by the rest of the potential."""
-    size, stiffness = time / parts, jnp.where(tree, 0.0, 1.0)
+    # In a batch, a chain that has no parts left runs on with the rest, and must not hand the model a NaN.
+    size, stiffness = time / jnp.maximum(parts, 1), jnp.where(tree, 0.0, 1.0)
     cos, sin = either(tree, (1.0, size), (jnp.cos(size), jnp.sin(size)))
     kick = size / 2
 

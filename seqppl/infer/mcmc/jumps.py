@@ -5,25 +5,22 @@ no gradient, and the proposals of a block do not depend on one another.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from scipy.special import chdtri
 
 from seqppl.density.target import Target
 from seqppl.infer.mcmc.trajectory import Noise
 from seqppl.infer.mcmc.transport import Transport
-from seqppl.runtime.compiling import compiled
+from seqppl.runtime.compiling import compiled, map_first
 
 
 @compiled
-def potentials(target: Target, transport: Transport, points: Array, count: Array) -> Any:
-    def fill(row: Array, found: Array) -> Array:
-        return found.at[row].set(transport.potential(target, points[row]))
-
-    return lax.fori_loop(0, count, fill, jnp.zeros(len(points)))
+def potentials(target: Target, transport: Transport, points: Array, count: Array, at_once: int) -> Any:
+    return map_first(partial(transport.potential, target), points, count, (), at_once)
 
 
 def jump(

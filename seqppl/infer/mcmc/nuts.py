@@ -16,7 +16,7 @@ from seqppl.infer.mcmc.checkpoint import Checkpoint
 from seqppl.infer.mcmc.trajectory import QUARTER
 from seqppl.infer.mcmc.transport import Sample, Transport, Warp, refitted
 from seqppl.infer.optimise.modes import Metric
-from seqppl.runtime.threads import side_by_side
+from seqppl.runtime.threads import Tick, side_by_side
 
 MAX_WARMUP = 1000
 # The shortest round: transitions of each chain, and of all together.
@@ -83,7 +83,7 @@ class Chains:
         prefix: str = "",
     ) -> None:
         self._target, self._checkpoint, self._prefix = target, checkpoint, prefix
-        self._program = Compiled(target, metric)
+        self._program = Compiled(target, count, metric)
         self._transport = Transport(metric, Warp.none(target.size))
         self._ends, self._seeds = _first_points(target, metric, count, rng), rng.integers(2**62, size=count)
         self._log_steps = np.log([0.8 * target.size**-0.25, QUARTER / 4])
@@ -116,8 +116,11 @@ class Chains:
             if self._checkpoint:
                 self._checkpoint.put(name, leg.record())
 
-        total = draws * thinning
-        jobs = [partial(leg.run, self._program, total, target_accept, partial(keep, key)) for key, leg in legs.items()]
+        def together(keys: list[str], tick: Tick) -> None:
+            program.complete([legs[key].run(program, total, target_accept, partial(keep, key), tick) for key in keys])
+
+        program, total, names = self._program, draws * thinning, list(legs)
+        jobs = [partial(together, names[k : k + program.at_once]) for k in range(0, len(names), program.at_once)]
         try:
             side_by_side(jobs, bar)
         except BaseException:

@@ -12,7 +12,7 @@ from seqppl.density.target import Symmetry, Target, constrain, from_prior
 from seqppl.infer.conjugate import exact_draws
 from seqppl.infer.estimate import Estimate, Task
 from seqppl.infer.mcmc import old_checkpoints
-from seqppl.infer.mcmc.chain import JUMP, TREE, TURN, start_compiling
+from seqppl.infer.mcmc.chain import JUMP, TREE, TURN, Compiled
 from seqppl.infer.mcmc.checkpoint import FORMAT, Checkpoint
 from seqppl.infer.mcmc.nuts import Chains
 from seqppl.infer.mcmc.weighing import Run, Weighed, weigh
@@ -52,11 +52,11 @@ class _Attempt(NamedTuple):
 
 def locate_modes(task: Task, target: Target) -> Landscape:
     with task.bar("finding modes", None) as bar:
+        # With much data the parameters usually tell the states apart, and their probabilities are never needed.
+        labels.start_compiling(target, task.info.states if task.model.search_width and not task.much_data else None)
         starts = task.find_starts(max(task.model.search_width, 1), target)
         if not task.model.search_width:
             return Landscape(target, None, [rough_mode(starts.points[0], starts.unit)])
-        # With much data the parameters usually tell the states apart, and their probabilities are never needed.
-        labels.start_compiling(target, None if task.much_data else task.info.states)
         bar.reset(len(starts.points))
         return find_modes(task, target, starts, bar.update)
 
@@ -125,7 +125,8 @@ def sample(
     if (saved is None or saved.format == FORMAT) and (exact := exact_draws(task, chains, draws)):
         return exact
     task = old_checkpoints.in_coordinates_of(saved, task)
-    start_compiling(task.target)
+    # The sampler takes longest to compile, so it does so while the modes are sought.
+    Compiled(task.target, chains)
     task.meanwhile()
     landscape = locate_modes(task, task.target)
     old = old_checkpoints.upgrade(saved, landscape.target)

@@ -7,8 +7,8 @@ import numpy as np
 
 from seqppl.arguments import require_known
 from seqppl.data import Sequences
-from seqppl.density.preparation import ModelInfo, explain_failure, require_valid
-from seqppl.density.target import POSTERIOR, Target, evaluator, from_prior, locate, stack
+from seqppl.density.preparation import ModelInfo, explain_failure, require_valid, start_validating
+from seqppl.density.target import POSTERIOR, Target, evaluator, from_prior, locate, stack, start_constraining
 from seqppl.distributions.validation import require_probabilities
 from seqppl.runtime.compiling import random_keys
 from seqppl.zoo.base import Model, Values
@@ -95,7 +95,10 @@ def find_starts(
     target: Target, model: Model, data: Sequences, rng: np.random.Generator, count: int, given: Values
 ) -> Starts:
     """`count` points at which the posterior is finite. Sites in `given` take those values in all of them."""
-    evaluator(target, POSTERIOR)  # It compiles meanwhile.
+    # These compile meanwhile.
+    evaluator(target, POSTERIOR)
+    start_validating(target)
+    start_constraining(target)
     guesses = [model.guess(data, rng) for _ in range(max(count, 8))]
     if guesses[0] is None:
         points = _blind_candidates(target, data, rng)

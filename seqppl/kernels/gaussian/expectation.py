@@ -7,7 +7,7 @@ from jax import Array
 
 from seqppl.kernels.gaussian.posterior import Smoothed
 from seqppl.kernels.gaussian.system import System
-from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec, outer
+from seqppl.kernels.matrices import diagonal, inverse_root, matmul, matvec, outer
 
 
 def _expected_log_density(error: Array, spread: Array, cov: Array) -> Array:
@@ -15,7 +15,7 @@ def _expected_log_density(error: Array, spread: Array, cov: Array) -> Array:
 
     Only directions in which `cov` has variance count.
     """
-    whitener = invert_lower(covariance_root(cov))
+    whitener = inverse_root(cov)
     scale = diagonal(whitener)
     squares = matvec(whitener, error) ** 2 + diagonal(matmul(matmul(whitener, spread), whitener.mT))
     return (jnp.log(jnp.where(scale > 0, scale / math.sqrt(2 * math.pi), 1)) - squares / 2).sum()

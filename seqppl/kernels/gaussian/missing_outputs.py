@@ -4,14 +4,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from seqppl.kernels.gaussian.system import System
-from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matmul, matvec
+from seqppl.kernels.matrices import diagonal, inverse_root, matmul, matvec
 
 
 def moments(system: System, y: Array, mean: Array, cov: Array) -> tuple[Array, Array]:
     """The mean and variance of each missing output given all of `y`, from the smoothed moments of the state."""
     seen = ~jnp.isnan(y)
     with_seen = system.observation_cov * seen[:, None, :]
-    whitener = invert_lower(covariance_root(with_seen * seen[:, :, None]))
+    whitener = inverse_root(with_seen * seen[:, :, None])
     # The regression of each output's noise on the observed outputs' noise.
     slopes = matmul(matmul(with_seen, whitener.mT), whitener)
     loadings = system.observation - matmul(slopes, system.observation)

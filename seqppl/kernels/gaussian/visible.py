@@ -12,7 +12,7 @@ from jax import Array
 from seqppl.kernels.autodiff import safe_log
 from seqppl.kernels.gaussian.system import System
 from seqppl.kernels.loops import scan
-from seqppl.kernels.matrices import covariance_root, diagonal, invert_lower, matvec
+from seqppl.kernels.matrices import covariance_root, diagonal, inverse_root, matvec
 
 
 def _equation(system: System, y: Array) -> tuple[Array, Array, Array]:
@@ -52,7 +52,7 @@ def predict(system: System, y: Array) -> tuple[Array, Array]:
 def innovations(system: System, y: Array) -> tuple[Array, Array]:
     """Each output standardised given the past and the outputs before it, and log p(y[t] | y[:t]); NaN if missing."""
     weights, shift, noise = _equation(system, y)
-    whitener = invert_lower(covariance_root(noise))
+    whitener = inverse_root(noise)
     errors = matvec(whitener, y - _expected(weights, shift, y))
     return errors, (safe_log(diagonal(whitener)) - (errors**2 + math.log(2 * math.pi)) / 2).sum(-1)
 
