@@ -18,7 +18,7 @@ _SHORTEST = 32
 _COARSE_UP_TO = 1024
 MAX_PADDED = 2**15
 # Fitting so many rows of padding costs about as much as compiling for one more length.
-_ROWS_PER_COMPILATION = 8000
+_ROWS_PER_COMPILATION = 16_000
 # Along much more padding than data, an explosive system's variance could overflow.
 _MAX_STRETCH = 3
 

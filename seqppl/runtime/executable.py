@@ -93,11 +93,15 @@ class Executable:
         with tracing(), jax.default_device(self._device):
             return _in_background(finish, call.jitted(flat, self._device).lower(*shapes))
 
+    def _holds(self, leaf: Any) -> bool:
+        return isinstance(leaf, jax.Array) and leaf.device == self._device
+
     def put(self, leaves: list[Any]) -> list[Any]:
-        return jax.device_put(leaves, self._device)
+        # Even for an array that is there already, a transfer takes as long as a small model's gradient.
+        return [leaf if self._holds(leaf) else jax.device_put(leaf, self._device) for leaf in leaves]
 
     def _local(self, leaf: Any) -> Any:
-        elsewhere = isinstance(leaf, jax.Array) and leaf.device != self._device
+        elsewhere = isinstance(leaf, jax.Array) and not self._holds(leaf)
         return jax.device_put(leaf, self._device) if elsewhere else leaf
 
     def __call__(self, *leaves: Any) -> Any:

@@ -15,6 +15,7 @@ from seqppl import zoo
 from seqppl.density.padding import padded, shared_length
 from seqppl.density.preparation import build_target
 from seqppl.density.target import evaluate, locate
+from seqppl.kernels.parallel_scan import forced_block
 from seqppl.testing import check_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqppl.FitWarning")
@@ -39,6 +40,18 @@ def fit(row):
 def test_simulation_density_gradient_and_states_agree(row):
     results = check_model(row.model, row.data, **(row.options or {}))["result"]
     assert results["simulation"] == results["paths"] == "passed"
+
+
+@pytest.mark.study
+def test_an_accelerators_batch_gives_the_same_density_and_gradient(fit, float64):
+    if not fit.replay.info.exact:
+        pytest.skip("this model's likelihood is random")
+    target = build_target(fit.model, fit.data)[0]
+    points = locate(target, {name: draws[0, :3] for name, draws in fit.estimate.draws.items()})
+    in_turn = evaluate(target, points)
+    with forced_block(8):
+        for expected, found in zip(in_turn, evaluate(target, points), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-7)
 
 
 def test_padding_changes_neither_density_nor_gradient(fit, float64):
