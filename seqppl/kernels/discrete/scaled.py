@@ -50,9 +50,13 @@ def scaled_pass(chain: Chain, log_emission: Array) -> ScaledPass:
         before = jnp.roll(predicted * emission, 1, 0) * (jnp.roll(scale, 1) * moved)[:, None]
         if chain.first_order and not chain.time_varying:
             transition = jnp.matmul(before.T, weights, precision="highest")
-        else:
+        elif chain.time_varying:
             transition = before[..., None] * chain.at_destination(weights)
-            transition = transition if chain.time_varying else transition.sum(0)
+        else:
+            # As a product for each rest of a window, since XLA's sum is many times slower over so short a last axis.
+            moves = chain.transition.shape[-1]
+            before, after = before.reshape(len(before), moves, -1), weights.reshape(len(before), -1, moves)
+            transition = jnp.einsum("tfr,trk->frk", before, after, precision="highest").reshape(-1, moves)
         return over_starts(chain, weights), transition, predicted * weights
 
     return ScaledPass(shift, totals, lambda: log_emission - shift[:, None], gradient)
