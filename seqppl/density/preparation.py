@@ -31,7 +31,6 @@ from seqppl.runtime.compiling import compiled
 from seqppl.runtime.placement import on_host
 from seqppl.zoo.base import Model
 from seqppl.zoo.custom import is_story
-from seqppl.zoo.formulas.effects import effect_dims
 
 _NEEDS_CONSTANT_DATA = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
@@ -175,9 +174,6 @@ def build_target(model: Model, data: Sequences) -> tuple[Target, ModelInfo]:
         jax.eval_shape(lambda bare: named_values(replace(bare, model=model).trace(_anywhere)), bare)
     require_known("fixed", model.held, info.order)
     require_known("priors", model.priors, [latent.name for latent in info.latent_sites] + list(model.fixed))
-    for name in model.formulas:
-        if set(effect_dims(name, (), model.designs[name])) - set(info.shapes):
-            raise ValueError(f"{name} of {model} cannot take covariates or random intercepts. Leave its formula out.")
     require_indices_inside(program)
     if program.starts is not None and not info.observed and is_user_function(model) and not is_story(model):
         raise ValueError("The data is several sequences, but the model has no seqppl distribution to keep them apart.")

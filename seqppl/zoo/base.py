@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import jax
@@ -73,6 +73,7 @@ class Model:
         # During a call: what `inputs` gave, and each parameter so far without the effects of its formula.
         self.call_inputs: dict[str, Any] = {}
         self.at_baseline: dict[str, Any] = {}
+        self.unapplied: set[str] = set()  # The formulas that the call has not used yet.
         for text in self.formulas.values():
             Formula(text)
 
@@ -92,6 +93,11 @@ class Model:
     def parameter_dims(self) -> Dims:
         """The names of each parameter's axes, in the order in which parameters are reported."""
         return {}
+
+    @property
+    def locations(self) -> tuple[str, ...]:
+        """The parameters that add to y itself. For these, `measure` and `guess` work on `less_offsets(data)`."""
+        return ()
 
     def labels(self, data: Sequences) -> Labels:
         """Labels along named axes; 0, 1, ... by default."""
@@ -154,6 +160,16 @@ class Model:
     def hierarchical(self) -> bool:
         return any(design.groups for design in self.designs.values())
 
+    def offset(self, data: Sequences, *names: str) -> np.ndarray:
+        """At each row, the sum of the offset(...) terms in these parameters' formulas."""
+        designs = (self.designs[name] for name in names if name in self.designs)
+        return sum((one.offset(data) for one in designs if one.formula.offsets), np.zeros(len(data.values)))
+
+    def less_offsets(self, data: Sequences, *names: str) -> Sequences:
+        """The data without the offsets of these parameters, by default the `locations`."""
+        offset = self.offset(data, *(names or self.locations))
+        return replace(data, values=(data.values.T - offset).T) if offset.any() else data
+
     def read(self, data: Any, column: Any = None, id: Hashable = None, time: Hashable = None) -> Sequences:
         return as_sequences(data, column=column, id=id, time=time, symbols=False, covariates=self.covariates)
 
@@ -174,9 +190,13 @@ class Model:
         data = model.read(data)
         model.scales = {}
         model.check(data)
-        model.scales = jax.tree.map(np.asarray, model.measure(data))
         model.designs = {name: Design(Formula(text), data) for name, text in self.formulas.items()}
-        model.scales["effects"] = {name: design.scales for name, design in model.designs.items()}
+        model.scales = jax.tree.map(np.asarray, model.measure(data))
+        model.scales["effects"] = {name: dict(design.scales) for name, design in model.designs.items()}
+        for name, scales in model.scales["effects"].items():
+            if name in model.locations and "offset" in scales:
+                # Its prior is scaled to data without the offset, so it has no further to move.
+                scales["offset"] = np.zeros(())
         if own := model.parameter_dims():
             require_known("formulas", self.formulas, own)
             require_known("priors", self.priors, model.dims())
@@ -241,8 +261,14 @@ class Model:
             data = self.read(y)
             model = self.prepared(data)
             y, inputs = model.values(data), model.inputs(data)
-        model.call_inputs, model.at_baseline = inputs, {}
-        return model.generate(y)
+        model.call_inputs, model.at_baseline, model.unapplied = inputs, {}, set(model.formulas)
+        drawn = model.generate(y)
+        if model.unapplied:
+            raise ValueError(
+                f"{min(model.unapplied)} of {model} cannot take covariates, offsets or random intercepts. Leave its "
+                "formula out."
+            )
+        return drawn
 
     def given(self, name: str) -> bool:
         """Whether this parameter has a user-supplied prior or any fixed entry."""

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
+from scipy.special import logsumexp
 
 from seqppl.arguments import require_choice, require_positive, require_whole
 from seqppl.data import Sequences, covariate_table, refuse_values, require_counts
@@ -125,21 +126,29 @@ class SignalOfCounts(Univariate):
         """With half an event added, so that it is finite."""
         return np.log(count + 0.5) - np.log(exposure - count + 0.5 if self.emission in LOGIT_LINKS else exposure)
 
+    @property
+    def locations(self) -> tuple[str, ...]:
+        return ("mean", "regression")
+
     def on_signal_scale(self, data: Sequences) -> Sequences:
-        """Values like the signal, from which priors and starting values take their units."""
+        """Values like the signal without its offsets, from which priors and starting values take their units."""
         if not self.counted:
-            return data
+            return self.less_offsets(data)
         exposure = self._exposures(data)
         values = self._link(data.table[:, 0], np.where(exposure > 0, exposure, np.nan))
-        return replace(data, values=values.reshape(data.values.shape))
+        return self.less_offsets(replace(data, values=values.reshape(data.values.shape)))
 
     def count_scales(self, data: Sequences, scales: dict[str, Any]) -> dict[str, Any]:
         """The scales of `on_signal_scale`, mended where events are so rare that its half event hides the signal."""
         seen = ~np.isnan(data.table[:, 0])
         count, exposure = data.table[seen, 0].sum(), self._exposures(data)[seen].sum()
         rarer = min(count, exposure - count) if self.emission in LOGIT_LINKS else count
+        # On a log scale an offset is a factor of the exposure. Log-odds are like a logarithm for the rarer outcome.
+        sign = 1 if rarer == count else -1
+        offset = sign * logsumexp(sign * self.offset(data, *self.locations)[seen], b=self._exposures(data)[seen])
+        pooled = self._link(count, exposure) - (offset - sign * np.log(exposure))
         return scales | {
-            "mean": self._link(count, exposure) if rarer < 10 * seen.sum() else scales["mean"],
+            "mean": pooled if rarer < 10 * seen.sum() else scales["mean"],
             "sd": max(scales["sd"], 1.0),
             "step": max(scales["step"], np.sqrt(seen.sum() / max(rarer, seen.sum()))),
         }

@@ -15,7 +15,7 @@ from seqppl.distributions import TimeVarying
 from seqppl.distributions.base import constant
 from seqppl.zoo.base import Dims
 from seqppl.zoo.continuous_time import ContinuousTimeModel
-from seqppl.zoo.formulas.effects import Link, with_effects
+from seqppl.zoo.formulas.effects import Link, mean_offset, with_effects
 from seqppl.zoo.priors.supports import ZeroElsewhere
 
 # A matrix is held for every row, and a few more for its gradient.
@@ -138,9 +138,18 @@ class MultistateModel(ContinuousTimeModel):
     def acts_between_rows(self, name: str) -> bool:
         return name == "rates" or name.startswith("rates_")
 
+    @property
+    def offset_factor(self) -> Any:
+        """[from, to], or one number: by how much the formulas' offsets multiply each rate, at their means."""
+        total = mean_offset(self, "rates")
+        for name, move in self.rate_formulas.items():
+            if move is not None:
+                total = total + jnp.zeros(self.possible.shape).at[move].set(mean_offset(self, name))
+        return jnp.exp(total)
+
     def sample_rates(self) -> Any:
         """Each rate is exponential, with a mean of one move in the median gap between observations."""
-        prior = ZeroElsewhere(dist.Exponential(self.scales["gap"]), self.possible)
+        prior = ZeroElsewhere(dist.Exponential(self.scales["gap"] * self.offset_factor), self.possible)
         link = Link(_scaled, information=0.1)
         rates = self.parameter("rates", prior, link=link._replace(free=self.possible))
         for name, move in self.rate_formulas.items():

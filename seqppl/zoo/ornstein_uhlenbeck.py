@@ -95,7 +95,12 @@ class OrnsteinUhlenbeck(ContinuousTimeModel):
     def check(self, data: Sequences) -> None:
         require_table(data, type(self).__name__)
 
+    @property
+    def locations(self) -> tuple[str, ...]:
+        return ("regression" if self.integrated else "mean",)
+
     def measure(self, data: Sequences) -> dict[str, Any]:
+        data = self.less_offsets(data)
         summary, gaps = summarise(data), self.gaps(data)
         if set(self.fixed) < {"mean", "sd", "time_constant", "observation_sd"}:
             require_observations(data, 3 + self.integrated, str(self))

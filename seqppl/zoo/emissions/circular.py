@@ -20,6 +20,7 @@ from seqppl.zoo.priors.sites import sample_site
 
 class VonMises(Continuous):
     names = ("mean", "concentration")
+    location = "mean"
     spread = "concentration"
 
     def spreads(self, values: Values) -> np.ndarray:
@@ -60,6 +61,10 @@ class VonMises(Continuous):
         chord = self.usable(np.sqrt(2 * (1 - np.abs(resultant)).clip(0))).clip(max=1.4)
         length = 1 - chord**2 / 2
         return np.angle(resultant), length * (2 - length**2) / (chord**2 / 2 * (1 + length))
+
+    def without_offsets(self, guessed: Values) -> Values:
+        """The mean and the concentration share one prior, which an offset of the concentration does not move."""
+        return guessed
 
     def as_sites(self, values: Values) -> Values:
         if not {"mean", "concentration"} <= set(values):

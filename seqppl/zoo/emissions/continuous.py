@@ -68,7 +68,7 @@ class Continuous(Family):
         bounded = self.model.resolution is not None and rounded and rounded["rounding"]["width"].all()
         if not (bounded or self.spread_is_fixed):
             self.require_spread(data)
-        return self.prior_scales(part) | rounded | (_levels(data) if rounded else {})
+        return self.prior_scales(self.less_offset(part)) | rounded | (_levels(data) if rounded else {})
 
     @property
     def width(self) -> np.ndarray:

@@ -27,6 +27,7 @@ class Elliptical(Continuous):
     """A mean and a spread for each column, and perhaps their correlation."""
 
     arguments = ("covariance", "resolution")
+    location = "mean"
     heavy_tails: ClassVar[bool] = False
 
     def joint_law(self, mean: Any, root: Any, *others: Any) -> Distribution:

@@ -10,7 +10,7 @@ from seqppl.data import Sequences
 from seqppl.zoo.base import Dims, Values
 from seqppl.zoo.emissions.weighted import Weighted
 from seqppl.zoo.estimation.tables import filled
-from seqppl.zoo.formulas.effects import guess_without_offset
+from seqppl.zoo.formulas.effects import guess_without_offset, mean_offset
 from seqppl.zoo.priors.scaling import prior_scales
 
 
@@ -25,6 +25,8 @@ class Family:
     arguments: ClassVar[tuple[str, ...]] = ()
     # Whether `estimate` maximises the weighted likelihood, and so is EM's M-step.
     exact: ClassVar[bool] = False
+    # The parameter, if any, that only shifts the values.
+    location: ClassVar[str | None] = None
 
     def __init__(self, model: Any, prefix: str, scales: Any) -> None:
         self.model, self.prefix, self.scales = model, prefix, scales
@@ -43,6 +45,10 @@ class Family:
 
     def measure(self, data: Sequences) -> dict[str, Any]:
         return prior_scales(data)
+
+    def less_offset(self, data: Sequences) -> Sequences:
+        """The values as they would be without an offset in the formula of the `location`."""
+        return self.model.less_offsets(data, self.prefix + self.location) if self.location else data
 
     def features(self, data: Sequences) -> np.ndarray:
         """Coordinates in which the states may form clusters."""
@@ -88,10 +94,9 @@ class Family:
         return self.estimates(data)
 
     def without_offsets(self, guessed: Values) -> Values:
-        """A guess knows nothing of an offset in a formula, such as an exposure."""
+        """A guess knows nothing of an offset, such as an exposure, on any parameter but the `location`."""
         for place, name in enumerate(self.names):
-            scales = self.model.scales["effects"].get(self.prefix + name, {})
-            if "offset" in scales and np.shape(guessed.get(name, np.nan)) == self.shape:
+            if mean_offset(self.model, self.prefix + name) and np.shape(guessed.get(name, np.nan)) == self.shape:
                 support = self.priors()[place].support
                 guessed = guessed | {name: guess_without_offset(self.model, self.prefix + name, guessed[name], support)}
         return guessed

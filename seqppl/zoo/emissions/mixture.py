@@ -19,6 +19,7 @@ from seqppl.zoo.priors.supports import SortedNormal, SparseDirichlet
 class GaussianMixture(Continuous):
     names = ("mean", "sd", "weight")
     arguments = ("components", "resolution")
+    location = "mean"
     spread = "sd"
 
     @property

@@ -92,10 +92,14 @@ class ZeroInflatedGamma(Gamma):
 class LogNormal(Continuous):
     names = ("log_mean", "log_sd")
     exact = True
+    location = "log_mean"
     spread = "log_sd"
 
     def check(self, data: Sequences) -> None:
         _require_positive(data, "log_normal")
+
+    def less_offset(self, data: Sequences) -> Sequences:
+        return replace(data, values=(data.values.T * np.exp(-self.model.offset(data, self.prefix + "log_mean"))).T)
 
     def prior_scales(self, data: Sequences) -> dict[str, Any]:
         of_logs = prior_scales(replace(data, values=np.log(data.values)))

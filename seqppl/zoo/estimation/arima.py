@@ -84,7 +84,12 @@ class ARIMAEstimation(Univariate):
             y = np.where(positions(data.lengths) < lag, np.nan, y - np.roll(y, lag))
         return y
 
+    @property
+    def locations(self) -> tuple[str, ...]:
+        return ("mean", "regression")
+
     def measure(self, data: Sequences) -> dict[str, Any]:
+        data = self.less_offsets(data)
         given, sequence = sum(self.differences), data.starts.cumsum()
         if (most := np.bincount(sequence, ~np.isnan(data.table[:, 0])).max()) <= given:
             subject = "the longest sequence" if len(data.lengths) > 1 else "the series"
@@ -118,7 +123,7 @@ class ARIMAEstimation(Univariate):
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         centre, unit = self.scales["mean"], self.scales["step"]
-        steps = self._differenced(filled(data)[:, 0] - centre, data) / unit
+        steps = self._differenced(filled(self.less_offsets(data))[:, 0] - centre, data) / unit
         guessed = {name: SIGNS[name] * random_coefficients(order, rng) for name, order in self.orders.items() if order}
         fitted, residuals = regression_guess(steps, data, self.orders["ar"], rng)
         # Roots of the two sides that nearly cancel make rival modes, so some starts lie anywhere.

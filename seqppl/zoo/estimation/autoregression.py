@@ -14,7 +14,6 @@ from seqppl.zoo.estimation import least_squares
 from seqppl.zoo.estimation.inputs import MAX_ORDER, Multivariate, Univariate, require_size, require_small
 from seqppl.zoo.estimation.polynomials import is_stationary, partial_sites, regression_guess, require_fixed_stationary
 from seqppl.zoo.estimation.tables import filled
-from seqppl.zoo.formulas.terms import Formula
 from seqppl.zoo.priors.correlation import correlation_site, require_independent_columns
 from seqppl.zoo.priors.minnesota import Minnesota
 from seqppl.zoo.priors.scaling import summarise
@@ -74,6 +73,10 @@ class AREstimation(_OnLags, Univariate):
         require_choice("start", self.start, ("stationary", "conditional"))
         super().__post_init__(**{"mean" if self.start == "stationary" else "intercept": self.regressors})
 
+    @property
+    def locations(self) -> tuple[str, ...]:
+        return ("mean",)
+
     def measure(self, data: Sequences) -> dict[str, Any]:
         if self.start == "conditional":
             least_squares.require_scored(data, self.order, 1, self)
@@ -81,7 +84,7 @@ class AREstimation(_OnLags, Univariate):
             require_fixed_stationary(self, "coefficients", self.order, "Use start='conditional'.")
         needed = self.order + 3 + self.order * (self.start == "conditional")
         require_observations(data, needed, f"an autoregression of order {self.order}")
-        scales = super().measure(data)
+        scales = super().measure(self.less_offsets(data))
         if self.start == "conditional":
             scales["start_sd"] = least_squares.start_sd(data, self.order)[0]
             scales["whitening"] = least_squares.LagRegression(self, scales, data, self.order).whitening()
@@ -91,7 +94,7 @@ class AREstimation(_OnLags, Univariate):
         if self.start == "conditional":
             return super().guess(data, rng)
         centre, unit = self.scales["mean"], self.scales["sd"]
-        y = (filled(self._within(data))[:, 0] - centre) / unit
+        y = (filled(self._within(self.less_offsets(data)))[:, 0] - centre) / unit
         coefficients, residuals = regression_guess(y, data, self.order, rng)
         return {
             "coefficients": coefficients,
@@ -148,8 +151,7 @@ class VAREstimation(_OnLags, Multivariate):
         regression = least_squares.LagRegression(self, scales, data, self.order)
         if "coefficients" in self.priors:
             return scales | {"whitening": regression.whitening()}
-        # Designs do not exist yet, so whether there are random intercepts is read from the formulas.
-        pooled = any(Formula(text).groups for text in self.formulas.values())
+        pooled = self.hierarchical
         within = least_squares.LagRegression(self, scales, self._demeaned(data, scales), self.order) if pooled else None
         prior = Minnesota(within or regression, self.tightness)
         return scales | {"minnesota": prior.scales, "whitening": regression.whitening(prior.as_data(prior.tightness))}

@@ -17,7 +17,7 @@ from seqppl.zoo.emissions.misclassification import Misclassification
 from seqppl.zoo.estimation.hmm import HMMEstimation
 from seqppl.zoo.estimation.multistate import crude_rates, require_possible_path
 from seqppl.zoo.estimation.tables import normalised
-from seqppl.zoo.formulas.effects import link_for
+from seqppl.zoo.formulas.effects import link_for, prior_without_offset
 from seqppl.zoo.multistate import MultistateModel, as_labels, as_pairs, in_order
 from seqppl.zoo.priors.fixing import partly_fixed
 
@@ -152,7 +152,7 @@ class ContinuousTimeHMMEstimation(MultistateModel, HMMEstimation):
             options["link"] = link_for(default.support, unit)._replace(free=free)
             positive = base_support(default.support) is constraints.positive
             constant = dist.biject_to(default.support)(jnp.zeros(())) * (jnp.max(unit) if positive else 1)
-            default = partly_fixed(name, default, constant, free)
+            default = partly_fixed(name, prior_without_offset(self, name, default), constant, free)
         return super().parameter(name, default, unit, **options)
 
     # Checks and estimates.

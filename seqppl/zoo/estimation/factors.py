@@ -82,8 +82,12 @@ class FactorEstimation(Multivariate):
     def loadings_prior(self) -> AnchoredLoadings:
         return AnchoredLoadings(len(self.scales["sd"]), self.factors, "told_apart" not in self.scales)
 
+    @property
+    def locations(self) -> tuple[str, ...]:
+        return ("mean",)
+
     def measure(self, data: Sequences) -> dict[str, Any]:
-        columns = len(data.columns)
+        data, columns = self.less_offsets(data), len(data.columns)
         if self.factors > columns:
             raise ValueError(
                 f"There are more factors than columns: {self} has {self.factors}, and the data {columns}. Use fewer "
@@ -140,7 +144,7 @@ class FactorEstimation(Multivariate):
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         m, s, surprise = (self.scales[name] for name in ("mean", "sd", "surprise"))
-        loadings, noise, coefficients = self._start((data.table - m) / s, data, rng)
+        loadings, noise, coefficients = self._start((self.less_offsets(data).table - m) / s, data, rng)
         loadings = loadings * s[:, None] + rng.normal(0, 0.03, loadings.shape) * surprise[:, None]
         rotation = turn(self._anchors_first(loadings))
         return {

@@ -70,6 +70,10 @@ class HMMEstimation(RegimeModel):
         scales = self.scales.get("families", {})
         return [FAMILIES[name](self, prefix, scales.get(prefix)) for prefix, name in self._family_names.items()]
 
+    @property
+    def locations(self) -> tuple[str, ...]:
+        return tuple(family.prefix + family.location for family in self.emission_families if family.location)
+
     def by_family(self, data: Sequences) -> Iterator[tuple[Family, Sequences]]:
         """Each family, with the columns that it models."""
         families = self.emission_families
@@ -182,7 +186,7 @@ class HMMEstimation(RegimeModel):
         return Weighted(part.values, weights, held | ({"trials": self.trials_in(part)} if self.trials else {}))
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
-        features = np.hstack([family.features(part) for family, part in self.by_family(data)])
+        features = np.hstack([family.features(family.less_offset(part)) for family, part in self.by_family(data)])
         return self.guess_from(guess_path(self, features, data, rng), data, rng)
 
     def guess_from(self, path: np.ndarray, data: Sequences, rng: np.random.Generator) -> Values:
@@ -190,7 +194,7 @@ class HMMEstimation(RegimeModel):
         values, weights = guess_chain(self, np.where(known >= 0, known, path), data)
         weights *= np.where(known >= 0, rng.choice([1, 1000]), 1)[:, None]
         for family, part in self.by_family(data):
-            guessed = family.guess(self._weighted(family, part, weights, {}).with_none_empty())
+            guessed = family.guess(self._weighted(family, family.less_offset(part), weights, {}).with_none_empty())
             values |= _prefixed(family, family.without_offsets(guessed))
         return values
 

@@ -10,6 +10,7 @@ from seqppl.data import Sequences, require_observations
 from seqppl.zoo.base import Labels, Values
 from seqppl.zoo.estimation.inputs import Multivariate
 from seqppl.zoo.estimation.tables import filled, lag_table
+from seqppl.zoo.formulas.effects import mean_offset
 from seqppl.zoo.identification.anchored import AnchoredBasis
 from seqppl.zoo.identification.basis import Basis
 from seqppl.zoo.identification.given import GivenBasis
@@ -36,7 +37,12 @@ class LDSEstimation(Multivariate):
     def basis(self) -> Basis:
         return (GivenBasis if self._keeps_users_basis else AnchoredBasis)(self, self.latent_dim)
 
+    @property
+    def locations(self) -> tuple[str, ...]:
+        return ("observation_offset",)
+
     def measure(self, data: Sequences) -> dict[str, Any]:
+        data = self.less_offsets(data)
         if max(self.latent_dim, len(data.columns)) > MAX_DIMENSIONS:
             raise ValueError(
                 f"{self} on {len(data.columns):,} columns is too large: the limit is {MAX_DIMENSIONS} states and "
@@ -61,12 +67,12 @@ class LDSEstimation(Multivariate):
 
     def guess(self, data: Sequences, rng: np.random.Generator) -> Values:
         basis = self.basis
-        sites = basis.guess(data, rng)
+        sites = basis.guess(self.less_offsets(data), rng)
         noise = np.resize(sites["_state_sd"], self.latent_dim)
         # Sites of their own, if some of their entries are fixed.
         whole = basis.typical | {
             "initial_cov": np.diag((2.5 * basis.spread) ** 2),
-            "transition_offset": rng.normal(0, 0.1 * noise),
+            "transition_offset": rng.normal(-mean_offset(self, "transition_offset") * basis.driven, 0.1 * noise),
             "transition_cov": np.diag(noise**2),
             "observation_cov": np.diag(sites["_observation_sd"] ** 2),
         }

@@ -56,7 +56,11 @@ class LagRegression:
         if "intercept" in scales.get("effects", {}):
             self.spread = scales["effects"]["intercept"]["spread"]
             terms = model.designs["intercept"].encode(data)["matrix"] / self.spread
-        table = np.column_stack([lag_table(y, data, order).reshape(len(y), -1), np.ones(len(y)), terms, y])
+        # An offset is taken from the responses, and not from the lags. Its mean stays in the constant.
+        offset = model.offset(data, "intercept")
+        self.mean_offset = offset.mean()
+        responses = y - (offset - self.mean_offset)[:, None] / self.unit
+        table = np.column_stack([lag_table(y, data, order).reshape(len(y), -1), np.ones(len(y)), terms, responses])
 
         whole = complete_windows(data, order)
         # Otherwise some value is in no complete window, and the regression is only near the likelihood.
@@ -83,7 +87,8 @@ class LagRegression:
 
         coefficients = held("coefficients", (self.order, *own, *own)).reshape(self.order, columns, columns) * self.unit
         effects = held("intercept_effect", (*own, len(self.spread))).reshape(columns, -1) * self.spread
-        weights = coefficients.swapaxes(0, 1).reshape(columns, -1), held("intercept", own).reshape(-1, 1), effects
+        constant = held("intercept", own).reshape(-1, 1) + self.mean_offset
+        weights = coefficients.swapaxes(0, 1).reshape(columns, -1), constant, effects
         return np.hstack(weights) / self.unit[:, None]
 
     def fit(self, rng: np.random.Generator | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -114,7 +119,7 @@ class LagRegression:
         coefficients, intercept, effects = np.hsplit(weights * self.unit[:, None], [self.lags, self.lags + 1])
         values = {
             "coefficients": coefficients.reshape(columns, self.order, columns).swapaxes(0, 1) / self.unit,
-            "intercept": intercept[:, 0],
+            "intercept": intercept[:, 0] - self.mean_offset,
             "intercept_effect": effects / self.spread,
             "noise_sd": sd * self.unit,
         }
@@ -149,7 +154,7 @@ def maximum_likelihood(model: Model, data: Sequences, order: int) -> Values | No
     noise_is_separate = ("noise_sd" in model.fixed) == ("correlation" in model.fixed) or data.table.shape[1] == 1
     if model.priors or model.partly_fixed or model.formulas.keys() - {"intercept"} or not noise_is_separate:
         return None
-    if any(design.shared_terms or design.formula.offsets for design in model.designs.values()):
+    if any(design.shared_terms for design in model.designs.values()):
         return None
     regression = LagRegression(model, model.scales, data, order)
     if not regression.exact:

@@ -47,4 +47,4 @@ def crude_rates(model: MultistateModel, states: np.ndarray, data: Sequences) -> 
     size = len(model.possible)
     counts = np.bincount(states[before] * size + states[after], minlength=size**2).reshape(size, size)
     at_risk = np.bincount(states[before], data.elapsed[after] - data.elapsed[before], size)
-    return model.possible * (counts + 0.5) / (at_risk[:, None] + model.scales["gap"])
+    return model.possible * (counts + 0.5) / (at_risk[:, None] + model.scales["gap"]) / np.asarray(model.offset_factor)

@@ -74,6 +74,11 @@ class StructuralEstimation(SignalOfCounts):
                 f'varying names covariates, as in "~ x + z"; got {self.varying!r}. The level is the intercept that '
                 "drifts, and each sequence has its own coefficients."
             )
+        if self.varying and (Formula(self.varying).offsets or Formula(self.varying).shared):
+            raise ValueError(
+                f"varying gives each term a coefficient that drifts, so it takes neither offset(...) nor shared(...); "
+                f"got {self.varying!r}. Put an offset in regressors=, and write the other terms plainly."
+            )
         self._require_few_states(0)
 
     def _check_seasonal(self) -> None:
@@ -174,7 +179,8 @@ class StructuralEstimation(SignalOfCounts):
             return {}
         self.drifting = design = Design(Formula(self.varying), data)
         self._require_few_states(len(design.terms))
-        constant = Design(Formula(self.formulas["regression"]), data).terms if "regression" in self.formulas else ()
+        regression = self.designs.get("regression")
+        constant = regression.terms + regression.shared_terms if regression else ()
         if twice := [term for term in design.terms if term in constant]:
             raise ValueError(
                 f"The term {twice[0]!r} is in both regressors and varying. A drifting coefficient has its own level, "

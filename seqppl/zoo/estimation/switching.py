@@ -13,7 +13,7 @@ from seqppl.zoo.estimation import least_squares
 from seqppl.zoo.estimation.chain import guess_chain, guess_path, maximise_chain
 from seqppl.zoo.estimation.inputs import MAX_ORDER, Univariate, require_size
 from seqppl.zoo.estimation.tables import filled, lag_table, regress
-from seqppl.zoo.formulas.effects import lift
+from seqppl.zoo.formulas.effects import lift, mean_offset
 from seqppl.zoo.priors import spreads
 from seqppl.zoo.priors.resolution import checked_step, rounding
 from seqppl.zoo.priors.scaling import prior_scales, scalars
@@ -59,6 +59,10 @@ class RegimesOnLags(RegimeModel):
         """The intercept under which the process has the data's mean; if it is shared, on average over the regimes."""
         raise NotImplementedError
 
+    def push(self, data: Sequences) -> np.ndarray:
+        """The intercept's offset at each row, about its mean."""
+        return self.offset(data, "intercept") - mean_offset(self, "intercept")
+
     def regime_weights(self, expectations: Any, data: Sequences) -> np.ndarray:
         return expectations[2].reshape(len(data.values), -1, self.states).sum(1)
 
@@ -96,18 +100,22 @@ class SwitchingEstimation(RegimesOnLags, Univariate):
         drift = self.scales["mean"] * (1 - coefficients.sum(-1))
         return drift if "intercept" in self.switching else drift.mean()
 
+    @property
+    def locations(self) -> tuple[str, ...]:
+        return ("mean",)
+
     def measure(self, data: Sequences) -> dict[str, Any]:
         least_squares.require_scored(data, self.order, self.order + 2 * self.states + 1, self)
         require_variation(data)
-        scales = scalars(prior_scales(data))
-        scales["start_sd"] = least_squares.start_sd(data, self.order)[0]
+        scales = scalars(prior_scales(self.less_offsets(data)))
+        scales["start_sd"] = least_squares.start_sd(self.less_offsets(data), self.order)[0]
         grid = rounding(data, self.level_name in self.formulas, self.resolution)
         return scales | ({"rounding": scalars(grid)} if grid else {})
 
     def _standardised(self, data: Sequences) -> tuple[np.ndarray, np.ndarray]:
-        """The values, and the table of their lags."""
-        y = (filled(data)[:, 0] - self.scales["mean"]) / self.scales["sd"]
-        return y, np.nan_to_num(lag_table(y, data, self.order))
+        """The responses, and the table of the lags."""
+        y = (filled(self.less_offsets(data))[:, 0] - self.scales["mean"]) / self.scales["sd"]
+        return y - self.push(data) / self.scales["sd"], np.nan_to_num(lag_table(y, data, self.order))
 
     def labels(self, data: Sequences) -> Labels:
         return {"lag": range(1, self.order + 1)}
@@ -151,6 +159,7 @@ class SwitchingEstimation(RegimesOnLags, Univariate):
             "mean": centre + unit * mean + rng.normal(0, 0.1 * noise_sd, self.states),
             "intercept": unit * intercept
             + self.centring(coefficients)
+            - mean_offset(self, "intercept")
             + rng.normal(0, 0.1 * noise_sd.min(), intercept.shape),
             "coefficients": coefficients,
             "noise_sd": np.asarray(noise_sd),

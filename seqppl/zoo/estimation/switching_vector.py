@@ -11,6 +11,7 @@ from seqppl.zoo.estimation.chain import guess_chain, guess_path
 from seqppl.zoo.estimation.inputs import MAX_ORDER, Multivariate, require_size, require_small
 from seqppl.zoo.estimation.switching import RegimesOnLags
 from seqppl.zoo.estimation.tables import complete_windows, filled, lag_table, regress
+from seqppl.zoo.formulas.effects import mean_offset
 from seqppl.zoo.priors.correlation import correlation_site, require_independent_columns
 from seqppl.zoo.priors.scaling import summarise
 from seqppl.zoo.priors.spreads import describe_collapse
@@ -45,7 +46,8 @@ class SwitchingVAREstimation(RegimesOnLags, Multivariate):
     def _regression(self, data: Sequences) -> tuple[np.ndarray, np.ndarray]:
         """The standardised rows, and their predictors: the lags, then a constant."""
         y = (filled(data) - self.scales["mean"]) / self.scales["sd"]
-        return y, np.column_stack([np.nan_to_num(lag_table(y, data, self.order)).reshape(len(y), -1), np.ones(len(y))])
+        responses = y - self.push(data)[:, None] / self.scales["sd"]
+        return responses, np.column_stack([np.nan_to_num(lag_table(y, data, self.order)).reshape(len(y), -1), np.ones(len(y))])
 
     def _least_squares(self, data: Sequences, weights: np.ndarray, pooled_rows: float = 0.0) -> Values:
         """Each regime's own regression, by its `weights` and so many rows' worth of all the data."""
@@ -91,7 +93,8 @@ class SwitchingVAREstimation(RegimesOnLags, Multivariate):
             name: value if parts[name] in self.switching else value.mean(0)
             for name, value in (own | {"intercept": centred}).items()
         }
-        return values | own | {"intercept": own["intercept"] + self.centring(own["coefficients"])}
+        intercept = own["intercept"] + self.centring(own["coefficients"]) - mean_offset(self, "intercept")
+        return values | own | {"intercept": intercept}
 
     def as_sites(self, values: Values) -> Values:
         return super().as_sites(values) | correlation_site(values)

@@ -17,9 +17,13 @@ class VolatilityEstimation(Univariate):
         super().__post_init__()
         require_whole("particles", self.particles, minimum=2)
 
+    @property
+    def locations(self) -> tuple[str, ...]:
+        return ("mean",)
+
     def measure(self, data: Sequences) -> dict[str, Any]:
         require_observations(data, 10, "a volatility that moves")
-        return super().measure(data)
+        return super().measure(self.less_offsets(data))
 
     def labels(self, data: Sequences) -> Labels:
         return {"state": ["log variance"]}

@@ -42,7 +42,7 @@ class Design:
                 raise ValueError(f"The term {term!r} of {formula.text!r} never varies, so it has no effect. Drop it.")
         indicator = np.isin(values, (0, 1)).all(0)
         self._centres, spread = np.where(indicator, 0, values.mean(0)), np.where(indicator, 1, values.std(0))
-        self.centre = self._centres[~self._shared]
+        self.centre, self.shared_centre = self._centres[~self._shared], self._centres[self._shared]
         self.groups = {
             name: table[name].astype("category").cat.remove_unused_categories().cat.categories
             for name in formula.groups
@@ -57,9 +57,11 @@ class Design:
         if self.shared_terms:
             self.scales["shared_spread"] = spread[self._shared]
         if formula.offsets:
-            self.scales["offset"] = self._offset(table, data).mean()
+            self.scales["offset"] = self.offset(data).mean()
 
-    def _offset(self, table: pd.DataFrame, data: Sequences) -> np.ndarray:
+    def offset(self, data: Sequences) -> np.ndarray:
+        """The sum of the formula's offsets at each row."""
+        table = covariate_table(data, self.formula.variables)
         columns, total = {name: read(table[name]) for name, read in self._readers.items()}, np.zeros(len(table))
         for offset in self.formula.offsets:
             total += as_numbers(offset.evaluate(columns, self._state))
@@ -109,6 +111,6 @@ class Design:
         return {
             "matrix": matrix[:, ~self._shared],
             **({"shared": matrix[:, self._shared]} if self.shared_terms else {}),
-            **({"offset": self._offset(table, data)} if self.formula.offsets else {}),
+            **({"offset": self.offset(data)} if self.formula.offsets else {}),
             "levels": {name: find_labels(table[name], levels) for name, levels in self.groups.items()},
         }

@@ -71,6 +71,7 @@ def with_effects(model: "Model", name: str, value: Any, link: Link) -> Any:
     """`value`, or a `TimeVarying` version of it if `name` has a formula."""
     if name not in model.formulas:
         return value
+    model.unapplied.discard(name)
     rows, scales, shape = model.call_inputs["designs"][name], model.scales["effects"][name], jnp.shape(value)
     unit = jnp.broadcast_to(link.unit, shape)
 
@@ -111,6 +112,11 @@ def with_effects(model: "Model", name: str, value: Any, link: Link) -> Any:
 def _shared_axes(dims: tuple[str, ...]) -> tuple[int, ...]:
     """Those along which a shared effect is the same: the states', or all of them if the parameter has none."""
     return tuple(axis for axis, dim in enumerate(dims) if dim in STATE_DIMS) or tuple(range(len(dims)))
+
+
+def mean_offset(model: "Model", name: str) -> Any:
+    """How far a formula's offset moves its parameter on average, beyond what the model's scales allow for."""
+    return model.scales.get("effects", {}).get(name, {}).get("offset", 0.0)
 
 
 def _at_no_offset(model: "Model", name: str, support: Any) -> Transform | None:

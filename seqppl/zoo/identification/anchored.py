@@ -11,6 +11,7 @@ from seqppl.data import Sequences
 from seqppl.zoo.base import Model, Values
 from seqppl.zoo.estimation import lds_em
 from seqppl.zoo.estimation.tables import filled, lag_table, regress
+from seqppl.zoo.formulas.effects import mean_offset
 from seqppl.zoo.identification.basis import Basis, Readings, noise_prior, root_of_correlation
 
 
@@ -33,7 +34,8 @@ class AnchoredBasis(Basis):
         return jnp.vstack([dynamics, jnp.eye(self.states - self.anchors, self.states)])
 
     def transition_offset(self) -> Any:
-        return jnp.pad(self.normal("_drift", self.spread[: self.anchors]), (0, self.states - self.anchors))
+        drift = self.normal("_drift", self.spread[: self.anchors]) - mean_offset(self.model, "transition_offset")
+        return jnp.pad(drift, (0, self.states - self.anchors))
 
     def transition_cov(self) -> Any:
         root = jnp.diag(self.model.parameter("_state_sd", noise_prior(self.step[: self.anchors])))
@@ -79,7 +81,7 @@ class AnchoredBasis(Basis):
         anchors, others = self.anchors, self.others
         return {
             "transition": {"_dynamics": lambda a: a[:anchors]},
-            "transition_offset": {"_drift": lambda b: b[:anchors]},
+            "transition_offset": {"_drift": lambda b: b[:anchors] + mean_offset(self.model, "transition_offset")},
             "transition_cov": {
                 "_state_sd": lambda q: np.sqrt(np.diag(q))[:anchors],
                 "_state_correlation": lambda q: root_of_correlation(q[:anchors, :anchors]),

@@ -15,6 +15,7 @@ from seqppl.data import Sequences
 from seqppl.zoo.base import Model, Values
 from seqppl.zoo.estimation import lds_em
 from seqppl.zoo.estimation.tables import filled, lag_table, regress
+from seqppl.zoo.formulas.effects import mean_offset
 from seqppl.zoo.identification.basis import Basis, Readings, noise_prior, root_of_correlation
 from seqppl.zoo.identification.structure import rough_states
 
@@ -63,12 +64,18 @@ class GivenBasis(Basis):
     def transition(self) -> Any:
         return self._matrix("transition", 1.0)
 
+    @property
+    def _mean_offset(self) -> Any:
+        return mean_offset(self.model, "transition_offset") / self.spread
+
     def transition_offset(self) -> Any:
         known, directions = self.model.at_baseline, self.scales["drifts"]
         # Effects are measured from the controls' means. Where no drift is free, controls at zero do not push.
         effect = known.get("transition_offset_effect", jnp.zeros((self.states, 0)))
-        push = effect @ self.scales["control_means"] / self.spread
-        drift = self.normal("_drift", jnp.ones(directions.shape[1])) - push @ directions
+        shared = known.get("transition_offset_shared_effect", jnp.zeros(0))
+        push = effect @ self.scales["control_means"] + shared @ self.scales.get("shared_control_means", jnp.zeros(0))
+        push /= self.spread
+        drift = self.normal("_drift", jnp.ones(directions.shape[1])) - (push + self._mean_offset) @ directions
         return self._resting_offset(known) + self.spread * (push + directions @ drift)
 
     def transition_cov(self) -> Any:
@@ -138,7 +145,7 @@ class GivenBasis(Basis):
         free: dict[str, Any] = {name: {site: partial(entries, name)} for name, site in _FREE_ENTRIES.items()}
         return free | {
             "transition_offset": {
-                "_drift": lambda b: (b - self._resting_offset(values)) / self.spread @ scales["drifts"]
+                "_drift": lambda b: ((b - self._resting_offset(values)) / self.spread + self._mean_offset) @ scales["drifts"]
             },
             "observation_offset": {"_shifts": shifts},
             "transition_cov": {"_state_sd": lambda q: np.sqrt(np.diag(q))}

@@ -11,7 +11,6 @@ from scipy.sparse.csgraph import connected_components, shortest_path
 from seqppl.data import Sequences
 from seqppl.zoo.base import Model
 from seqppl.zoo.estimation.tables import filled
-from seqppl.zoo.formulas.design import Design, Formula
 from seqppl.zoo.priors.sites import broadcast_prior, shaped
 
 _NEGLIGIBLE = 1e-9
@@ -182,7 +181,9 @@ def measure_basis(model: Model, states: int, scales: Any, data: Sequences) -> di
         # The user estimates the level there.
         drifts = drifts[:, :0]
     decaying = np.arange(len(anchors)) >= (resting if drifts.size else len(anchors))
-    controls = model.formulas.get("transition_offset")
+    controls = model.designs.get("transition_offset")
+    if controls and controls.shared_terms:
+        found["shared_control_means"] = controls.shared_centre
     return found | {
         "state_step": unit,
         "state_spread": spread,
@@ -192,5 +193,5 @@ def measure_basis(model: Model, states: int, scales: Any, data: Sequences) -> di
         "to_decaying_state": unit[:, None] * (levels * decaying) @ weights,
         "drifts": np.linalg.qr(drifts * (unit / spread)[:, None])[0],
         "correlated": _correlated_states(transition, observation),
-        "control_means": Design(Formula(controls), data).centre if controls else np.zeros(0),
+        "control_means": controls.centre if controls else np.zeros(0),
     }

@@ -15,7 +15,7 @@ from numpyro.primitives import Messenger
 
 from seqppl.distributions.validation import base_support
 from seqppl.zoo.base import Model
-from seqppl.zoo.formulas.effects import Link, with_effects
+from seqppl.zoo.formulas.effects import Link, prior_without_offset, with_effects
 
 
 class _Coefficients(constraints.independent):
@@ -111,6 +111,6 @@ def centred_intercept(model: Model, default: Distribution, shift: Any, unit: Any
     if model.given("intercept"):
         value = model.parameter("intercept", default, effects=False) - shift
     else:
-        value = model.parameter("_centred_intercept", default, effects=False)
+        value = model.parameter("_centred_intercept", prior_without_offset(model, "intercept", default), effects=False)
         numpyro.deterministic("intercept", value + shift)
     return with_effects(model, "intercept", value, Link(jnp.add, unit))
