@@ -191,10 +191,12 @@ class HMMEstimation(RegimeModel):
 
     def guess_from(self, path: np.ndarray, data: Sequences, rng: np.random.Generator) -> Values:
         known = self._known_states(data)
-        values, weights = guess_chain(self, np.where(known >= 0, known, path), data)
+        parts = [(family, family.less_offset(part)) for family, part in self.by_family(data)]
+        plain = replace(data, values=np.hstack([part.table for _, part in parts]))
+        values, weights = guess_chain(self, np.where(known >= 0, known, path), plain)
         weights *= np.where(known >= 0, rng.choice([1, 1000]), 1)[:, None]
-        for family, part in self.by_family(data):
-            guessed = family.guess(self._weighted(family, family.less_offset(part), weights, {}).with_none_empty())
+        for family, part in parts:
+            guessed = family.guess(self._weighted(family, part, weights, {}).with_none_empty())
             values |= _prefixed(family, family.without_offsets(guessed))
         return values
 

@@ -130,7 +130,7 @@ class SwitchingEstimation(RegimesOnLags, Univariate):
     def guess_from(self, path: np.ndarray, data: Sequences, rng: np.random.Generator) -> Values:
         centre, unit = self.scales["mean"], self.scales["sd"]
         y, past = self._standardised(data)
-        values, weights = guess_chain(self, path, data)
+        values, weights = guess_chain(self, path, self.less_offsets(data))
         shares = weights / weights.sum(0)
         mean = y @ shares
         if self.level_name == "mean":

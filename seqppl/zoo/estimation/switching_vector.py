@@ -47,7 +47,9 @@ class SwitchingVAREstimation(RegimesOnLags, Multivariate):
         """The standardised rows, and their predictors: the lags, then a constant."""
         y = (filled(data) - self.scales["mean"]) / self.scales["sd"]
         responses = y - self.push(data)[:, None] / self.scales["sd"]
-        return responses, np.column_stack([np.nan_to_num(lag_table(y, data, self.order)).reshape(len(y), -1), np.ones(len(y))])
+        return responses, np.column_stack(
+            [np.nan_to_num(lag_table(y, data, self.order)).reshape(len(y), -1), np.ones(len(y))]
+        )
 
     def _least_squares(self, data: Sequences, weights: np.ndarray, pooled_rows: float = 0.0) -> Values:
         """Each regime's own regression, by its `weights` and so many rows' worth of all the data."""

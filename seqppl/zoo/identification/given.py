@@ -145,7 +145,9 @@ class GivenBasis(Basis):
         free: dict[str, Any] = {name: {site: partial(entries, name)} for name, site in _FREE_ENTRIES.items()}
         return free | {
             "transition_offset": {
-                "_drift": lambda b: ((b - self._resting_offset(values)) / self.spread + self._mean_offset) @ scales["drifts"]
+                "_drift": lambda b: (
+                    ((b - self._resting_offset(values)) / self.spread + self._mean_offset) @ scales["drifts"]
+                )
             },
             "observation_offset": {"_shifts": shifts},
             "transition_cov": {"_state_sd": lambda q: np.sqrt(np.diag(q))}
