@@ -164,6 +164,8 @@ def chosen_model(arguments: argparse.Namespace) -> zoo.Model:
         if name not in accepted or (family in (zoo.Markov, zoo.ContinuousTimeMarkov) and option == "states"):
             raise ValueError(f"--{option.replace('_', '-')} does not apply to {arguments.model}. Leave it out.")
         settings[name] = _emission(value) if option == "emission" else value
+    if family is zoo.ARIMA and not settings.keys() & {"order", "seasonal_order"}:
+        raise ValueError("arima needs its orders. Give --order p,d,q, as in --order 1,1,1; for white noise, 0,0,0.")
     if settings.get("trend") == "none":
         settings["trend"] = None
     return family(**settings)

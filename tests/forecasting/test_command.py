@@ -26,6 +26,11 @@ def test_one_number_is_no_order_for_arima(capsys):
     assert "order must be (p, d, q)" in capsys.readouterr().err
 
 
+def test_arima_has_no_default_order(capsys):
+    assert main(["fit", "arima", "nile"]) == 2
+    assert "Give --order p,d,q" in capsys.readouterr().err
+
+
 @pytest.mark.study
 def test_arima_is_fitted_and_forecast(tmp_path):
     assert (
