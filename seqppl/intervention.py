@@ -132,8 +132,9 @@ def impact(
     enter the forecast at their real values, so the intervention must not have affected them.
 
     Args:
-        start: the first time that the intervention affects, as a date or a label of the data's times. A whole number
-            that cannot be a time is a position, counted from 0 in each sequence.
+        start: the first time that the intervention affects, as a date or a label of the data's times. Among dates, a
+            year stands for its first moment. A whole number that cannot be a time is a position, counted from 0 in
+            each sequence. One that may be either a year or a position is refused.
         level: the share that the intervals cover.
         options: passed to `fit`, as are the other arguments. A point estimate leaves out the parameters' uncertainty,
             so its intervals are too narrow.

@@ -85,6 +85,17 @@ def test_the_start_is_a_time_or_a_position(index, starts):
         assert from_time(data, start, "start").tolist() == [False] * 30 + [True] * 10, start
 
 
+@pytest.mark.parametrize("kind", [pd.date_range, pd.period_range])
+def test_among_dates_a_year_is_a_year_unless_it_may_be_a_position(kind):
+    short, long = (
+        as_sequences(pd.Series(np.arange(n) / 3, kind("2019-01-01", periods=n, freq="D"))) for n in (400, 2100)
+    )
+    assert from_time(short, 2020, "start").argmax() == from_time(long, "2020-01-01", "start").argmax() == 365
+    assert from_time(long, 2000, "start").argmax() == 2000
+    with pytest.raises(ValueError, match=r'a year or a position.*"2020-01-01".*"2024-07-13'):
+        from_time(long, 2020, "start")
+
+
 @pytest.mark.parametrize("start", [0, -5, 40, "2019-05", "2020-01-01", "2023-05"])
 def test_an_intervention_outside_the_data_is_refused(series, start):
     with pytest.raises(ValueError, match="outside the data, which runs from 2020-01-01 to 2023-04-01"):

@@ -10,10 +10,14 @@ from seqppl.data.sequences import Sequences
 from seqppl.data.times.parsing import parse_times
 
 
-def _is_position(start: Any, times: pd.Index, longest: int) -> bool:
-    if isinstance(start, bool) or not isinstance(start, int | np.integer):
-        return False
-    # Years are not mistaken for positions, since no number is both.
+def _is_year(start: int, times: pd.Index) -> bool:
+    """Whether the times are dates that reach into this year."""
+    dated = times.dtype.kind == "M" or isinstance(times, pd.PeriodIndex)
+    return dated and times.min().year <= start <= times.max().year
+
+
+def _is_position(start: int, times: pd.Index, longest: int) -> bool:
+    # Where the times are numbers, such as years, no number is both a time and a position.
     return times.dtype.kind not in "iuf" or bool(0 <= start < longest <= times.min())
 
 
@@ -31,8 +35,16 @@ def _like(start: Any, times: pd.Index) -> Any:
 def from_time(data: Sequences, start: Any, argument: str) -> np.ndarray:
     """A mask of the rows from `start` on. That is a time or, if it cannot be one, a number of rows of each sequence."""
     times, places = data.index.get_level_values(-1), positions(data.lengths)
-    if _is_position(start, times, max(data.lengths)):
-        return places >= start
+    if isinstance(start, int | np.integer) and not isinstance(start, bool):
+        if _is_year(int(start), times):
+            if start < max(data.lengths):
+                raise ValueError(
+                    f"{argument}={start} may be a year or a position. Give a date: "
+                    f'"{start:04d}-01-01" for the year, or "{times[places == start][0]}" for that position.'
+                )
+            start = f"{start:04d}"
+        elif _is_position(int(start), times, max(data.lengths)):
+            return places >= start
     unreadable = ValueError(
         f"{argument} must be a time such as {times[len(times) // 2]}, or a position; got {start!r}."
     )
