@@ -15,6 +15,7 @@ from seqppl.distributions.gaussian_forms import Problem
 from seqppl.distributions.gaussian_latent import GaussianLatent
 from seqppl.distributions.linear_gaussian import diffuse_ratio
 from seqppl.kernels import arma, gaussian, windows
+from seqppl.kernels.gaussian import exact_start
 from seqppl.kernels.gaussian.sparse import pattern_of
 from seqppl.kernels.matrices import outer
 from seqppl.kernels.parallel_scan import use_parallel_scan
@@ -108,7 +109,13 @@ class IntegratedARMA(GaussianLatent):
         wide = (diffuse_ratio(y.dtype) * jax.lax.stop_gradient(parameters["spread"]).max()) ** 2
         offset = jnp.broadcast_to(parameters["offset"], len(y))[:, None]
         vague = wide / diffuse_ratio(y.dtype) if self.differences else math.inf
-        problem = Problem(self._system(parameters, wide), y - offset, offset, vague)
+        system = self._system(parameters, wide)
+        if self.differences and not (self.unbroken or resumed):
+            # After a long gap the noise alone may outweigh any start, so only a value that pins a state can be given.
+            diffuse = tuple(range(self.conditioned_on))
+            pivots = exact_start.echelon(system, diffuse, ~jnp.isnan(y[:, 0]), parameters["starts"]).pivots
+            vague = jnp.where(pivots > 0, pivots**2 / diffuse_ratio(y.dtype), jnp.inf)
+        problem = Problem(system, y - offset, offset, vague)
         mask = arma.transition_pattern(self.conditioned_on, self.ar.shape[-1], self.ma.shape[-1])
         starts, pattern = (None, None) if resumed else (parameters["starts"], pattern_of(mask))
         first_entry = (tuple(np.eye(1, len(mask))[0].tolist()),)

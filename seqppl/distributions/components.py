@@ -48,6 +48,8 @@ class Components(LinearGaussian):
 class DiffuseComponents(Components, DiffuseLinearGaussian):
     """`Components` with diffuse states, each of which some observation plainly pins down."""
 
+    start_is_scaled = True
+
 
 class FaintlyPinnedComponents(DiffuseComponents):
     """For when the first observations may see the `diffuse` states faintly or late; see `exact_start`.

@@ -28,7 +28,7 @@ class Problem(NamedTuple):
     system: gaussian.System
     y: Array  # (T, E), less `offset`; NaN where missing or taken as given
     offset: Array
-    vague: Array | float = math.inf  # a predictive variance above this is that of a diffuse start
+    vague: Array | float = math.inf  # () or (T,); a predictive variance above it is that of a diffuse start
     given: Array | None = None  # (T,); the first rows of each sequence, which inform the state but are not scored
     make_form: Callable[["Problem"], "Form"] | None = None
 

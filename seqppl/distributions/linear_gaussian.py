@@ -286,6 +286,9 @@ class DiffuseLinearGaussian(LinearGaussian):
         [True, False]
     """
 
+    # Whether whoever builds it has scaled the start to the data, so that it need not be tested against them.
+    start_is_scaled: ClassVar[bool] = False
+
     def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
         problem = super()._problem(parameters, y, resumed=resumed)
         widest = lax.stop_gradient(diagonal(self.in_full(parameters)["initial_cov"]).max())
@@ -321,7 +324,7 @@ class DiffuseLinearGaussian(LinearGaussian):
                 mean=(reduced.weights.sum(0).astype(y.dtype) * parameters["transition_offset"]).sum(),
                 guarded=not accurate,
             )
-            if accurate and law.unbroken and not start.ndim:
+            if accurate and law.unbroken and not start.ndim and self.start_is_scaled:
                 return jnp.where(jnp.isnan(value), -jnp.inf, value)
             if start.ndim:
                 # By Gershgorin's discs, every direction is then nearly as diffuse as the widest.

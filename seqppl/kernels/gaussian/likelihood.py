@@ -194,5 +194,5 @@ def leave_one_out(system: System, y: Array, vague: Array | float = math.inf) -> 
     observed = ~jnp.isnan(y)
     root, standardised = _left_out(system, y)
     terms = jnp.log(jnp.where(observed, diagonal(root), 1)) - (standardised**2 + math.log(2 * math.pi)) / 2
-    terms = jnp.where(diagonal(root) ** 2 < 1 / vague, jnp.nan, terms)
+    terms = jnp.where(diagonal(root) ** 2 < 1 / jnp.asarray(vague)[..., None], jnp.nan, terms)
     return jnp.where(observed, terms, 0).sum(-1)

@@ -28,11 +28,11 @@ class Gains(NamedTuple):
     precision: Array  # of each output given those before it; 0 if it is missing or has no variance
 
     def diffuse(self, system: System, vague: Array | float) -> Array:
-        """Whether a step serves to pin down the start: its predictive variance exceeds `vague`.
+        """Whether a step serves to pin down the start: its predictive variance exceeds `vague`, which may be (T,).
 
         That takes at most one step for each state. Any later one owes its variance to noise or a long gap.
         """
-        wide = ((self.precision > 0) & (self.precision < 1 / vague)).any(-1)
+        wide = ((self.precision > 0) & (self.precision < 1 / jnp.asarray(vague)[..., None])).any(-1)
         restarts = (system.transition == 0).all((1, 2)) if system.varies("transition") else None
         earlier = windows.count_before(wide, windows.positions(restarts, len(wide)))
         return wide & (earlier < len(system.initial_mean))
