@@ -1,18 +1,15 @@
 """What a shock to one column does to all of them, and how much of each one's forecast variance it explains."""
 
+from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
 from seqppl.arguments import require_whole
 from seqppl.density.program import Program, sequence_sites
-from seqppl.density.target import LIKELIHOOD, POSTERIOR_MODE, Target, constrain, pick
+from seqppl.density.target import pick
 from seqppl.distributions import UnsupportedQuery
-from seqppl.infer.optimise.laplace import MAX_COORDINATES
-from seqppl.infer.optimise.lbfgs import curvature
-from seqppl.infer.optimise.point import point_of
 from seqppl.results.asking import evenly
 from seqppl.results.replay import Replay
 from seqppl.results.tables import tails
@@ -30,21 +27,6 @@ def _equation(program: Program, values: Values) -> Any:
     return sequence_sites(program.replay(values))[0]["fn"].autoregression()
 
 
-def _around(replay: Replay, method: str, count: int) -> Values:
-    """A point estimate, and then draws from its normal approximation. Where there is none, the estimate alone."""
-    target = jax.device_put(Target(replay.program, replay.info.latent_sites, True))
-    if not 0 < target.size <= MAX_COORDINATES:
-        return replay.draws
-    z = point_of(target, pick(replay.draws, 0))
-    hessian = curvature(target, POSTERIOR_MODE if method == "map" else LIKELIHOOD, z, np.ones(len(z)))
-    try:
-        root = np.linalg.cholesky(hessian)
-    except np.linalg.LinAlgError:
-        return replay.draws
-    steps = np.linalg.solve(root.T, np.random.default_rng(0).normal(size=(len(z), count // 2))).T
-    return constrain(target, np.vstack([z, z + steps, z - steps])) if np.isfinite(steps).all() else replay.draws
-
-
 def _responses(coefficients: np.ndarray, impact: np.ndarray, steps: int) -> Any:
     """[draw, response, shock] at each step from 0, for coefficients [draw, lag, column, lagged column]."""
     recent = [impact]
@@ -54,8 +36,13 @@ def _responses(coefficients: np.ndarray, impact: np.ndarray, steps: int) -> Any:
         recent = [following, *recent][: coefficients.shape[1]]
 
 
-def table(replay: Replay, method: str, steps: int, level: float, *, orthogonal: bool, kind: str) -> pd.DataFrame:
-    """`kind` is "response", "cumulative", or "share" for the variance decomposition, whose steps count from 1."""
+def table(
+    replay: Replay, spread: Callable[[], Replay | None], steps: int, level: float, *, orthogonal: bool, kind: str
+) -> pd.DataFrame:
+    """`kind` is "response", "cumulative", or "share" for the variance decomposition, whose steps count from 1.
+
+    `spread()` gives the draws around a point estimate, if it has standard errors.
+    """
     if not replay.law.provides("autoregression"):
         raise UnsupportedQuery(f"{replay.model} is no vector autoregression. zoo.VAR has impulse responses.")
     bounds, columns, first = tails(level), list(replay.observe().data.columns), int(kind == "share")
@@ -70,11 +57,11 @@ def table(replay: Replay, method: str, steps: int, level: float, *, orthogonal: 
             "intercepts. Fit the model without that formula."
         )
     count, is_point = int(np.clip(_CELLS // replay.law.conditioned_on // len(columns) ** 2, *_DRAWS)), replay.count == 1
+    source = spread() or replay
+    draws = pick(source.draws, evenly(min(count, source.count), source.count))
+    if source is not replay:
+        draws = {name: np.concatenate([replay.draws[name], around]) for name, around in draws.items()}
     with on_host():
-        if is_point:
-            draws = _around(replay, method, count)
-        else:
-            draws = pick(replay.draws, evenly(min(count, replay.count), replay.count))
         # Known parameters have no draws to map over.
         coefficients, root = for_all(_equation, replay.program, draws or {"": np.zeros(1)}, 200)
 
@@ -83,8 +70,8 @@ def table(replay: Replay, method: str, steps: int, level: float, *, orthogonal: 
         if kind != "response":
             total = total + (value**2 if kind == "share" else value)
             value = total / total.sum(-1, keepdims=True) if kind == "share" else total
-        spread = np.array([value.std(0), *np.quantile(value, bounds, axis=0)])
+        errors = np.array([value.std(0), *np.quantile(value, bounds, axis=0)])
         unknown = is_point and len(value) == 1 and bool(replay.draws)
-        rows.append(np.stack([value[0] if is_point else value.mean(0), *(spread * np.nan if unknown else spread)], -1))
+        rows.append(np.stack([value[0] if is_point else value.mean(0), *(errors * np.nan if unknown else errors)], -1))
     index = pd.MultiIndex.from_product([range(first, steps + 1), columns, columns], names=["step", "response", "shock"])
     return pd.DataFrame(np.reshape(rows, (-1, 4)), index, ["mean", "sd", "lower", "upper"])

@@ -50,6 +50,15 @@ def test_responses_and_their_standard_errors_are_those_of_statsmodels(table, fit
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_a_change_of_units_changes_no_interval(table, fit, unit):
+    found = seqppl.fit(zoo.VAR(2), unit * table, method="mle", progress=False).impulse_response(2) / unit
+    expected = fit.impulse_response(2)
+    np.testing.assert_allclose(found["mean"], expected["mean"], rtol=1e-7, atol=1e-12)
+    np.testing.assert_allclose(found["sd"], expected["sd"], rtol=0.08, atol=1e-12)
+
+
+@pytest.mark.slow
 def test_a_posterior_averages_each_draw_s_own_response(table):
     posterior = seqppl.fit(zoo.VAR(2), table, progress=False)
     assert not posterior.problems

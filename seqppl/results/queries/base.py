@@ -1,6 +1,10 @@
 """What every group of queries can rely on."""
 
+from functools import cached_property
+
 from seqppl.data import Sequences
+from seqppl.infer.estimate import Estimate
+from seqppl.results.normal_draws import normal_replay
 from seqppl.results.replay import Replay
 from seqppl.zoo.base import Model
 
@@ -11,6 +15,12 @@ class Queries:
     model: Model
     data: Sequences
     replay: Replay
+    method: str
+    estimate: Estimate
+
+    @cached_property
+    def _spread(self) -> Replay | None:
+        return normal_replay(self.replay, self.method, self.estimate)
 
     @property
     def observed(self) -> Sequences:

@@ -1,28 +1,18 @@
 """Questions about models in continuous time, and about a panel's states over time."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from seqppl.data.inserting import asked_times, with_times
-from seqppl.infer.estimate import Estimate
 from seqppl.results import prevalence, questions, rates, states
-from seqppl.results.normal_draws import normal_replay
 from seqppl.results.queries.base import Queries
-from seqppl.results.replay import Draws, Replay
+from seqppl.results.replay import Draws
 
 
 class ContinuousTimeQueries(Queries):
-    method: str
-    estimate: Estimate
-
-    @cached_property
-    def _spread(self) -> Replay | None:
-        return normal_replay(self.replay, self.method, self.estimate)
-
     def _rates(self, at: Mapping[str, Any] | None) -> rates.Rates:
         return rates.Rates(self.replay, self._spread if rates.in_continuous_time(self.replay) else None, at)
 
@@ -75,6 +65,9 @@ class ContinuousTimeQueries(Queries):
 
     def time_in_states(self, span: Any = np.inf, *, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """In continuous time, the expected time in each state from each first state: within a `span`, or in all.
+
+        `mean` is the posterior mean of that expected time. Over all time it is the posterior median, as in
+        `dwell_times`, since a rate that may be near 0 leaves no mean. In a state that is never left for good it is inf.
 
         Example:
             >>> import seqppl

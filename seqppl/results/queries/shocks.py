@@ -7,8 +7,6 @@ from seqppl.results.queries.base import Queries
 
 
 class ShockQueries(Queries):
-    method: str
-
     def impulse_response(
         self, steps: int, *, level: float = 0.95, orthogonal: bool = True, cumulative: bool = False
     ) -> pd.DataFrame:
@@ -31,7 +29,7 @@ class ShockQueries(Queries):
             1
         """
         kind = "cumulative" if cumulative else "response"
-        return impulses.table(self.replay, self.method, steps, level, orthogonal=orthogonal, kind=kind)
+        return impulses.table(self.replay, lambda: self._spread, steps, level, orthogonal=orthogonal, kind=kind)
 
     def variance_decomposition(self, steps: int, *, level: float = 0.95) -> pd.DataFrame:
         """The share of each column's forecast variance, 1 to `steps` steps ahead, that is due to each orthogonal shock.
@@ -45,4 +43,4 @@ class ShockQueries(Queries):
             >>> fit.variance_decomposition(4).loc[(1, "a"), "mean"].tolist()
             [1.0, 0.0]
         """
-        return impulses.table(self.replay, self.method, steps, level, orthogonal=True, kind="share")
+        return impulses.table(self.replay, lambda: self._spread, steps, level, orthogonal=True, kind="share")
