@@ -188,6 +188,9 @@ def family_cdf_bounds(emission: Distribution, y: Array) -> tuple[Array, Array]:
     if support.is_discrete:
         return _summed_cdf(emission, y)
     cdf = _integrated_cdf(emission, y) if support == constraints.circular else emission.cdf(y)
+    # NumPyro's formulas hold only within the support.
+    cdf = jnp.where(y < getattr(support, "lower_bound", -jnp.inf), 0, cdf)
+    cdf = jnp.where(y > getattr(support, "upper_bound", jnp.inf), 1, cdf)
     return cdf, cdf
 
 

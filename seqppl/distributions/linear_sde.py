@@ -66,7 +66,8 @@ class OrnsteinUhlenbeckProcess(Timed, GaussianLatent):
         starts: see `SequenceDistribution`.
 
     Each parameter may be `TimeVarying`. Entry t of `sd`, `time_constant` and a mean velocity holds from time t until
-    the next. The states are mean + x + offset for each column; or the positions, and then the velocities.
+    the next. The states are mean + x + offset for each column; or the positions plus the offset, and then the
+    velocities.
 
     Example:
         >>> import numpy as np
@@ -115,7 +116,7 @@ class OrnsteinUhlenbeckProcess(Timed, GaussianLatent):
         return self.mean.shape[-1:]
 
     def tracked_column(self, entry: int) -> int | None:
-        return entry if entry < self.event_shape[1] and not np.any(self.offset) else None
+        return entry if entry < self.event_shape[1] else None
 
     def _begun(self, starts: Array | None, y: Array) -> tuple[Array, Array]:
         """[t, column]: whether it is the first value of its sequence, and whether it comes before such a one."""
@@ -155,9 +156,8 @@ class OrnsteinUhlenbeckProcess(Timed, GaussianLatent):
         return Problem(system, jnp.where(given, jnp.nan, y - offset), jnp.where(before, jnp.nan, offset))
 
     def _shown(self, problem: Problem, y: Array, states: Array) -> Array:
-        if self.integrated:
-            return jnp.where(jnp.pad(jnp.isnan(problem.offset), ((0, 0), (0, y.shape[1]))), jnp.nan, states)
-        return states + problem.offset
+        # The offset is NaN before a position's first value.
+        return states + jnp.pad(problem.offset, ((0, 0), (0, y.shape[1] * self.integrated)))
 
     def log_prob(self, value: Any) -> Array:
         def single(parameters: Parameters, y: Array) -> Array:

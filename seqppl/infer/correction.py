@@ -72,7 +72,14 @@ def _resampled(estimate: Estimate, log_weights: np.ndarray, rng: np.random.Gener
     chains, draws = log_weights.shape
     ends = softmax(log_weights, 1).cumsum(1)
     chosen = np.stack([np.searchsorted(own, (np.arange(draws) + rng.random()) / draws) for own in ends])
-    return replace(estimate, draws=pick(estimate.draws, (np.arange(chains)[:, None], chosen.clip(max=draws - 1))))
+    index = np.arange(chains)[:, None], chosen.clip(max=draws - 1)
+    stats = pick(estimate.sample_stats, index)
+    if "diverging" in stats:
+        # A divergence counts against the run whatever its draw's weight, so it passes to the next draw that is kept.
+        stats["diverging"] = np.zeros_like(stats["diverging"])
+        for marks, own, diverged in zip(stats["diverging"], chosen, estimate.sample_stats["diverging"], strict=True):
+            marks[np.searchsorted(own, np.flatnonzero(diverged)).clip(max=draws - 1)] = True
+    return replace(estimate, draws=pick(estimate.draws, index), sample_stats=stats)
 
 
 def _at_point(estimate: Estimate, correction: float, error: float) -> str:

@@ -115,8 +115,9 @@ def _support(family: Any) -> tuple[float, float]:
     support = getattr(family.support, "base_constraint", family.support)
     is_boolean = support is dist.constraints.boolean
     low, high = getattr(support, "lower_bound", 0 if is_boolean else -np.inf), getattr(support, "upper_bound", np.inf)
-    # A bound that is an array may be another at another draw.
-    return low if np.ndim(low) == 0 else -np.inf, 1 if is_boolean else high if np.ndim(high) == 0 else np.inf
+    # A bound that is not a plain number comes from the parameters, and may be another at another draw.
+    plain = (int, float)
+    return low if type(low) in plain else -np.inf, 1 if is_boolean else high if type(high) in plain else np.inf
 
 
 def statistics(replay: Replay, obs: ObservedData, rows: np.ndarray, shares: dict[str, float]) -> Statistics:

@@ -145,7 +145,11 @@ class Rates(NamedTuple):
         population, spans = _population(self.replay, self.at), self._spans(span)
         if endless is None and np.isinf(spans).any():
             raise ValueError("span must be finite. Give a long one, or for the long run use stationary().")
-        tables = [self._table(population, finite if own < np.inf else endless, own) for own in spans.ravel()]
+        # Over all time an answer goes as 1 / rate, whose posterior mean may not exist, so the median stands for it.
+        tables = [
+            self._table(population, finite, own) if own < np.inf else self._table(population, endless, own, np.median)
+            for own in spans.ravel()
+        ]
         return pd.concat(tables, keys=list(span), names=["span"]) if spans.ndim else tables[0]
 
     def generator(self) -> pd.DataFrame:

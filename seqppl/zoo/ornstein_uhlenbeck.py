@@ -36,7 +36,7 @@ class OrnsteinUhlenbeck(ContinuousTimeModel):
     Args:
         integrated: whether the data is the integral of the process.
         regressors: a formula for terms added to y. Their coefficients are `mean_effect`, or if integrated
-            `regression_effect`.
+            `regression_effect`. The reported level or position includes them.
 
     For noise that depends on a covariate, pass formulas={"observation_sd": "~ quality"}. For none, pass
     fixed={"observation_sd": 0} to `fit`.
@@ -83,6 +83,7 @@ class OrnsteinUhlenbeck(ContinuousTimeModel):
         if not self.integrated:
             return [process, "y[t] ~ N(mean + x[t], observation_sd)"]
         position = "position[t] = position[t-1] + mean gap[t] + the integral of x from x[t-1] to x[t]"
+        position += " + regression[t] - regression[t-1]" * ("regression" in self.formulas)
         return [process, position, "y[t] ~ N(position[t], observation_sd)"]
 
     def acts_between_rows(self, name: str) -> bool:
