@@ -112,9 +112,12 @@ class IntegratedARMA(GaussianLatent):
         system = self._system(parameters, wide)
         if self.differences and not (self.unbroken or resumed):
             # After a long gap the noise alone may outweigh any start, so only a value that pins a state can be given.
-            diffuse = tuple(range(self.conditioned_on))
-            pivots = exact_start.echelon(system, diffuse, ~jnp.isnan(y[:, 0]), parameters["starts"]).pivots
-            vague = jnp.where(pivots > 0, pivots**2 / diffuse_ratio(y.dtype), jnp.inf)
+            seen, starts = ~jnp.isnan(y[:, 0]), parameters["starts"]
+            if self.conditioned_on == 1:
+                vague = jnp.where(windows.count_before(seen, windows.positions(starts, len(y))) == 0, vague, jnp.inf)
+            else:
+                pivots = exact_start.echelon(system, tuple(range(self.conditioned_on)), seen, starts).pivots
+                vague = jnp.where(pivots > 0, pivots**2 / diffuse_ratio(y.dtype), jnp.inf)
         problem = Problem(system, y - offset, offset, vague)
         mask = arma.transition_pattern(self.conditioned_on, self.ar.shape[-1], self.ma.shape[-1])
         starts, pattern = (None, None) if resumed else (parameters["starts"], pattern_of(mask))
