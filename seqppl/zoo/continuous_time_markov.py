@@ -1,5 +1,6 @@
 """The Markov chain in continuous time."""
 
+import unicodedata
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -15,6 +16,17 @@ from seqppl.zoo.estimation.inputs import require_size
 from seqppl.zoo.estimation.multistate import crude_rates, require_possible_path
 from seqppl.zoo.multistate import MultistateModel, as_labels, in_order
 from seqppl.zoo.regimes import MAX_STATES
+
+
+def _require_distinct_spellings(labels: Sequence[Any]) -> None:
+    """A label typed in two ways would become two states, with moves between them."""
+    seen: dict[str, str] = {}
+    for label in (label for label in labels if isinstance(label, str)):
+        if (other := seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip(". "), label)) != label:
+            raise ValueError(
+                f"The states {other!r} and {label!r} look like one label typed in two ways. Spell it in one way, "
+                "in the data and in exact=. If they are different states, name them all in moves= or states=."
+            )
 
 
 @dataclass(eq=False, repr=False)
@@ -70,6 +82,7 @@ class ContinuousTimeMarkov(MultistateModel):
     def label_states(self, data: Sequences) -> None:
         if self.state_labels is None:
             self.states = list(data.symbols or ())
+            _require_distinct_spellings(self.states)
         require_size("The number of states", len(self.state_labels or ()), 2, MAX_STATES)
 
     def read(self, data: Any, column: Any = None, id: Hashable = None, time: Hashable = None) -> Sequences:

@@ -141,3 +141,12 @@ def test_times_that_make_no_sense_are_refused():
         asked_times(data, {"id": ["c"], "years": [1]})
     with pytest.raises(ValueError, match="counts steps"):
         asked_times(as_sequences([1.0, 2.0]), [5])
+
+
+@pytest.mark.parametrize("typed", ["WELL", "well.", "\uff57ell", "Dead"])
+def test_a_state_that_is_typed_in_two_ways_is_refused_unless_both_are_named(typed):
+    table, model = VISITS.assign(state=["well", typed, "well"] * 2), zoo.ContinuousTimeMarkov(exact=["dead"])
+    with pytest.raises(ValueError, match="one label typed in two ways"):
+        model.prepared(read(model, table))
+    named = zoo.ContinuousTimeMarkov(["well", typed])
+    assert named.prepared(read(named, table)).state_labels == ["well", typed]
