@@ -14,6 +14,7 @@ from seqppl.arguments import require_whole
 from seqppl.data import Sequences, covariate_table, with_future
 from seqppl.data.covariates import changing_covariates
 from seqppl.data.inserting import with_future_times
+from seqppl.data.labels import positions
 from seqppl.data.new_data import read_like
 from seqppl.density.change_detector import ChangeDetector
 from seqppl.density.padding import may_pad, padded, shared_length, with_padding
@@ -59,6 +60,18 @@ class ObservedData:
     def with_values(self, values: np.ndarray) -> "ObservedData":
         """The same distribution, asked about other values."""
         return replace(self, data=replace(self.data, values=values))
+
+    def spaced(self, added: np.ndarray) -> tuple["ObservedData", np.ndarray]:
+        """With so many missing steps after each sequence, and where its own rows then lie. It needs `may_continue`."""
+        data, lengths = self.data, self.data.lengths + added
+        is_own = positions(lengths) < np.repeat(data.lengths, lengths)
+        source = is_own.cumsum() - 1
+        values = data.values[source]
+        values[~is_own] = np.nan
+        longer = replace(
+            data, values=values, index=data.index[source], lengths=tuple(lengths.tolist()), covariates=None
+        )
+        return replace(self, data=longer), np.flatnonzero(is_own)
 
 
 # Gives log p(y[t] | y[:t]) at one draw.

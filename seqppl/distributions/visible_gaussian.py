@@ -1,5 +1,6 @@
 """The queries of an autoregression, which need a filter only where a sequence resumes after a gap."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,9 +30,16 @@ def _given_the_data(problem: Problem, _: Array) -> tuple[Array, Array]:
 class VisibleGaussian(GaussianLatent):
     """A `GaussianLatent` whose system is in companion form: its state is its last few values."""
 
+    @property
+    def order(self) -> int:
+        raise NotImplementedError
+
     def _answer(self, query: str, y: Any, shortcut: Callable[[], Any], *key: Array) -> Any:
         """Each form takes long to compile, so the shortcut is taken only where it is known to hold."""
         return shortcut() if self.unbroken else getattr(super(), query)(*key, y)
+
+    def step_cost(self, *, gaps: bool) -> int:
+        return max(self.order * math.prod(self.value_shape()), 1) ** 2 if gaps else 1
 
     def _known_moments(self, y: Any) -> StateMoments:
         mean, cov = self._run(_given_the_data, y)
@@ -70,3 +78,11 @@ class VisibleGaussian(GaussianLatent):
             return jnp.where(jnp.isnan(y), visible.impute(key, problem.system, problem.y) + problem.offset, y)
 
         return self._answer("impute", y, lambda: self._as_values(self._run(single, y, key)), key)
+
+    def replicate(self, key: Array, y: Any) -> Array:
+        """Which values are taken as given is known without a filter."""
+
+        def given(problem: Problem, y: Array) -> Array:
+            return jnp.where(problem.scored(jnp.isnan(problem.y).all(-1), True)[:, None], y, jnp.nan)
+
+        return self.impute(key, self._as_values(self._run(given, y)))

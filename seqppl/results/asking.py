@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +13,10 @@ from seqppl.density.observed import ObservedData
 from seqppl.density.padding import only_ends_missing
 from seqppl.density.program import Program, sequence_sites
 from seqppl.density.target import pick
-from seqppl.distributions import SequenceDistribution
-from seqppl.runtime.compiling import as_key, in_chunks, over_draws
+from seqppl.distributions import SequenceDistribution, UnsupportedQuery
+from seqppl.runtime.compiling import as_key, compiled, in_chunks, over_draws
 from seqppl.runtime.placement import on_host
+from seqppl.runtime.quick_keys import quick_key
 from seqppl.zoo.base import Values
 
 # `question(law, y, key)` returns arrays with time on the axis after the batch.
@@ -64,6 +66,14 @@ def site_at(program: Program, values: Values, key: Any, unseen: Unseen) -> dict[
     return sequence_sites(replace(program, inputs=inputs, noise=key).replay(values))[0]
 
 
+def _keyed(answer: Callable[[Any], Any], raw_key: Any) -> Any:
+    """With the key that compiles quickly, unless a sampler takes only JAX's own, as that of Poisson counts does."""
+    try:
+        return answer(quick_key(raw_key))
+    except (NotImplementedError, UnsupportedQuery):
+        return answer(as_key(raw_key))
+
+
 @over_draws
 def _ask(
     shared: Any,
@@ -80,8 +90,9 @@ def _ask(
     batch = y.ndim - site["fn"].event_dim
     law: SequenceDistribution = site["fn"].laid_out(y.shape[batch], starts, complete=complete, unbroken=unbroken)
     if isinstance(question, Continuations):
-        return getattr(law.continuation(y, rows), question.answer)(as_key(key), (question.paths,))
-    answer = question(law, y, as_key(key))
+        draw_from = getattr(law.continuation(y, rows), question.answer)
+        return _keyed(lambda key: draw_from(key, (question.paths,)), key)
+    answer = _keyed(partial(question, law, y), key)
     if weighed:
         terms = answer if question is one_step else law.one_step(y)
         answer = law.joint_increments(terms, y), terms, None if question is one_step else answer
@@ -114,6 +125,29 @@ class Asker:
         parameters = sum(math.prod(shape) // (law.length if law.length in shape else 1) for shape in shapes)
         return len(self.padded.data.values) * max(parameters, self.cells // len(self.obs.data.values))
 
+    def _call(
+        self, question: Question | Continuations, count: int, rows: np.ndarray | None = None, *, weighed: bool = False
+    ) -> tuple[compiled, Any, int, dict[str, Any]]:
+        """For so many answers: the function, what all draws share, the draws in a chunk, and the static arguments."""
+        obs, work = self.padded, self.work
+        if isinstance(question, Continuations) and rows is not None:
+            work += question.paths * len(rows) * obs.data.values[0].size
+        has_matrix_loops = self.law.state_kind == "continuous" and (self.law.hidden or not self.unbroken)
+        # The points of an integral come in many calls.
+        function = _ask if weighed else _ask.for_work(work * count * (1 if has_matrix_loops else _SIMPLE_LOOPS))
+        shared = obs.program, obs.y, obs.starts, rows if isinstance(question, Continuations) else None
+        size = 1 if count == 1 else int(np.clip(_CELLS_IN_CHUNK // work, 1, _MAX_DRAWS_IN_CHUNK))
+        flags = {"complete": obs.data.complete, "unbroken": self.unbroken, "own_values": self.own_values}
+        return function, shared, size, {"question": question, "weighed": weighed} | flags
+
+    def start(self, question: Question, expected: int) -> None:
+        """Begin to compile for so many answers, and return at once."""
+        function, shared, size, static = self._call(question, expected)
+        with on_host():
+            function.start(
+                shared, (pick(self.draws, np.zeros(size, int)), np.zeros((size, 2), np.uint32), {}), **static
+            )
+
     def __call__(
         self,
         question: Question | Continuations,
@@ -130,24 +164,9 @@ class Asker:
         If `weighed`, it comes after each row's share of the log-likelihood and its one-step score. `expected` is how
         many answers the program is to be compiled for, if not these.
         """
-        obs, work, continues = self.padded, self.work, isinstance(question, Continuations)
-        if isinstance(question, Continuations) and rows is not None:
-            work += question.paths * len(rows) * obs.data.values[0].size
-        # The points of an integral come in many calls.
-        count = expected or len(chosen)
-        has_matrix_loops = self.law.hidden and self.law.state_kind == "continuous"
-        function = _ask if weighed else _ask.for_work(work * count * (1 if has_matrix_loops else _SIMPLE_LOOPS))
-        chunks = in_chunks(
-            function,
-            (obs.program, obs.y, obs.starts, rows if continues else None),
-            (pick(self.draws, chosen), keys, unseen),
-            1 if count == 1 else int(np.clip(_CELLS_IN_CHUNK // work, 1, _MAX_DRAWS_IN_CHUNK)),
-            question=question,
-            complete=obs.data.complete,
-            unbroken=self.unbroken,
-            own_values=self.own_values,
-            weighed=weighed,
-        )
+        obs, continues = self.padded, isinstance(question, Continuations)
+        function, shared, size, static = self._call(question, expected or len(chosen), rows, weighed=weighed)
+        chunks = in_chunks(function, shared, (pick(self.draws, chosen), keys, unseen), size, **static)
 
         def wanted(part: np.ndarray) -> np.ndarray:
             if rows is not None:

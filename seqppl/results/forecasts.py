@@ -43,6 +43,10 @@ def path_count(replay: Replay, obs: ObservedData) -> int:
     return int(np.clip(is_cheap * _SIMULATED_CELLS / replay.asker(obs).cells, *_PATHS))
 
 
+def _continued_count(obs: ObservedData, rows: int) -> int:
+    return int(np.clip(_CONTINUED_CELLS / (rows * obs.data.values[0].size), *_CONTINUED_PATHS))
+
+
 def _continues(replay: Replay, obs: ObservedData) -> bool:
     return replay.law.provides("continuation") and not obs.batch
 
@@ -59,7 +63,7 @@ def simulate_future(
         late, sequence = survey.late_rows(obs.data), obs.data.starts.cumsum()
         following = np.searchsorted(rows, late).clip(max=len(rows) - 1)
         runs = np.union1d(late[(late <= rows[following]) & (sequence[late] == sequence[rows[following]])], rows)
-        draws = draws or int(np.clip(_CONTINUED_CELLS / (len(runs) * columns), *_CONTINUED_PATHS))
+        draws = draws or _continued_count(obs, len(runs))
         affordable = int(np.clip(_SIMULATED_CELLS / replay.asker(obs).work, *_CONTINUED_PASSES))
         passes = replay.count if replay.thinned else affordable
         paths = continued(replay, obs, runs, seed, "sample", draws, passes).swapaxes(0, 1)
@@ -71,12 +75,16 @@ def simulate_future(
 
 def _usual_paths(replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int) -> np.ndarray:
     """`simulate_future`, kept for the next forecast. Where it can, one set of paths serves all the usual horizons."""
-    wanted = len(rows)
-    if len(obs.data.lengths) == 1 and _continues(replay, obs) and replay.site.may_continue:
-        rows = rows[0] + np.arange(max(wanted, survey.HORIZON))
-        obs = replay.site.padded(obs, rows[-1] + 1)
-    key = obs.digest, rows.tobytes(), seed
-    return replay.memo.get(key, lambda: simulate_future(replay, obs, rows, seed))[:, :wanted]
+    wanted, draws, count = rows, None, len(obs.data.lengths)
+    # A panel's paths are dear. They are as many as half the horizon would get, and a shorter forecast draws its own.
+    half = count * survey.HORIZON // 2
+    if _continues(replay, obs) and replay.site.may_continue and (count == 1 or len(rows) >= half):
+        obs, length, places = survey.with_horizon(replay, obs)
+        wanted, late = rows if places is None else places[rows], survey.late_rows(obs.data)
+        rows = late[late < length]
+        draws = _continued_count(obs, len(rows) // 2) if count > 1 and len(wanted) <= 2 * half else None
+    key = obs.digest, rows.tobytes(), seed, draws
+    return replay.memo.get(key, lambda: simulate_future(replay, obs, rows, seed, draws))[:, rows.searchsorted(wanted)]
 
 
 def simulate_marginals(replay: Replay, obs: ObservedData, rows: np.ndarray, seed: int, draws: int) -> np.ndarray:

@@ -5,7 +5,6 @@ import numpy as np
 from seqppl.density.observed import ObservedData
 from seqppl.distributions import UnsupportedQuery
 from seqppl.results import survey
-from seqppl.results.asking import one_step
 from seqppl.results.replay import Replay
 
 
@@ -26,9 +25,7 @@ def _scored(replay: Replay, obs: ObservedData) -> np.ndarray:
         seen = np.add.reduceat(~np.isnan(data.table).any(1), np.flatnonzero(data.starts), dtype=int)
         if (seen > max(law.conditioned_on, 1)).all():
             return np.ones(len(data.values), bool)
-    elif survey.is_shared(replay, one_step, obs) and not replay.new_groups(obs):
-        return ~np.isnan(survey.survey(replay, one_step, obs).tallies.first[: len(data.values)])
-    return ~np.isnan(replay.first_terms(obs))
+    return survey.scored_rows(replay, obs)
 
 
 def too_short(replay: Replay, obs: ObservedData, rows: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from seqppl.data import Sequences
 from seqppl.data.inserting import with_times
 from seqppl.density.observed import ObservedData
-from seqppl.results import questions, rates, states
+from seqppl.results import questions, rates, states, survey
 from seqppl.results.normal_draws import interval
 from seqppl.results.replay import Replay
 
@@ -54,7 +54,7 @@ def _absorbed(probs: np.ndarray, since: np.ndarray, starts: np.ndarray, grid: np
 def _unobserved(replay: Replay, obs: ObservedData, sequence: np.ndarray, spans: np.ndarray) -> tuple[ObservedData, Any]:
     """The subjects with all that the model predicts left out, and their rows at these times since the first."""
     data, values = obs.data, obs.data.values.copy()
-    values[~np.isnan(replay.first_terms(obs))] = np.nan
+    values[survey.scored_rows(replay, obs)] = np.nan
     rows = np.flatnonzero(data.starts)[sequence] + spans.astype(int)
     if data.clock is None and replay.law.known is None:
         return obs.with_values(values), rows

@@ -29,6 +29,8 @@ PATH_ERROR, RESIDUAL_ERROR = 0.03, 0.05
 _CELLS_AT_LEAST, _LEAST_DRAWS = 1e7, (32, 512)
 # A pass runs so far past the data, if it can, so that it holds the usual forecasts too.
 HORIZON = 24
+# In a panel that adds rows to each sequence. They may be so many, or half of those that it has.
+_CHEAP_ROWS = 2500
 # Up to this work for a draw, it is cheaper to answer every question in one pass than to compile a second program.
 _BRIEF = 50_000
 _KEPT_CELLS = 2_000_000
@@ -68,6 +70,7 @@ class Pass(NamedTuple):
     obs: ObservedData
     rows: int  # how many of its rows anybody will ask about
     least: int  # the draws that it takes in any case
+    places: np.ndarray | None  # where the rows that were asked about lie, if not at the beginning
 
     @property
     def key(self) -> Hashable:
@@ -78,12 +81,24 @@ def least_draws(work: int) -> int:
     return int(np.clip(_CELLS_AT_LEAST / work, *_LEAST_DRAWS))
 
 
+def with_horizon(replay: Replay, obs: ObservedData) -> tuple[ObservedData, int, np.ndarray | None]:
+    """The data, padded, with `HORIZON` rows after each sequence if it can have them; and a `Pass`'s rows and places."""
+    if "horizon" not in obs.memo:
+        data, count, spaced, places = obs.data, len(obs.data.lengths), obs, None
+        late = late_rows(data)
+        is_cheap = HORIZON * count <= max(_CHEAP_ROWS, (len(data.values) - len(late)) / 2)
+        spare = np.bincount(data.starts.cumsum()[late] - 1, minlength=count)
+        added = (HORIZON - spare).clip(0) * (is_cheap and not obs.batch and replay.site.may_continue)
+        if added[:-1].any():
+            spaced, places = obs.spaced(np.append(added[:-1], 0))
+        rows = len(data.values) + int(added.sum())
+        obs.memo["horizon"] = replay.site.padded(spaced, rows), rows, places
+    return obs.memo["horizon"]
+
+
 def plan(replay: Replay, question: Question, obs: ObservedData) -> Pass:
     """The pass that answers this question."""
-    law, rows = replay.law, len(obs.data.values)
-    if len(obs.data.lengths) == 1 and not obs.batch and replay.site.may_continue:
-        rows = max(rows, int(np.flatnonzero(~np.isnan(obs.data.table).all(1)).max(initial=0)) + 1 + HORIZON)
-    longer = replay.site.padded(obs, rows)
+    law, (longer, rows, places) = replay.law, with_horizon(replay, obs)
     work = replay.asker(longer).work
     emits = law.state_kind == "discrete" and law.provides("emission")
     has_moments = law.provides("fitted_moments")
@@ -94,7 +109,8 @@ def plan(replay: Replay, question: Question, obs: ObservedData) -> Pass:
     if replay.info.exact and not law.provides("network") and (is_alike or work <= _BRIEF):
         uncertain = law.hidden or not only_ends_missing(obs.data)
         wanted = {
-            one_step: law.state_kind != "discrete",
+            # Of discrete states, only a panel's overview asks which rows are scored.
+            one_step: law.state_kind != "discrete" or (law.hidden and len(obs.data.lengths) > 1),
             questions.path_posterior: law.hidden and law.provides("path_posterior"),
             questions.value_moments: has_moments and not emits,
             questions.residual_bounds: law.provides("residual_bounds"),
@@ -103,8 +119,8 @@ def plan(replay: Replay, question: Question, obs: ObservedData) -> Pass:
     group = next(group for group in (shared, states, [question]) if question in group)
     if question is questions.path_posterior and not law.hidden:
         # A chain of higher order looks ahead, and must know where its sequence ends.
-        longer, rows = replace(obs, paddable=False), len(obs.data.values)
-    return Pass(Together(tuple(group)), longer, int(rows), min(least_draws(work), replay.answers(obs)))
+        longer, rows, places = replace(obs, paddable=False), len(obs.data.values), None
+    return Pass(Together(tuple(group)), longer, rows, min(least_draws(work), replay.answers(obs)), places)
 
 
 @dataclass(frozen=True)
@@ -127,6 +143,7 @@ class Summary:
         run, count = plan(self.replay, question, self.obs), len(self.sample.chosen)
         count = min(count, max(_KEPT_CELLS // (len(rows) * self.tallies.first[0].size), _LEAST_DRAWS[0]))
         chunks = self.replay.asker(run.obs)(run.together, *self.sample.part(slice(count)), expected=run.least)
+        rows = rows if run.places is None else run.places[rows]
         return stacked((answers[run.together.questions.index(question)][:, rows] for answers in chunks), count)
 
     def again(
@@ -205,8 +222,21 @@ def survey(replay: Replay, question: Question, obs: ObservedData) -> Summary:
     if tallies[question] is None:
         # Asked alone, it gives the reason for its refusal.
         sample, tallies = found(run._replace(together=Together((question,))))
-    return Summary(replay, obs, sample, tallies[question])
+    if (places := run.places) is None or question is questions.occupancy:
+        return Summary(replay, obs, sample, tallies[question])
+    return Summary(replay, obs, sample, jax.tree.map(lambda tally: tally.at(places), tallies[question]))
 
 
-def is_shared(replay: Replay, question: Question, obs: ObservedData) -> bool:
-    return len(plan(replay, question, obs).together.questions) > 1
+def scored_rows(replay: Replay, obs: ObservedData) -> np.ndarray:
+    """Which rows the model scores: from the shared pass if that holds them, and else from one draw."""
+    if len(plan(replay, one_step, obs).together.questions) > 1 and not replay.new_groups(obs):
+        return ~np.isnan(survey(replay, one_step, obs).tallies.first[: len(obs.data.values)])
+    return ~np.isnan(replay.first_terms(obs))
+
+
+def start_compiling(replay: Replay) -> None:
+    """Begin to compile the pass that the first queries need. Only the shapes of the draws matter."""
+    law = replay.law
+    if law.hidden or law.jointly_normal:
+        run = plan(replay, questions.smoothed if law.hidden else questions.value_moments, replay.observe())
+        replay.asker(run.obs).start(run.together, run.least)

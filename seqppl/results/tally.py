@@ -1,5 +1,8 @@
 """What is remembered of an answer as its draws go by."""
 
+import copy
+from typing import Self
+
 import numpy as np
 
 
@@ -35,6 +38,16 @@ class Tally:
             if room > self.count:
                 store.append(np.array(chunk[: room - self.count, rows]))
         self.count += len(chunk)
+
+    def at(self, rows: np.ndarray) -> Self:
+        """The tally of these rows alone, which are in order."""
+        other, is_wanted = copy.copy(self), np.isin(self._late, rows)
+        other.first, other._sum = self.first[rows], self._sum[rows]
+        if self._spread:
+            other._origin, other._squares = np.asarray(self._origin)[rows], self._squares[rows]
+        other._late = np.searchsorted(rows, self._late[is_wanted])
+        other._kept = [part[:, rows] for part in self._kept[0]], [part[:, is_wanted] for part in self._kept[1]]
+        return other
 
     @property
     def mean(self) -> np.ndarray:
