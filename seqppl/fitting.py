@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
@@ -14,6 +15,7 @@ from seqppl.data import Sequences
 from seqppl.data.wide import columns_as_sequences
 from seqppl.density.padding import MAX_PADDED, may_pad, padded
 from seqppl.density.preparation import ModelInfo, build_target
+from seqppl.density.program import Program
 from seqppl.density.target import Target
 from seqppl.infer import svi
 from seqppl.infer.correction import corrected
@@ -26,9 +28,12 @@ from seqppl.infer.optimise.starts import given_values
 from seqppl.infer.plan import Plan
 from seqppl.infer.relabelling.first_state import with_free_start
 from seqppl.infer.training import adam
-from seqppl.results import Fit, FitWarning, diagnostics
+from seqppl.results import Fit, FitWarning, diagnostics, survey
 from seqppl.results.parameters import Naming, summarise
+from seqppl.results.replay import Replay
+from seqppl.runtime.fingerprint import is_library_code
 from seqppl.runtime.placement import on_host
+from seqppl.runtime.threads import cores
 from seqppl.zoo import Model, NeuralSequence
 from seqppl.zoo.custom import Custom
 from seqppl.zoo.description import Description
@@ -167,7 +172,7 @@ def fit(
         sequences = read(unprepared, data, column, id, time, wide)
         with on_host():
             prepared = unprepared.prepared(sequences, fixed)
-        plan = _plan_sequences(prepared, sequences, method, progress, init, starts, devices)
+        plan = _plan_sequences(prepared, sequences, method, progress, init, starts, devices, queried=True)
     result = plan.carry_out(seed, {"chains": chains, "warmup": warmup, "draws": draws}, options)
     if result.problems:
         warnings.warn(diagnostics.warning_text(result.problems), FitWarning, stacklevel=2)
@@ -242,6 +247,14 @@ def _shared_target(model: Model, data: Sequences, length: int | None) -> tuple[T
     return build_target(model, data)
 
 
+def _compile_queries(task: Task, program: Program, sizes: dict[str, Any]) -> None:
+    """Shapes are known before the draws are. Whatever fails here fails again in the query, which reports it."""
+    with suppress(Exception), np.errstate(all="ignore"):
+        count, shapes = (sizes["chains"], sizes["draws"]), task.info.shapes
+        zeros = {name: np.broadcast_to(np.zeros((), own.dtype), count + own.shape) for name, own in shapes.items()}
+        survey.start_compiling(Replay(task.model, program, task.info, task.data, zeros))
+
+
 def _plan_sequences(
     model: Model,
     data: Sequences,
@@ -252,7 +265,10 @@ def _plan_sequences(
     devices: Any,
     length: int | None = None,
     earlier: Fit | None = None,
+    *,
+    queried: bool = False,
 ) -> Plan:
+    """If the fit is likely to be `queried`, its first queries compile beside the sampler."""
     method = model.method_for(method) if isinstance(model, NeuralSequence) else method
     if starts is not None:
         require_whole("starts", starts, minimum=1)
@@ -273,6 +289,9 @@ def _plan_sequences(
         alike = earlier is not None and earlier.replay.info.latent_sites == worked_info.latent_sites
         warm = earlier.replay.site.point if earlier is not None and alike else None
         task = Task(worked, data, jax.device_put(worked_target), worked_info, rng, given, starts, progress, warm)
+        # A user's code is left to the query, since it might warn.
+        if queried and is_library_code(model) and info.exact and devices is None and cores() > 1:
+            task = replace(task, meanwhile=partial(_compile_queries, task, program, options))
         estimate = across(devices, task, chosen, METHODS[chosen], options) if target.size else point.known(task)
         estimate.draws = {name: estimate.draws[name] for name in info.order}
         if info.exact and info.approximate and chosen != "prior":

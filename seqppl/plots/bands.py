@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from seqppl import Fit, UnsupportedQuery
+from seqppl.plots import mpl
 from seqppl.plots.canvas import WIDE, as_result, one_axes, several_axes
 from seqppl.plots.labels import add_legend, state_name
+from seqppl.plots.mpl import Axes
 from seqppl.plots.selection import Selection, position, select, statistic, thinned
 from seqppl.plots.series import draw_band, draw_line, draw_values, limit_view
 from seqppl.plots.style import GREY, INK, MODEL, line_style, tint
@@ -55,7 +56,7 @@ def states(
     labels = fit.state_labels.tolist()
     wanted = labels[:_MAX_BY_DEFAULT] if state is None else state if isinstance(state, list) else [state]
     entries = [position("state", label, labels) for label in wanted]
-    groups = [entries] if isinstance(ax, Axes) else [[entry] for entry in entries]
+    groups = [entries] if isinstance(ax, mpl.axes.Axes) else [[entry] for entry in entries]
     axes = several_axes(ax, len(groups), stacked=True)
     for own, group in zip(axes, groups, strict=True):
         draw_states(own, fit, shown, table, group, level, "Filtered" if filtered else "Smoothed")

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from seqppl import Fit
 from seqppl.plots.canvas import COMPACT, one_axes
 from seqppl.plots.labels import MAX_IN_LEGEND, add_legend, annotate, name_x_ticks, state_name
+from seqppl.plots.mpl import Axes
 from seqppl.plots.selection import position, thinned
 from seqppl.plots.style import colour, line_style, marker
 

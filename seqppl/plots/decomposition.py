@@ -3,9 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
-from matplotlib.axes import Axes
-
 from seqppl import Fit
+from seqppl.plots import mpl
 from seqppl.plots.canvas import as_result, several_axes
 from seqppl.plots.labels import add_legend
 from seqppl.plots.selection import position, select, statistic, thinned
@@ -42,7 +41,7 @@ def components(
     shown = select(fit.observed, sequence)
     table = fit.components(level=level).iloc[shown.rows]
     names = table["mean"].columns.tolist() if table.columns.nlevels > 1 else [0]
-    default = names[: 1 if isinstance(ax, Axes) else _MAX_BY_DEFAULT]
+    default = names[: 1 if isinstance(ax, mpl.axes.Axes) else _MAX_BY_DEFAULT]
     wanted = default if component is None else component if isinstance(component, list) else [component]
     entries = [position("component", name, names) for name in wanted]
     axes, timeline = several_axes(ax, len(entries), stacked=True), Timeline(shown.times)

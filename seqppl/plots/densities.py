@@ -4,12 +4,12 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from seqppl import Fit
+from seqppl.plots import mpl
 from seqppl.plots.canvas import COMPACT, one_axes
 from seqppl.plots.labels import MAX_IN_LEGEND, add_legend, annotate, name_x_ticks, number_x_ticks, state_name
+from seqppl.plots.mpl import Axes
 from seqppl.plots.selection import Selection, select, thinned
 from seqppl.plots.style import INK, MODEL, PALE, area_style, line_style, marker
 from seqppl.results import EmissionDensities
@@ -65,7 +65,7 @@ def draw_emissions(ax: Axes, shown: Selection, mixture: EmissionDensities) -> Ax
         entries.append((artist, "each state"))
     if zeros is not None:
         note = "zeros, not drawn:\n{:.1%} observed\n{:.1%} fitted".format(*zeros)
-        entries.append((Line2D([], [], linestyle="none"), note))
+        entries.append((mpl.lines.Line2D([], [], linestyle="none"), note))
     if shown.symbols is None:
         number_x_ticks(ax, 5, whole=discrete)
     else:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from seqppl import Fit
 from seqppl.arguments import require_whole
 from seqppl.plots.canvas import WIDE, one_axes
 from seqppl.plots.labels import add_legend
+from seqppl.plots.mpl import Axes
 from seqppl.plots.selection import Selection, select, statistic, thinned
 from seqppl.plots.series import draw_values
 from seqppl.plots.shading import draw_stack

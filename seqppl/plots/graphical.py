@@ -5,13 +5,13 @@ import textwrap
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.patches import BoxStyle, FancyArrowPatch, FancyBboxPatch, Rectangle
 
 from seqppl import UnsupportedQuery
 from seqppl.arguments import require_whole
+from seqppl.plots import mpl
 from seqppl.plots.canvas import one_axes
 from seqppl.plots.labels import CHARACTER_WIDTH, LITERAL, shortened
+from seqppl.plots.mpl import Axes, FancyBboxPatch
 from seqppl.plots.style import GREY, INK, MODEL, tint
 from seqppl.zoo.description import Description
 from seqppl.zoo.description.graph import Graph, Variable
@@ -20,12 +20,6 @@ MAX_STEPS, MAX_VARIABLES = 12, 30
 # The drawing's units are inches.
 _NODE, _GAP, _ROW, _MARGIN = 0.5, 0.6, 1.0, 0.45
 _PARAMETER_COLUMNS, _PARAMETER_LINES, _FONT = 26, 4, 8.5
-_LOOKS: dict[str, dict[str, Any]] = {
-    "hidden": {"facecolor": "white"},
-    "observed": {"facecolor": tint(MODEL, 0.35)},
-    "computed": {"facecolor": "white", "linestyle": "--"},
-    "input": {"facecolor": tint(GREY, 0.25)},
-}
 
 
 def graph(fit: Any, steps: int = 4, ax: Axes | None = None) -> Axes:
@@ -65,7 +59,9 @@ def graph(fit: Any, steps: int = 4, ax: Axes | None = None) -> Axes:
     for place, (row, text) in enumerate(zip(rows, names, strict=True)):
         y = -_ROW * place
         if text:
-            band = Rectangle((left, y - 0.36), right - left, 0.72, color=tint(GREY, 0.08), linewidth=0, zorder=0)
+            band = mpl.patches.Rectangle(
+                (left, y - 0.36), right - left, 0.72, color=tint(GREY, 0.08), linewidth=0, zorder=0
+            )
             ax.add_patch(band)
             ax.text(left + 0.1, y, text, color=INK, **font)
         for t in range(steps):
@@ -110,9 +106,17 @@ def _parameters(row: Variable) -> str:
 
 
 def _node(ax: Axes, row: Variable, centre: tuple[float, float], width: float) -> FancyBboxPatch:
-    shape = BoxStyle.Round(0, rounding_size=0.03 if row.kind == "input" else _NODE / 2)
+    looks: dict[str, dict[str, Any]] = {
+        "hidden": {"facecolor": "white"},
+        "observed": {"facecolor": tint(MODEL, 0.35)},
+        "computed": {"facecolor": "white", "linestyle": "--"},
+        "input": {"facecolor": tint(GREY, 0.25)},
+    }
+    shape = mpl.patches.BoxStyle.Round(0, rounding_size=0.03 if row.kind == "input" else _NODE / 2)
     corner = centre[0] - width / 2, centre[1] - _NODE / 2
-    patch = FancyBboxPatch(corner, width, _NODE, shape, edgecolor=INK, linewidth=1, zorder=2, **_LOOKS[row.kind])
+    patch = mpl.patches.FancyBboxPatch(
+        corner, width, _NODE, shape, edgecolor=INK, linewidth=1, zorder=2, **looks[row.kind]
+    )
     ax.add_patch(patch)
     return patch
 
@@ -145,4 +149,6 @@ def _arrow(
         "zorder": 1,
     }
     ends: dict[str, Any] = {"patchA": parent, "patchB": child, "arrowstyle": "-|>" if directed else "-"}
-    ax.add_patch(FancyArrowPatch(centres[0], centres[1], connectionstyle=f"arc3,rad={bend}", **ends, **look))
+    ax.add_patch(
+        mpl.patches.FancyArrowPatch(centres[0], centres[1], connectionstyle=f"arc3,rad={bend}", **ends, **look)
+    )

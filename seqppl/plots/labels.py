@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colorbar import Colorbar
-from matplotlib.ticker import MaxNLocator
+
+from seqppl.plots import mpl
+from seqppl.plots.mpl import Axes, Colorbar
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 MAX_IN_LEGEND = 12
@@ -52,7 +52,7 @@ def annotate(ax: Axes, title: str, xlabel: Any = "", ylabel: Any = "") -> None:
 
 
 def number_x_ticks(ax: Axes, bins: int, *, whole: bool = True) -> None:
-    ax.xaxis.set_major_locator(MaxNLocator(bins, integer=whole, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10]))
+    ax.xaxis.set_major_locator(mpl.ticker.MaxNLocator(bins, integer=whole, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10]))
 
 
 def name_x_ticks(ax: Axes, names: Sequence[Any], *, may_turn: bool = True) -> None:

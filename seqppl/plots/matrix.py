@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from seqppl import Fit
 from seqppl.data.times.clock import plural
 from seqppl.plots.canvas import one_axes
 from seqppl.plots.labels import CHARACTER_WIDTH, add_colour_bar, annotate, inches, name_x_ticks, name_y_ticks
+from seqppl.plots.mpl import Axes
 from seqppl.plots.selection import require_fit
 from seqppl.plots.style import INK
 

@@ -8,15 +8,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from seqppl import Fit, UnsupportedQuery
-from seqppl.plots import bands, curves, fans, replicas, residual_panels, shading, shares
+from seqppl.plots import bands, curves, fans, mpl, replicas, residual_panels, shading, shares
 from seqppl.plots.canvas import new_page
 from seqppl.plots.densities import draw_emissions
 from seqppl.plots.labels import MAX_IN_LEGEND
 from seqppl.plots.matrix import draw_transition, transition_of
+from seqppl.plots.mpl import Axes, Figure
 from seqppl.plots.progress import trace
 from seqppl.plots.selection import Selection, affordable_draws, select, thinned
 from seqppl.plots.series import draw_columns, draw_series, legible_steps
@@ -62,7 +61,9 @@ class _Plan:
 
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
-            parts = list(pool.map(alone, steps))
+            pending = pool.map(alone, steps)
+            mpl.load()
+            parts = list(pending)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         self.timelines = []

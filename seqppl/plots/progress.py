@@ -1,11 +1,11 @@
 """The objective, iteration by iteration."""
 
 import numpy as np
-from matplotlib.axes import Axes
 
 from seqppl import Fit, UnsupportedQuery
 from seqppl.plots.canvas import COMPACT, one_axes
 from seqppl.plots.labels import add_legend, annotate, number_x_ticks
+from seqppl.plots.mpl import Axes
 from seqppl.plots.selection import require_fit
 from seqppl.plots.style import GREY, MODEL
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from seqppl import Fit, UnsupportedQuery
 from seqppl.data.autocorrelation import autocorrelations, lagged_pairs
 from seqppl.plots.canvas import as_result, chosen_panels, several_axes
 from seqppl.plots.labels import add_legend, annotate, name_x_ticks, number_x_ticks
+from seqppl.plots.mpl import Axes
 from seqppl.plots.residual_panels import lag_count
 from seqppl.plots.selection import Selection, affordable_draws, require_fit, select
 from seqppl.plots.series import draw_line, draw_series, draw_values, limit_view
@@ -21,7 +21,7 @@ _MIN_DRAWS = 40
 # A chain with more possible moves than this gets fewer draws.
 _CHEAP_MOVES = 100
 _SERIES_SHOWN = 5
-_BAND = tint(MODEL, 0.3)
+_BAND_STRENGTH = 0.3
 
 
 def predictive_check(
@@ -90,11 +90,11 @@ def _compare(ax: Axes, x: np.ndarray, features: np.ndarray, *, joined: bool, leg
     band: Any
     typical: Any
     if joined:
-        band = ax.fill_between(x, lower, upper, color=_BAND, linewidth=0)
+        band = ax.fill_between(x, lower, upper, color=tint(MODEL, _BAND_STRENGTH), linewidth=0)
         typical = ax.plot(x, median, color=MODEL, linewidth=1, linestyle="--")[0]
         observed = ax.plot(x, features[0], color=INK, linewidth=1.2)[0]
     else:
-        band = ax.bar(x, upper - lower, 0.6, bottom=lower, color=_BAND)
+        band = ax.bar(x, upper - lower, 0.6, bottom=lower, color=tint(MODEL, _BAND_STRENGTH))
         typical = ax.hlines(median, x - 0.3, x + 0.3, color=MODEL, linewidth=1, linestyle="--")
         observed = ax.plot(x, features[0], "o", color=INK, markersize=4)[0]
     if legend:

@@ -4,13 +4,13 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from scipy.special import betaincinv, ndtr, ndtri
 
 from seqppl import Fit, UnsupportedQuery
 from seqppl.data.autocorrelation import autocorrelations
 from seqppl.plots.canvas import as_result, chosen_panels, several_axes
 from seqppl.plots.labels import annotate, number_x_ticks
+from seqppl.plots.mpl import Axes
 from seqppl.plots.selection import Selection, select, thinned
 from seqppl.plots.series import MAX_POINTS
 from seqppl.plots.style import GREY, MODEL, PALE

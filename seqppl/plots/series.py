@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from seqppl.plots.labels import add_colour_bar, name_y_ticks
+from seqppl.plots.mpl import Axes, Line2D
 from seqppl.plots.selection import Selection
 from seqppl.plots.style import INK
 from seqppl.plots.timeline import Timeline

@@ -4,16 +4,12 @@ from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.collections import QuadMesh
-from matplotlib.colors import ListedColormap
-from matplotlib.patches import PathPatch
-from matplotlib.path import Path
 
 from seqppl import Fit, UnsupportedQuery
+from seqppl.plots import mpl
 from seqppl.plots.canvas import WIDE, one_axes
 from seqppl.plots.labels import MAX_IN_LEGEND, add_colour_bar, add_legend, name_y_ticks, state_name
+from seqppl.plots.mpl import Axes
 from seqppl.plots.selection import Selection, select, thinned
 from seqppl.plots.series import MAX_BLOCKS, MAX_POINTS, block_means, draw_series
 from seqppl.plots.style import area_style, tint
@@ -95,8 +91,8 @@ def draw_regimes(ax: Axes, shown: Selection, path: pd.Series, labels: pd.Index, 
         left, right = edges[bounds[:-1][own]], edges[bounds[1:][own]]
         corners = np.stack(np.broadcast_arrays(np.c_[left, left, right, right], [0, 1, 1, 0]), -1)
         # One patch a state, however many visits it has.
-        patch = PathPatch(
-            Path.make_compound_path_from_polys(corners),
+        patch = mpl.patches.PathPatch(
+            mpl.path.Path.make_compound_path_from_polys(corners),
             transform=ax.get_xaxis_transform(),
             zorder=0,
             snap=False,
@@ -112,8 +108,10 @@ def draw_regimes(ax: Axes, shown: Selection, path: pd.Series, labels: pd.Index, 
 
 def _shade_in_order(ax: Axes, edges: np.ndarray, codes: np.ndarray, labels: pd.Index) -> Axes:
     """For more states than a legend holds: shades that run in the order of the states."""
-    shades = ListedColormap([tint(shade, 0.6) for shade in colormaps["turbo"](np.linspace(0.05, 0.95, len(labels)))])
-    mesh = QuadMesh(
+    shades = mpl.colors.ListedColormap(
+        [tint(shade, 0.6) for shade in mpl.colormaps["turbo"](np.linspace(0.05, 0.95, len(labels)))]
+    )
+    mesh = mpl.collections.QuadMesh(
         np.stack(np.meshgrid(edges, [0, 1]), -1),
         antialiased=False,
         array=codes,

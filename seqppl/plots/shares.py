@@ -3,12 +3,12 @@
 from typing import Any
 
 import pandas as pd
-from matplotlib.axes import Axes
 
 from seqppl import Fit
 from seqppl.data.times.clock import plural
 from seqppl.plots.canvas import WIDE, one_axes
 from seqppl.plots.labels import add_legend, annotate, number_x_ticks, state_name
+from seqppl.plots.mpl import Axes
 from seqppl.plots.selection import thinned
 from seqppl.plots.style import colour, line_style, marker
 

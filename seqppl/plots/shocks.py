@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from seqppl import Fit
+from seqppl.plots import mpl
 from seqppl.plots.canvas import as_result, several_axes
 from seqppl.plots.labels import add_legend, annotate, number_x_ticks, shortened
+from seqppl.plots.mpl import Axes
 from seqppl.plots.selection import position, require_fit
 from seqppl.plots.style import GREY, colour, line_style
 
@@ -19,7 +19,7 @@ _MAX_BY_DEFAULT = 4
 def _chosen(argument: str, wanted: Any, fit: Fit, ax: Any, most: int = _MAX_BY_DEFAULT) -> list[Any]:
     names = list(fit.observed.columns)
     if wanted is None:
-        return names[: 1 if isinstance(ax, Axes) else most]
+        return names[: 1 if isinstance(ax, mpl.axes.Axes) else most]
     return [names[position(argument, str(one), names)] for one in (wanted if isinstance(wanted, list) else [wanted])]
 
 
@@ -60,7 +60,7 @@ def impulse_response(
     shape = len(responses), len(shocks)
     if ax is None:
         size = max(2.6 * shape[1], 4.5), 0.6 + 1.9 * shape[0]
-        ax = plt.subplots(*shape, figsize=size, layout="constrained", sharey="row" if orthogonal else False)[1]
+        ax = mpl.pyplot.subplots(*shape, figsize=size, layout="constrained", sharey="row" if orthogonal else False)[1]
     axes = np.reshape(np.array(several_axes(ax, shape[0] * shape[1]), dtype=object), shape)
     for (row, column), own in np.ndenumerate(axes):
         own.axhline(0, color=GREY, linewidth=0.6, zorder=0)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from matplotlib.colors import to_rgb
+from seqppl.plots import mpl
 
 # The palette of Okabe and Ito, with grey for black, which is kept for the data.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#777777")
@@ -27,7 +27,7 @@ def marker(number: int) -> str:
 
 def tint(shade: Any, strength: float) -> tuple[float, ...]:
     """A colour mixed with white. Unlike transparency, it survives EPS."""
-    return tuple(1 - strength * (1 - channel) for channel in to_rgb(shade))
+    return tuple(1 - strength * (1 - channel) for channel in mpl.colors.to_rgb(shade))
 
 
 def line_style(number: int) -> dict[str, Any]:

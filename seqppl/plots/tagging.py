@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from seqppl.plots.canvas import new_page, one_axes
 from seqppl.plots.labels import annotate
 from seqppl.plots.matrix import draw_matrix
+from seqppl.plots.mpl import Axes, Figure
 from seqppl.plots.style import COLOURS
 from seqppl.tagging import TaggerFit
 

@@ -1,11 +1,11 @@
 """Any index as positions along the horizontal axis."""
 
-import matplotlib.dates as mdates
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
+from seqppl.plots import mpl
 from seqppl.plots.labels import CHARACTER_WIDTH, annotate, inches, name_x_ticks, number_x_ticks
+from seqppl.plots.mpl import Axes
 
 _DATE_TICK_WIDTH = 0.55
 
@@ -23,7 +23,7 @@ class Timeline:
         self.dates = _as_dates(times)
         self.numeric = times.dtype.kind in "iuf" and times.is_monotonic_increasing
         if self.dates is not None:
-            self.x = mdates.date2num((self.dates.tz_convert(None) if self.dates.tz else self.dates).to_numpy())
+            self.x = mpl.dates.date2num((self.dates.tz_convert(None) if self.dates.tz else self.dates).to_numpy())
         else:
             self.x = times.to_numpy(float) if self.numeric else np.arange(len(times), dtype=float)
         steps = np.diff(self.x) if len(times) > 1 else np.ones(1)
@@ -37,9 +37,9 @@ class Timeline:
             ax.xaxis_date(zone)
             # With maxticks below about twice minticks, some spans have no interval that satisfies both.
             most = int(np.clip(width / _DATE_TICK_WIDTH, 5, 10))
-            locator = mdates.AutoDateLocator(zone, minticks=2 + (most > 7), maxticks=most)
+            locator = mpl.dates.AutoDateLocator(zone, minticks=2 + (most > 7), maxticks=most)
             ax.xaxis.set_major_locator(locator)
-            ax.xaxis.set_major_formatter(mdates.ConciseDateFormatter(locator, zone))
+            ax.xaxis.set_major_formatter(mpl.dates.ConciseDateFormatter(locator, zone))
         elif self.numeric:
             digits = len(f"{np.abs(self.x).max():.0f}") + 3
             bins = int(np.clip(width / (CHARACTER_WIDTH * digits), 3, 9))

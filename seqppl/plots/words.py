@@ -4,11 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from seqppl.plots.canvas import new_page, one_axes
 from seqppl.plots.labels import CHARACTER_WIDTH, LITERAL, annotate, inches, shortened
+from seqppl.plots.mpl import Axes, Figure
 from seqppl.plots.progress import draw_progress
 from seqppl.plots.style import INK, MODEL, PALE
 from seqppl.words import WordVectorFit

@@ -45,7 +45,7 @@ class VonMises(Continuous):
             concentration = sample_site(model, prefix + "concentration", dist.HalfCauchy(2.0).expand(self.shape))
         else:
             # As a point in the plane, the mean has no seam at pi for the sampler to be caught on.
-            prior = dist.MultivariateStudentT(3.0, jnp.zeros(2), 2 * jnp.eye(2)).expand(self.shape)
+            prior = dist.MultivariateStudentT(3.0, jnp.zeros(2), 2 * jnp.eye(2), validate_args=False).expand(self.shape)
             point = model.parameter(f"_{prefix}resultant", prior, effects=False)
             mean = numpyro.deterministic(prefix + "mean", jnp.arctan2(point[..., 1], point[..., 0]))
             concentration = numpyro.deterministic(prefix + "concentration", jnp.hypot(point[..., 0], point[..., 1]))
