@@ -67,7 +67,7 @@ def site_at(program: Program, values: Values, key: Any, unseen: Unseen) -> dict[
 
 
 def _keyed(answer: Callable[[Any], Any], raw_key: Any) -> Any:
-    """With the key that compiles quickly, unless a sampler takes only JAX's own, as that of Poisson counts does."""
+    """With the key that compiles quickly, unless a sampler takes only JAX's own, as JAX 0.10's Poisson one does."""
     try:
         return answer(quick_key(raw_key))
     except (NotImplementedError, UnsupportedQuery):

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy  # Its submodules load on first use, and stats is slow to.
 
 from seqppl.data.text.vocabulary import Text
 
@@ -27,4 +27,4 @@ def area_under_curve(vectors: np.ndarray, contexts: np.ndarray, examples: np.nda
     gathered: Any = ((vectors[part[0]], contexts[part[1:]]) for part in parts)
     scores = np.hstack([np.einsum("td,ktd->kt", *pair) for pair in gathered])
     count = scores.shape[1]
-    return float((stats.rankdata(scores.ravel().astype(float))[:count].mean() - (count + 1) / 2) / count)
+    return float((scipy.stats.rankdata(scores.ravel().astype(float))[:count].mean() - (count + 1) / 2) / count)

@@ -1,6 +1,7 @@
 """Averages stop when they are precise, share their work, and do not depend on what was asked before."""
 
 import pickle
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -193,7 +194,10 @@ def test_counts_get_exact_quantiles_with_and_without_covariates():
         fixed = draws | ({"rate_effect": [[effect]] * 2} if effect else {})
         model = zoo.HMM(2, "poisson", initial="free", formulas=formulas)
         fit = seqppl.fit(model, table, column="y", fixed=fixed, progress=False)
-        forecast = fit.forecast(3, future={"x": [1.0] * 3} if effect else None, quantiles=0.6)
+        # With covariates, a forecast of less than a tenth of the rows would be simulated.
+        ask = partial(fit.forecast, 4, future={"x": [1.0] * 4} if effect else None, quantiles=0.6)
+        forecast = ask()
+        pd.testing.assert_frame_equal(ask(seed=1), forecast)
         cdf = stats.poisson.cdf(np.arange(200)[:, None], rates * np.exp(effect)) @ forecast["state"].to_numpy().T
         for name, share in [("lower", 0.025), ("60%", 0.6), ("upper", 0.975)]:
             assert forecast[name].tolist() == (cdf >= share).argmax(0).tolist()
