@@ -4,16 +4,21 @@ from importlib import import_module
 from importlib.metadata import version
 from types import ModuleType
 
-from seqppl import datasets, distributions, reference, zoo
-from seqppl.backtesting import Backtest, backtest
-from seqppl.distributions import UnsupportedQuery
-from seqppl.each import Fits, fit_each
-from seqppl.fitting import describe, fit
-from seqppl.intervention import Impact, impact
-from seqppl.lazy_imports import attach_submodules
-from seqppl.loading import load
-from seqppl.marginalize import marginalize  # It takes the name of its package, which is loaded by then.
-from seqppl.results import Fit, FitWarning, compare
+from seqppl.garbage import age_everything, collection_paused
+
+with collection_paused():
+    from seqppl import datasets, distributions, reference, zoo
+    from seqppl.backtesting import Backtest, backtest
+    from seqppl.distributions import UnsupportedQuery
+    from seqppl.each import Fits, fit_each
+    from seqppl.fitting import describe, fit
+    from seqppl.intervention import Impact, impact
+    from seqppl.lazy_imports import attach_submodules
+    from seqppl.loading import load
+    from seqppl.marginalize import marginalize  # It takes the name of its package, which is loaded by then.
+    from seqppl.results import Fit, FitWarning, compare
+
+    age_everything()
 
 attach_submodules("numpyro")
 

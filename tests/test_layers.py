@@ -22,7 +22,7 @@ LAYERS = [
     {"distributions"},
     {"runtime"},
     {"kernels", "reference"},
-    {"arguments", "lazy_imports", "warning_filters"},
+    {"arguments", "garbage", "lazy_imports", "warning_filters"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -28,7 +28,7 @@ from seqppl.density.program import (
 )
 from seqppl.density.shards import Shards
 from seqppl.distributions.validation import base_support
-from seqppl.runtime.compiling import compiled, for_all, is_accelerated, map_first, over_draws
+from seqppl.runtime.compiling import compiled, for_all, is_accelerated, map_first, over_draws, traced_once
 from seqppl.runtime.quick_keys import quick_key
 from seqppl.runtime.threads import side_by_side
 from seqppl.zoo.base import Values
@@ -196,20 +196,25 @@ class Target:
         return likelihood + prior + jacobian
 
 
-@compiled
-def _evaluate(problem: tuple[Target, Objective], points: Array, count: Array, at_once: int) -> Array:
-    target, objective = problem
+@traced_once
+def value_and_gradient(target: Target, objective: Objective, z: Array) -> tuple[tuple[Array, Array], Array]:
+    """The objective with its likelihood and prior, and its gradient: for the search and for the sampler."""
 
     def total(z: Array) -> tuple[Array, Array]:
         likelihood, prior, jacobian = target.terms(z)
         counted = jnp.where(objective.prior, prior, 0) + jnp.where(objective.jacobian, jacobian, 0)
         return likelihood + counted, jnp.stack([likelihood, prior])
 
+    return jax.value_and_grad(total, has_aux=True)(z) if target.exact else (total(z), 0 * z)
+
+
+@compiled
+def _evaluate(problem: tuple[Target, Objective], points: Array, count: Array, at_once: int) -> Array:
     def row(z: Array) -> Array:
-        (value, terms), gradient = jax.value_and_grad(total, has_aux=True)(z) if target.exact else (total(z), 0 * z)
+        (value, terms), gradient = value_and_gradient(*problem, z)
         return jnp.concatenate([value[None], terms, gradient])
 
-    return map_first(row, points, count, (3 + target.size,), at_once)
+    return map_first(row, points, count, (3 + problem[0].size,), at_once)
 
 
 class Evaluation(NamedTuple):

@@ -69,6 +69,12 @@ def _shared_device(leaves: list[Any]) -> Any:
     return None
 
 
+def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a part of several compiled functions, which then share its trace while the settings stay the same."""
+    jitted = jax.jit(lambda _, *arguments: function(*arguments), static_argnums=0, inline=True)
+    return wraps(function)(lambda *arguments: jitted(Settings.current(), *arguments))
+
+
 def is_accelerated(arguments: Any) -> bool:
     """Whether work on these goes to one device that would rather do many things at once."""
     with jax.default_device(device_for(arguments)):

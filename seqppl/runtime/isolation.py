@@ -10,6 +10,8 @@ from typing import Any
 from numpyro import primitives
 from threadpoolctl import threadpool_limits
 
+from seqppl.garbage import collection_paused
+
 _TRACING = threading.RLock()
 _THREAD = threading.local()
 _STACK_NAME = "_PYRO_STACK"
@@ -58,6 +60,7 @@ def tracing() -> Iterator[None]:
     """For running a model: one thread at a time, and out of reach of every NumPyro handler entered before."""
     with _TRACING, ExitStack() as stack:
         if not hasattr(_THREAD, "handlers"):
+            stack.enter_context(collection_paused())
             stack.enter_context(_own_handlers())
             stack.enter_context(_Barrier())
         yield

@@ -66,7 +66,7 @@ Run = Generator[_Block | None, Any, None]
 def _transitions(target: Target, block: _Block) -> Any:
     """The new state, and for each transition a row of u, its gradient and the statistics."""
     transport, state, noise, schedule, count = block
-    potential_and_grad = jax.value_and_grad(partial(transport.potential, target))
+    potential_and_grad = partial(transport.potential_and_grad, target)
 
     def advance(row: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, rows = carry

@@ -7,9 +7,11 @@ gradients of the log posterior. Where the map can fit exactly those carry no sam
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from seqppl.density.target import POSTERIOR, Target, value_and_gradient
 from seqppl.infer.optimise.modes import Metric
 
 # How many draws the current metric is worth when it is updated; its correlations, one more for each coordinate.
@@ -86,11 +88,19 @@ class Transport(NamedTuple):
     metric: Metric
     warp: Warp
 
-    def potential(self, target: Any, u: Any) -> Any:
+    def _mapped(self, u: Any) -> tuple[Any, Any]:
         centre, factor = self.metric
         # `metric.position` serves stacks of points by a transpose, which XLA would make anew at each step.
-        z, log_jacobian = self.warp.inverse(centre + (factor @ u if factor.ndim == 2 else factor * u), jnp)
+        return self.warp.inverse(centre + (factor @ u if factor.ndim == 2 else factor * u), jnp)
+
+    def potential(self, target: Any, u: Any) -> Any:
+        z, log_jacobian = self._mapped(u)
         return -target.log_posterior(z) - log_jacobian
+
+    def potential_and_grad(self, target: Target, u: Any) -> tuple[Any, Any]:
+        (z, log_jacobian), pull_back = jax.vjp(self._mapped, u)
+        (value, _), gradient = value_and_gradient(target, POSTERIOR, z)
+        return -value - log_jacobian, -pull_back((gradient, jnp.ones_like(log_jacobian)))[0]
 
     def to_sampler(self, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """u, the potential and its gradient."""
