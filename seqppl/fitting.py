@@ -66,6 +66,8 @@ METHODS: dict[str, Callable[..., Estimate]] = {
 
 # EM would take padding for missing data, and converge more slowly.
 _PADDED = (None, "nuts", "svi", "map", "mle")
+# The sampler and the density each take a core to compile. A query's program without one of its own would delay the fit.
+_COMPILED_AT_ONCE = 2
 
 
 def _with_gradients(model: Model, method: str) -> Model:
@@ -290,7 +292,7 @@ def _plan_sequences(
         warm = earlier.replay.site.point if earlier is not None and alike else None
         task = Task(worked, data, jax.device_put(worked_target), worked_info, rng, given, starts, progress, warm)
         # A user's code is left to the query, since it might warn.
-        if queried and is_library_code(model) and info.exact and devices is None and cores() > 1:
+        if queried and is_library_code(model) and info.exact and devices is None and cores() > _COMPILED_AT_ONCE:
             task = replace(task, meanwhile=partial(_compile_queries, task, program, options))
         estimate = across(devices, task, chosen, METHODS[chosen], options) if target.size else point.known(task)
         estimate.draws = {name: estimate.draws[name] for name in info.order}

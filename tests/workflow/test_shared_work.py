@@ -97,7 +97,7 @@ def sampler(monkeypatch):
         return Estimate(regimes(sizes["draws"]))
 
     monkeypatch.setattr(fitting.sampling, "sample", sample)
-    monkeypatch.setattr(fitting, "cores", lambda: 2)
+    monkeypatch.setattr(fitting, "cores", lambda: 3)
     return lambda: seqppl.fit(zoo.HMM(2, initial="free"), panel()[:2], chains=2, draws=500, progress=False)
 
 
