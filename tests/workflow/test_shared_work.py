@@ -113,3 +113,9 @@ def test_the_first_pass_compiles_during_the_fit_and_a_failure_there_is_not_the_f
 def test_importing_the_plots_leaves_the_slow_libraries_for_later():
     code = "import sys, seqppl.plots; sys.exit(bool({'matplotlib', 'scipy.stats'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0
+
+
+def test_a_sampler_that_refuses_the_quick_keys_gets_jaxs_own():
+    fixed = {"transition": [[0.5, 0.5]] * 2, "rate": [2.0, 6.0]}
+    fit = seqppl.fit(zoo.HMM(2, "poisson"), np.arange(20) % 7, fixed=fixed, progress=False)
+    assert float(fit.simulate(500).mean()) == pytest.approx(4, abs=0.15)
