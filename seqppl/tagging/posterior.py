@@ -55,6 +55,7 @@ class SamplerTarget:
     tag_count: int = field(metadata={"static": True})
     size: int = field(metadata={"static": True})
     exact: bool = field(default=True, metadata={"static": True})
+    points_at_once: int = field(default=1, metadata={"static": True})
 
     def terms(self, z: Any) -> tuple[Any, Any, Any]:
         """The log-likelihood, the log prior and the log Jacobian."""
