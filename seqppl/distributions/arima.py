@@ -13,9 +13,8 @@ from numpyro.distributions import constraints
 from seqppl.distributions.base import Parameters, StateMoments
 from seqppl.distributions.gaussian_forms import Problem
 from seqppl.distributions.gaussian_latent import GaussianLatent
-from seqppl.distributions.linear_gaussian import diffuse_ratio
+from seqppl.distributions.linear_gaussian import diffuse_ratio, pinning_variances
 from seqppl.kernels import arma, gaussian, windows
-from seqppl.kernels.gaussian import exact_start
 from seqppl.kernels.gaussian.sparse import pattern_of
 from seqppl.kernels.matrices import outer
 from seqppl.kernels.parallel_scan import use_parallel_scan
@@ -110,14 +109,14 @@ class IntegratedARMA(GaussianLatent):
         offset = jnp.broadcast_to(parameters["offset"], len(y))[:, None]
         vague = wide / diffuse_ratio(y.dtype) if self.differences else math.inf
         system = self._system(parameters, wide)
-        if self.differences and not (self.unbroken or resumed):
-            # After a long gap the noise alone may outweigh any start, so only a value that pins a state can be given.
+        if self.differences and not resumed:
+            # A long gap or a root near 1 may outweigh any start, so only a value that pins a state can be given.
             seen, starts = ~jnp.isnan(y[:, 0]), parameters["starts"]
-            if self.conditioned_on == 1:
-                vague = jnp.where(windows.count_before(seen, windows.positions(starts, len(y))) == 0, vague, jnp.inf)
+            if self.unbroken or self.conditioned_on == 1:
+                earlier = windows.count_before(seen, windows.positions(starts, len(y)))
+                vague = jnp.where(earlier < self.conditioned_on, vague, jnp.inf)
             else:
-                pivots = exact_start.echelon(system, tuple(range(self.conditioned_on)), seen, starts).pivots
-                vague = jnp.where(pivots > 0, pivots**2 / diffuse_ratio(y.dtype), jnp.inf)
+                vague = pinning_variances(system, tuple(range(self.conditioned_on)), seen, starts)
         problem = Problem(system, y - offset, offset, vague)
         mask = arma.transition_pattern(self.conditioned_on, self.ar.shape[-1], self.ma.shape[-1])
         starts, pattern = (None, None) if resumed else (parameters["starts"], pattern_of(mask))

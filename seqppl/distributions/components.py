@@ -9,9 +9,14 @@ from jax import Array, lax
 
 from seqppl.distributions.base import Parameters, StateMoments, constant
 from seqppl.distributions.gaussian_latent import Problem
-from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGaussian, diffuse_ratio
+from seqppl.distributions.linear_gaussian import DiffuseLinearGaussian, LinearGaussian, diffuse_ratio, pinning_variances
+from seqppl.kernels import windows
+from seqppl.kernels.autodiff import fast_if
 from seqppl.kernels.gaussian import System, exact_start
 from seqppl.kernels.matrices import diagonal, outer
+
+_SHORT_OPENING = 50
+_MODERATE = 1e-3
 
 
 def term_moments(states: StateMoments, terms: tuple[int, ...], loadings: Array) -> tuple[Array, Array]:
@@ -46,9 +51,37 @@ class Components(LinearGaussian):
 
 
 class DiffuseComponents(Components, DiffuseLinearGaussian):
-    """`Components` with diffuse states, each of which some observation plainly pins down."""
+    """`Components` whose `diffuse` states are each plainly pinned down by some observation."""
 
+    pytree_aux_fields: tuple[str, ...] = ("diffuse",)
     start_is_scaled = True
+
+    def __init__(self, *system: Any, diffuse: tuple[int, ...], **options: Any) -> None:
+        super().__init__(*system, **options)
+        self.diffuse = diffuse
+
+    def _vague(self, problem: Problem, parameters: Parameters, y: Array) -> Array | float:
+        """The size of a variance can mislead about which values pin the start.
+
+        A stationary part near a unit root looks diffuse, and a slope no longer does after a long opening gap.
+        """
+        seen, starts, count = ~jnp.isnan(y[:, 0]), parameters["starts"], len(self.diffuse)
+        position = windows.positions(starts, len(y))
+        earlier = position if self.unbroken else windows.count_before(seen, position)
+        if self.unbroken or count == 1:
+            return problem.vague if count == self._size else jnp.where(earlier < count, problem.vague, jnp.inf)
+        full = self.in_full(parameters)
+        system = System(**{name: full[name] for name in System._fields})
+        stationary = jnp.where(np.isin(np.arange(self._size), self.diffuse), 0, diagonal(system.initial_cov)).sum()
+        return fast_if(
+            ~(seen & (earlier == 0) & (position > _SHORT_OPENING)).any() & (stationary < _MODERATE * problem.vague),
+            lambda: jnp.full(len(y), problem.vague, y.dtype),
+            lambda: pinning_variances(system, self.diffuse, seen, starts),
+        )
+
+    def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
+        problem = super()._problem(parameters, y, resumed=resumed)
+        return problem if resumed else problem._replace(vague=self._vague(problem, parameters, y))
 
 
 class FaintlyPinnedComponents(DiffuseComponents):
@@ -57,13 +90,11 @@ class FaintlyPinnedComponents(DiffuseComponents):
     `waves` holds the first state and the angle of each diffuse pair that turns at each step, with equal noise on both.
     """
 
-    pytree_aux_fields = ("diffuse", "waves")
+    pytree_aux_fields = ("waves",)
 
-    def __init__(
-        self, *system: Any, diffuse: tuple[int, ...], waves: tuple[tuple[int, float], ...], **options: Any
-    ) -> None:
+    def __init__(self, *system: Any, waves: tuple[tuple[int, float], ...], **options: Any) -> None:
         super().__init__(*system, **options)
-        self.diffuse, self.waves = diffuse, waves
+        self.waves = waves
 
     def _at_rest(self, parameters: Parameters, length: int) -> tuple[System, Any]:
         """A system with the same outputs, whose waves stand still while the observation turns. It filters faster."""
@@ -82,7 +113,7 @@ class FaintlyPinnedComponents(DiffuseComponents):
         return system, tuple((row, column) for row, column in self.pattern if row == column or not turning[row])
 
     def _problem(self, parameters: Parameters, y: Array, *, resumed: bool = False) -> Problem:
-        problem = super()._problem(parameters, y, resumed=resumed)
+        problem = DiffuseLinearGaussian._problem(self, parameters, y, resumed=resumed)
         # A drifting coefficient has units of its own, so the widths are compared as the output sees them.
         seen = diagonal(problem.system.initial_cov) * problem.system.observation[..., 0, :] ** 2
         return problem._replace(vague=lax.stop_gradient(seen.max()) / diffuse_ratio(y.dtype))

@@ -16,7 +16,7 @@ from seqppl.distributions.gaussian_forms import Problem
 from seqppl.distributions.gaussian_latent import GaussianLatent
 from seqppl.kernels import gaussian
 from seqppl.kernels.autodiff import fast_if
-from seqppl.kernels.gaussian import missing_outputs, sparse
+from seqppl.kernels.gaussian import exact_start, missing_outputs, sparse
 from seqppl.kernels.gaussian.reduced_form import ReducedForm, reduced_form
 from seqppl.kernels.matrices import diagonal, matvec
 from seqppl.kernels.parallel_scan import use_parallel_scan
@@ -270,6 +270,12 @@ def diffuse_ratio(dtype: Any) -> float:
     return float(jnp.finfo(dtype).eps) ** (-3 / 8)
 
 
+def pinning_variances(system: gaussian.System, diffuse: tuple[int, ...], seen: Array, starts: Array | None) -> Array:
+    """A `Problem`'s `vague` for each step, by which just the values that pin a diffuse state are taken as given."""
+    pivots = exact_start.echelon(system, diffuse, seen, starts).pivots
+    return jnp.where(pivots > 0, pivots**2 / diffuse_ratio(pivots.dtype), jnp.inf)
+
+
 class DiffuseLinearGaussian(LinearGaussian):
     """A `LinearGaussian` of one output whose initial covariance is so large that it says nothing.
 
@@ -330,11 +336,11 @@ class DiffuseLinearGaussian(LinearGaussian):
                 # By Gershgorin's discs, every direction is then nearly as diffuse as the widest.
                 sound &= (2 * diagonal(start) - abs(start).sum(1)).min() > diagonal(start).max() / 32
             # The banded form is the limit of an infinite start, and the other queries use the one that was given.
-            problem, seen = law._problem(parameters, y), ~jnp.isnan(y)
+            seen = ~jnp.isnan(y)
             expected = matvec(self.in_full(parameters)["observation"], parameters["initial_mean"])
             distance = (jnp.where(seen, y - parameters["observation_offset"] - expected, 0) ** 2).sum() / seen.sum()
-            sound &= ~(distance * diffuse_ratio(y.dtype) > _NEARLY_DIFFUSE * problem.vague)
-            return fast_if(sound, lambda: value, problem.log_likelihood)
+            sound &= ~(distance * diffuse_ratio(y.dtype) ** 2 > _NEARLY_DIFFUSE * start.max())
+            return fast_if(sound, lambda: value, lambda: law._problem(parameters, y).log_likelihood())
 
         return self._map(single, (self._values(value), 2))
 

@@ -150,7 +150,7 @@ class Signal(NamedTuple):
 
     def observed(self, sd: Any, length: int) -> LinearGaussian:
         """The law of the signal plus N(0, sd)."""
-        law: Any = DiffuseComponents if self.diffuse else Components
+        law: Any = partial(DiffuseComponents, diffuse=self.diffuse) if self.diffuse else Components
         initial_cov = self.initial_cov
         if not self.plainly_pinned:
             law = partial(FaintlyPinnedComponents, diffuse=self.diffuse, waves=self.waves)

@@ -8,7 +8,7 @@ import numpy as np
 from seqppl.data import Sequences, require_observations
 from seqppl.data.labels import positions
 from seqppl.zoo.base import Labels, Values
-from seqppl.zoo.estimation.inputs import MAX_ORDER, Univariate, require_size
+from seqppl.zoo.estimation.inputs import MAX_ORDER, Univariate, require_prompt_start, require_size
 from seqppl.zoo.estimation.polynomials import (
     partial_sites,
     random_coefficients,
@@ -87,6 +87,10 @@ class ARIMAEstimation(Univariate):
     @property
     def locations(self) -> tuple[str, ...]:
         return ("mean", "regression")
+
+    def check(self, data: Sequences) -> None:
+        super().check(data)
+        require_prompt_start(self, data, len(self.differences))
 
     def measure(self, data: Sequences) -> dict[str, Any]:
         data = self.less_offsets(data)

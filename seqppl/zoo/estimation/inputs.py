@@ -6,11 +6,13 @@ import numpy as np
 
 from seqppl.arguments import require_whole
 from seqppl.data import Sequences, require_one_column, require_table
+from seqppl.data.labels import positions
 from seqppl.zoo.base import Model
 from seqppl.zoo.priors.scaling import scalars, summarise
 
 MAX_PARAMETERS = 100_000
 MAX_ORDER = 500
+_MAX_OPENING = 10_000
 
 
 class Univariate(Model):
@@ -34,6 +36,21 @@ class Multivariate(Model):
 
     def check(self, data: Sequences) -> None:
         require_table(data, type(self).__name__)
+
+
+def require_prompt_start(model: Model, data: Sequences, differences: int) -> None:
+    """Refuse an opening gap so long that a start which is diffuse at its first row no longer is at its end."""
+    if differences < 2:
+        return
+    place, limit = positions(data.lengths), int(_MAX_OPENING ** (1 / (differences - 1)))
+    starts = np.flatnonzero(data.starts)
+    first = np.minimum.reduceat(np.where(np.isnan(data.table[:, 0]), np.inf, place), starts)
+    if (late := np.isfinite(first) & (first > limit)).any():
+        rows = int(first[late.argmax()])
+        raise ValueError(
+            f"{rows:,} missing values come before the first one, at {data.label(starts[late.argmax()] + rows)}, and "
+            f"{model} takes at most {limit:,}. Leave those rows out: they say nothing about the parameters."
+        )
 
 
 def require_size(name: str, value: int, minimum: int, limit: int) -> None:

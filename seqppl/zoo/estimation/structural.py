@@ -10,7 +10,7 @@ from seqppl.arguments import require_choice, require_whole
 from seqppl.data import Sequences, require_observations, require_variation
 from seqppl.zoo.base import Labels, Values
 from seqppl.zoo.counts import SignalOfCounts
-from seqppl.zoo.estimation.inputs import require_size
+from seqppl.zoo.estimation.inputs import require_prompt_start, require_size
 from seqppl.zoo.estimation.polynomials import partial_sites, random_coefficients, require_fixed_stationary
 from seqppl.zoo.estimation.tables import changes, filled
 from seqppl.zoo.formulas.design import Design, Formula
@@ -150,6 +150,10 @@ class StructuralEstimation(SignalOfCounts):
 
     def inputs(self, data: Sequences) -> dict[str, Any]:
         return super().inputs(data) | ({"varying": _uncentred(self.drifting, data)} if self.drifting else {})
+
+    def check(self, data: Sequences) -> None:
+        super().check(data)
+        require_prompt_start(self, data, 1 + (self.trend == "linear"))
 
     def measure(self, data: Sequences) -> dict[str, Any]:
         drifting = self._measure_varying(data)
