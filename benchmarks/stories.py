@@ -98,8 +98,6 @@ def _works() -> Iterator[tuple[str, Any, Any, Parameters, float | None]]:
 
 
 def gradients() -> Iterator[Result]:
-    # glibc maps the largest buffer that it has seen afresh at every call, which would burden one side only.
-    np.empty(30_000_000, np.uint8)
     for work, story, law, p, target in _works():
         y = np.asarray(law(p, LENGTH).sample(jax.random.key(0)))
         own = gradient_of(partial(marginal, story), p, y)

@@ -37,6 +37,8 @@ def require_agreement(ours: Any, theirs: Any, tolerance: float = 1e-8) -> None:
 
 def in_turns(*sides: Callable[[], Any]) -> list[float]:
     """Each side's median seconds. Turns let all meet the same machine, and each turn begins with an untimed call."""
+    # Until a larger array has been freed, glibc maps the largest buffer afresh at every call, which burdens one side.
+    np.empty(30_000_000, np.uint8)
     for side in sides:
         jax.block_until_ready(side())
     seconds: list[list[float]] = [[] for _ in sides]
