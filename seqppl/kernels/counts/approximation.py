@@ -70,6 +70,7 @@ class Approximation(NamedTuple):
     mean: Array  # of each signal, under those sites
     sd: Array
     log_mass: Array  # of the signal's law times the sites
+    log_corrections: Array  # what putting each likelihood in place of its own site adds to that
     following: Sites  # one iteration later
     mismatch: Array  # the largest change that a site still asked of its marginal, in standard deviations
 
@@ -83,24 +84,33 @@ def _newton(counts: Counts, point: Array) -> Sites:
     return Sites(slope + curvature * point, curvature)
 
 
+def _first_sites(counts: Counts, zeros: Array) -> Sites:
+    """Newton's, at the centres. A Poisson likelihood is skewed, so its site is moved from its mode to its mean."""
+    slope, precision = _newton(counts, zeros)
+    return Sites(slope - jnp.where(counts.informative, 0.5, zeros) if counts.trials is None else slope, precision)
+
+
 class _History(NamedTuple):
-    """The last few proposals for the sites, and the mismatches that led to them, flattened. The latest is first."""
+    """The last few proposals for the sites, and the mismatches that led to them, flattened, in a ring."""
 
     proposals: Array
     mismatches: Array
+    latest: Array
     length: Array
 
     def with_latest(self, proposal: Array, mismatch: Array, length: Array) -> "_History":
-        proposals = jnp.vstack([proposal, self.proposals[:-1]])
-        return _History(proposals, jnp.vstack([mismatch, self.mismatches[:-1]]), length)
+        latest = lax.rem(self.latest + 1, _MEMORY)
+        put = partial(lax.dynamic_update_index_in_dim, index=latest, axis=0)
+        return _History(put(self.proposals, proposal), put(self.mismatches, mismatch), latest, length)
 
     def extrapolated(self) -> Array:
         """Anderson's acceleration: the combination of the proposals whose combined mismatch is least."""
-        used = jnp.arange(1, _MEMORY) < self.length
-        changes, moves = (jnp.where(used[:, None], x[0] - x[1:], 0) for x in (self.mismatches, self.proposals))
+        used = (self.latest - jnp.arange(_MEMORY)) % _MEMORY < self.length
+        changes, moves = (jnp.where(used[:, None], x[self.latest] - x, 0) for x in (self.mismatches, self.proposals))
         products = changes @ changes.T
         ridge = jnp.diag(jnp.diag(products) * jnp.finfo(products.dtype).eps ** 0.5 + (jnp.diag(products) == 0))
-        return self.proposals[0] - jnp.linalg.solve(products + ridge, changes @ self.mismatches[0]) @ moves
+        weights = jnp.linalg.solve(products + ridge, changes @ self.mismatches[self.latest])
+        return self.proposals[self.latest] - weights @ moves
 
 
 class _Iteration(NamedTuple):
@@ -121,7 +131,7 @@ def approximate(signal: Signal, counts: Counts, tolerance: float = 1e-4) -> Appr
         run = smoothing.forward(signal, sites)
         mean, variance = smoothing.marginals(signal, sites, run)
         sd, point = jnp.sqrt(variance), last.point + (mean - last.point).clip(-_MAX_STEP, _MAX_STEP)
-        _, moved, ratio = _corrected(counts, sites, mean, sd)
+        log_corrections, moved, ratio = _corrected(counts, sites, mean, sd)
 
         # Quadrature sees a likelihood only if its site is already near it, and the signal varies by more than rounding.
         slope, curvature = counts.derivatives(mean)
@@ -142,20 +152,24 @@ def approximate(signal: Signal, counts: Counts, tolerance: float = 1e-4) -> Appr
         slope, precision = lax.cond(steady, history.extrapolated, proposal.ravel).reshape(2, -1)
         # A log-concave likelihood adds precision, whatever rounding or extrapolation says.
         following = Sites(slope - jnp.minimum(precision, 0) * mean, jnp.maximum(precision, 0))
-        found = Approximation(sites, mean, sd, run.log_mass, following, mismatch)
+        found = Approximation(sites, mean, sd, run.log_mass, log_corrections, following, mismatch)
         return _Iteration(found, point, damping, history, last.number + 1)
 
     def unsettled(state: _Iteration) -> Array:
         return (state.found.mismatch > max(tolerance, eps**0.4)) & (state.number < _MAX_ITERATIONS)
 
     zeros, none = jnp.zeros_like(signal.shift), jnp.zeros((), int)
-    sites, one, blank = _newton(counts, zeros), jnp.ones_like(zeros[0]), jnp.tile(zeros, (_MEMORY, 2))
-    start = Approximation(sites, zeros, zeros, one, sites, one * jnp.inf)
-    return lax.while_loop(unsettled, improve, _Iteration(start, zeros, one, _History(blank, blank, none), none)).found
+    sites, one, blank = _first_sites(counts, zeros), jnp.ones_like(zeros[0]), jnp.tile(zeros, (_MEMORY, 2))
+    start = Approximation(sites, zeros, zeros, one, zeros, sites, one * jnp.inf)
+    return lax.while_loop(unsettled, improve, _Iteration(start, zeros, one, _History(blank, blank, none, none), none)).found
 
 
 def log_likelihood(signal: Signal, counts: Counts, found: Approximation) -> Array:
     """Expectation propagation's estimate of the log of the mean of exp(sum of `log_ratio`)."""
     moving = smoothing.forward(signal, found.following).log_mass
-    corrections = jnp.where(counts.informative, _corrected(counts, found.sites, found.mean, found.sd).log_mass, 0)
+    corrections = found.log_corrections
+    if counts.trials is not None:
+        # Again, for their derivative in a dispersion.
+        corrections = _corrected(counts, found.sites, found.mean, found.sd).log_mass
+    corrections = jnp.where(counts.informative, corrections, 0)
     return found.log_mass + corrections.sum() + (moving - lax.stop_gradient(moving))

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from seqppl.kernels import loops
 from seqppl.kernels.gaussian.system import System
-from seqppl.kernels.matrices import matmul, matvec, outer, symmetrised
+from seqppl.kernels.matrices import in_pairs, matmul, matvec, outer, symmetrised, vecmat
 
 
 class Signal(NamedTuple):
@@ -33,19 +34,23 @@ class Sites(NamedTuple):
         return d * (self.slope - self.precision * d / 2)
 
 
+def _seen_from_start(system: System, length: int) -> Array:
+    """C[t] A^t."""
+    rows, power = system.observation[..., 0, :], system.transition
+    if not system.varies("observation"):
+        return loops.scan(lambda row, _: (vecmat(row, power), row), rows, length=length)[1]
+    for digit in range((length - 1).bit_length()):
+        rows = jnp.where((np.arange(length) >> digit & 1)[:, None] == 1, rows @ power, rows)
+        power = power @ power
+    return rows
+
+
 def as_regression(signal: Signal, noiseless: tuple[int, ...]) -> Signal:
     """The same signal without these states, which start independent. The transition must be constant."""
     system, length = signal.system, len(signal.shift)
     still = np.array(noiseless)
     moving = np.setdiff1d(np.arange(len(system.initial_mean)), still)
-    # C A^t, by the binary digits of t.
-    rows, power = system.observation.reshape(-1, len(system.initial_mean)), system.transition
-    for digit in range((length - 1).bit_length()):
-        if system.varies("observation"):
-            rows = jnp.where((np.arange(length) >> digit & 1)[:, None] == 1, rows @ power, rows)
-        else:
-            rows = jnp.vstack([rows, rows[: length - len(rows)] @ power])
-        power = power @ power
+    rows = _seen_from_start(system, length)
     smaller = system._replace(
         initial_mean=system.initial_mean[moving],
         initial_cov=system.initial_cov[np.ix_(moving, moving)],
@@ -73,38 +78,31 @@ class Forward(NamedTuple):
 
 
 def forward(signal: Signal, sites: Sites) -> Forward:
-    ahead, (slope, precision) = signal.system.looking_ahead(), sites
-
-    def spread(cov: Array, now: System, precision: Array) -> tuple[Array, Any]:
-        cross = matvec(cov, now.observation[0])
-        variance = (cross * now.observation[0]).sum()
-        kept = 1 / (1 + precision * variance)
-        filtered = cov * kept if len(cov) == 1 else cov - outer(cross * (kept * precision), cross)
-        moved = matmul(matmul(now.transition, filtered), now.transition.T)
-        return symmetrised(moved) + now.transition_cov, (cov, cross)
-
-    cov, cross = ahead.scan(spread, signal.system.initial_cov, precision)[1]
-    variance = (cross * ahead.observation[..., 0, :]).sum(-1)
-    kept = 1 / (1 + precision * variance)
+    system, (slope, precision) = signal.system, sites
     shifts = signal.shift[:, None] if signal.design is None else jnp.column_stack([signal.shift, signal.design])
     first = np.eye(1, shifts.shape[1], dtype=shifts.dtype)[0]
 
-    def centre(mean: Array, now: System, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-        own, gain = inputs
-        output = matmul(now.observation, mean)[0]
-        return matmul(now.transition, mean - outer(gain, output)) + own, output
+    def step(carry: tuple[Array, Array], now: System, inputs: tuple[Sites, Array]) -> tuple[Any, Any]:
+        (mean, cov), (site, shift), row = carry, inputs, now.observation[0]
+        cross = matvec(cov, row)
+        kept = 1 / (1 + site.precision * (cross * row).sum())
+        predicted = matmul(now.observation, mean)[0] + shift
+        pull = kept * site.slope * first - kept * site.precision * predicted
+        filtered = cov * kept if len(cov) == 1 else cov - outer(cross * (kept * site.precision), cross)
+        moved = matmul(matmul(now.transition, filtered), now.transition.T)
+        mean = matmul(now.transition, mean + outer(cross, pull)) + outer(now.transition_offset, first)
+        return (mean, symmetrised(moved) + now.transition_cov), (cov, cross, predicted, pull)
 
-    weight = kept * precision
-    drive = outer(kept * slope, first) - weight[:, None] * shifts
-    own = outer(matvec(ahead.transition, cross), drive) + outer(ahead.transition_offset, first)
-    start = outer(signal.system.initial_mean, first)
-    outputs = ahead.scan(centre, start, (own, cross * weight[:, None]))[1]
-    predicted, pull = outputs + shifts, drive - weight[:, None] * outputs
+    start = outer(system.initial_mean, first), system.initial_cov
+    cov, cross, predicted, pull = system.looking_ahead().scan(step, start, (sites, shifts))[1]
+    variance = (cross * system.observation[..., 0, :]).sum(-1)
+    kept = 1 / (1 + precision * variance)
     log_mass = (jnp.log(kept) / 2 + kept * (sites.log_value(predicted[:, 0]) + slope**2 * variance / 2)).sum()
     if signal.design is None:
         return Forward(log_mass, cov, cross, variance, kept, predicted, pull, None, None)
 
-    products = predicted[:, 1:].T @ pull
+    # Here and in `marginals`, taking the data's column out of the long arrays would cost more than multiplying it.
+    products = (predicted.T @ pull)[1:]
     identity = jnp.eye(len(products), dtype=products.dtype)
     root = jnp.linalg.cholesky(identity - products[:, 1:])
     whitener = solve_triangular(root, identity, lower=True)
@@ -115,27 +113,22 @@ def forward(signal: Signal, sites: Sites) -> Forward:
 
 def marginals(signal: Signal, sites: Sites, run: Forward) -> tuple[Array, Array]:
     """The mean and variance of each d[t], given all the sites."""
-    ahead, weight = signal.system.looking_ahead(), run.kept * sites.precision
 
-    def slopes(later: Array, now: System, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
-        cross, weight, pull = inputs
-        later = matmul(now.transition.T, later)
-        felt = matmul(cross[None], later)[0]
-        return later + outer(now.observation[0], pull - weight * felt), felt
+    def step(later: tuple[Array, Array], now: System, inputs: tuple[Array, ...]) -> tuple[Any, Any]:
+        (weight, cross, variance, kept, predicted, pull), row = inputs, now.observation[0]
+        slopes = matmul(now.transition.T, later[0])
+        curvature = matmul(matmul(now.transition.T, later[1]), now.transition)
+        pushed = matvec(curvature, cross)
+        moved, narrowed = matmul(cross[None], slopes)[0], (cross * pushed).sum()
+        half = row * (weight * (1 + weight * narrowed) / 2) - weight * pushed
+        earlier = slopes + outer(row, pull - weight * moved), curvature + outer(row, half) + outer(half, row)
+        return earlier, (predicted + variance * pull + kept * moved, narrowed)
 
-    def curvatures(later: Array, now: System, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-        (cross, weight), row = inputs, now.observation[0]
-        later = matmul(matmul(now.transition.T, later), now.transition)
-        pushed = matvec(later, cross)
-        felt = (cross * pushed).sum()
-        half = row * (weight * (1 + weight * felt) / 2) - weight * pushed
-        return later + outer(row, half) + outer(half, row), felt
-
-    zeros = jnp.zeros((run.cross.shape[1], run.pull.shape[1]), weight.dtype)
-    felt = ahead.scan(slopes, zeros, (run.cross, weight, run.pull), reverse=True)[1]
-    means = run.predicted + run.variance[:, None] * run.pull + run.kept[:, None] * felt
-    felt = ahead.scan(curvatures, jnp.zeros_like(run.cov[0]), (run.cross, weight), reverse=True)[1]
-    variance = jnp.maximum(run.kept * (run.variance - run.kept * felt), 0)
-    if run.whitener is None:
+    last = jnp.zeros((run.cross.shape[1], run.pull.shape[1]), run.pull.dtype), jnp.zeros_like(run.cov[0])
+    inputs = run.kept * sites.precision, run.cross, run.variance, run.kept, run.predicted, run.pull
+    means, narrowed = signal.system.looking_ahead().scan(step, last, inputs, reverse=True)[1]
+    variance = jnp.maximum(run.kept * (run.variance - run.kept * narrowed), 0)
+    if run.whitener is None or run.beta is None:
         return means[:, 0], variance
-    return means[:, 0] + means[:, 1:] @ run.beta, variance + ((run.whitener @ means[:, 1:].T) ** 2).sum(0)
+    found = jnp.vstack([jnp.append(1, run.beta), jnp.pad(run.whitener, ((0, 0), (1, 0)))]) @ means.T
+    return found[0], variance + in_pairs(jnp.add, [row**2 for row in found[1:]])
