@@ -14,6 +14,9 @@ from jax.scipy.linalg import block_diag, solve_triangular
 from seqppl.kernels import loops, windows
 from seqppl.kernels.autoregression import short_history_predictors
 
+# A system of so few equations is solved in elementwise operations, since a call to LAPACK would cost more than that.
+_MAX_SPELLED_OUT = 4
+
 
 def seasonal_product(short: Array, seasonal: Array, period: int) -> Array:
     """The coefficients after the leading 1 of (1 + short[0] B + ...)(1 + seasonal[0] B^period + ...)."""
@@ -57,7 +60,20 @@ def impulse_response(ar: Array, ma: Array, size: int) -> Array:
     weights = _resized(jnp.append(1, ma), size)
     if not len(ar) or size == 1:
         return weights
+    if size <= _MAX_SPELLED_OUT:
+        for lag in range(1, size):
+            weights += weights[lag - 1] * jnp.pad(_resized(ar, size - lag), (lag, 0))
+        return weights
     return solve_triangular(_lower_toeplitz(jnp.append(1, -ar), size), weights, lower=True, unit_diagonal=True)
+
+
+def _stepping_down(polynomial: Array, right: Array) -> Array:
+    """The g with sum of polynomial[j] g[|k - j|] = right[k], by Levinson's recursion (Tunnicliffe Wilson, 1979)."""
+    if len(right) == 1:
+        return right
+    last = polynomial[-1]
+    earlier = _stepping_down(*((x - last * x[::-1])[:-1] / ((1 - last) * (1 + last)) for x in (polynomial, right)))
+    return jnp.append(earlier, right[-1] - (polynomial[:0:-1] * earlier).sum())
 
 
 def autocovariances(ar: Array, ma: Array, size: int) -> Array:
@@ -66,6 +82,8 @@ def autocovariances(ar: Array, ma: Array, size: int) -> Array:
     if not len(ar):
         return _resized(with_noise, size)
     count, polynomial = max(size, len(ar) + 1), jnp.append(1, -ar)
+    if count <= _MAX_SPELLED_OUT:
+        return _stepping_down(_resized(polynomial, count), _resized(with_noise, count))[:size]
     # Lags below zero fold back onto those above it.
     equations = _lower_toeplitz(polynomial, count) + _hankel(polynomial, count) * (np.arange(count) > 0)
     return jnp.linalg.solve(equations, _resized(with_noise, count))[:size]
