@@ -15,6 +15,7 @@ from seqppl.distributions.gaussian_forms import Problem
 from seqppl.distributions.gaussian_latent import GaussianLatent
 from seqppl.distributions.linear_gaussian import diffuse_ratio, pinning_variances
 from seqppl.kernels import arma, gaussian, windows
+from seqppl.kernels.autodiff import gradient_in_one_kernel
 from seqppl.kernels.gaussian.sparse import pattern_of
 from seqppl.kernels.matrices import outer
 from seqppl.kernels.parallel_scan import use_parallel_scan
@@ -160,7 +161,7 @@ class IntegratedARMA(GaussianLatent):
 
         def single(parameters: Parameters, y: Array) -> Array:
             if len(parameters["ar"]):
-                return self._terms(parameters, y, unscored=0).sum()
+                return gradient_in_one_kernel(lambda *given: self._terms(*given, unscored=0).sum(), parameters, y)
             polynomial, _, autocovariances = self._differenced_law(parameters)
             y, starts = y - parameters["offset"], parameters["starts"]
             total, _ = gaussian.banded_log_likelihood(y, polynomial, autocovariances[:-1], starts, guarded=False)

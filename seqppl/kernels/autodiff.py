@@ -9,6 +9,8 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 
+from seqppl.kernels.loops import apart
+
 
 def with_gradient(value: Callable[..., Array], value_and_gradient: Callable[..., tuple[Array, Any]]) -> Any:
     """The scalar function `value`, differentiated by `value_and_gradient`.
@@ -28,6 +30,12 @@ def with_gradient(value: Callable[..., Array], value_and_gradient: Callable[...,
 
     function.defjvp(jvp, symbolic_zeros=True)
     return jax.jit(function)
+
+
+def gradient_in_one_kernel(value: Callable[..., Array], *arguments: Any) -> Array:
+    """`value(*arguments)`, whose gradient on a short series costs less than dispatching its operations would."""
+    both = jax.value_and_grad(lambda arguments: value(*arguments), allow_int=True)
+    return with_gradient(value, apart(lambda *arguments: both(arguments)))(*arguments)
 
 
 @custom_vmap

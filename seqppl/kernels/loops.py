@@ -47,7 +47,7 @@ _MOVES = {
 _ARITHMETIC = {
     *("abs", "add", "and", "clamp", "compare", "convert", "divide", "exponential", "is_finite", "log", "maximum"),
     *("minimum", "multiply", "negate", "not", "or", "reduce", "rsqrt", "select", "sqrt", "square", "subtract"),
-    *("concatenate", "gather", "iota", "pad", "slice", "transpose"),
+    *("concatenate", "gather", "iota", "pad", "reverse", "slice", "transpose"),
 }
 
 

@@ -55,7 +55,9 @@ def _score(model: Split, y: Array, vague: Array, limit: float) -> tuple[Array, A
     start, sums, (stacks, u) = model.backward(steps, visit, first if model.starts is None else first | model.starts)
     if not at_starts:
         sums["initial_mean"], sums["initial_cov"] = in_moments(*start[:2])
-    sums["transition"] = jnp.zeros_like(system.transition).at[rows, columns].set(sums["transition"])
+    places = np.full(system.transition.shape, len(rows))
+    places[rows, columns] = np.arange(len(rows))
+    sums["transition"] = jnp.append(sums["transition"], 0)[places]
     stacks = {name: jnp.roll(x, 1, 0) if name.startswith("transition") else x for name, x in stacks.items()}
     value = jnp.where(diffuse_steps(model, steps, vague), 0, log_increments(steps, y)).sum()
     gradient = System(**sums, **stacks), -u, jnp.zeros_like(vague), model.starts
@@ -68,7 +70,7 @@ def _compiled(pattern: Pattern, limit: float) -> Any:
         return _score(Split(system, starts, pattern), y, vague, limit)
 
     # Traced once, though both the value and its derivative need it.
-    traced = jax.jit(score)
+    traced = jax.jit(loops.apart(score))
     return with_gradient(lambda *arguments: traced(*arguments)[0], traced)
 
 
