@@ -17,7 +17,7 @@ from numpyro.contrib.control_flow import scan
 from timing import Result, gradient_of, in_turns, require_agreement, worst
 
 import seqppl
-from seqppl.distributions import HiddenMarkov
+from seqppl.distributions import HiddenMarkov, TimeVarying
 
 Parameters = dict[str, Any]
 
@@ -88,6 +88,34 @@ def gradients() -> Iterator[Result]:
     answers = (side() for side in sides)
     require_agreement(*((value, {name: np.where(p[name], slope[name], 0) for name in p}) for value, slope in answers))
     yield Result("Left-to-right HMM, K=16, T=10,000", "dynamax", 1.5, *in_turns(*sides))
+    yield from _varying_gradients()
+
+
+def _varying_gradients() -> Iterator[Result]:
+    """Transitions that are a softmax of two covariates. The least that they could cost is that of making them."""
+
+    def matrices(p: Parameters, x: Any) -> Any:
+        shifts = x @ p["effect"].reshape(len(p["effect"]), -1)
+        return jax.nn.softmax(jnp.log(p["transition"]) + shifts.reshape(-1, *p["transition"].shape))
+
+    def own(p: Parameters, y: Any, x: Any) -> Any:
+        return ours(p | {"transition": TimeVarying(matrices(p, x))}, y)
+
+    def peer(p: Parameters, y: Any, x: Any) -> Any:
+        return by_dynamax(p | {"transition": matrices(p, x[1:])}, y)
+
+    def least(p: Parameters, y: Any, x: Any, weights: Any) -> Any:
+        return ours(p, y) + (matrices(p, x) * weights).sum()
+
+    for states in (3, 16):
+        (p, y), rng = simulate(states, 10_000), np.random.default_rng(0)
+        p, x = p | {"effect": rng.normal(0, 0.3, (2, states, states))}, rng.normal(size=(len(y), 2))
+        sides = gradient_of(own, p, y, x), gradient_of(peer, p, y, x)
+        require_agreement(*(side() for side in sides))
+        seconds = in_turns(*sides, gradient_of(least, p, y, x, rng.normal(size=(len(y), states, states))))
+        work = f"HMM with time-varying transitions, K={states}, T={len(y):,}"
+        yield Result(work, "dynamax", 1, *seconds[:2])
+        yield Result(work, "itself with constant ones, plus making the matrices", round(1 / 1.5, 2), *seconds[::2])
 
 
 def hmmlearn_at(p: Parameters, implementation: str, iterations: int = 1) -> GaussianHMM:

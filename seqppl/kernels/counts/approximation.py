@@ -161,7 +161,9 @@ def approximate(signal: Signal, counts: Counts, tolerance: float = 1e-4) -> Appr
     zeros, none = jnp.zeros_like(signal.shift), jnp.zeros((), int)
     sites, one, blank = _first_sites(counts, zeros), jnp.ones_like(zeros[0]), jnp.tile(zeros, (_MEMORY, 2))
     start = Approximation(sites, zeros, zeros, one, zeros, sites, one * jnp.inf)
-    return lax.while_loop(unsettled, improve, _Iteration(start, zeros, one, _History(blank, blank, none, none), none)).found
+    return lax.while_loop(
+        unsettled, improve, _Iteration(start, zeros, one, _History(blank, blank, none, none), none)
+    ).found
 
 
 def log_likelihood(signal: Signal, counts: Counts, found: Approximation) -> Array:

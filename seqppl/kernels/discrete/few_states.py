@@ -72,7 +72,7 @@ def scaled_pass(chain: Chain, log_emission: Array) -> ScaledPass:
             weights *= reciprocal((predicted * weights).sum(0))
         return gradient_of(chain, predicted, evidence, weights)
 
-    return ScaledPass(shift, totals, lambda: shifted.T, gradient)
+    return ScaledPass(shift, predicted, totals, lambda: shifted.T, gradient)
 
 
 def trace_back(log_chain: Chain, scores: Scalars) -> Array:

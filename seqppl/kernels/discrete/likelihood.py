@@ -70,7 +70,7 @@ def score(chain: Chain, log_emission: Array) -> tuple[Array, Gradient]:
         return log_totals, *gradient[:2], gradient[2].ravel(order)
 
     log_totals, initial, transition, smoothed = fast_if(
-        messages.underflow_is_harmless(chain, attempt.shifted, attempt.totals),
+        messages.underflow_is_harmless(chain, attempt.shifted, attempt.predicted, attempt.totals),
         lambda: flat(safe_log(attempt.totals), attempt.gradient()),
         lambda: flat(*_log_score(messages, chain, attempt.shifted())),
     )

@@ -8,6 +8,7 @@ That is harmless if every state is refilled at each step, or if what was lost co
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,16 +20,18 @@ from seqppl.kernels.discrete.chain import Chain
 from seqppl.kernels.matrices import along_last, halving_sum, reciprocal, vecmat
 
 
+def _ample(probs: Array) -> Array:
+    # With no probability below f, what underflows is at most tiny / f, against a refill of f.
+    limits = jnp.finfo(probs.dtype)
+    return (probs >= float(limits.tiny / limits.eps) ** 0.5).all()
+
+
 def refills(chain: Chain) -> Array:
     """Whether every state of a first-order chain gains enough at each step to make up for an underflow."""
-    # With no probability below f, what underflows is at most tiny / f, against a refill of f.
-    limits = jnp.finfo(chain.transition.dtype)
-    floor = float(limits.tiny / limits.eps) ** 0.5
-    moves = chain.transition[1:] if chain.time_varying else chain.transition
-    return (moves >= floor).all() & (chain.initial >= floor).all()
+    return _ample(chain.transition[1:] if chain.time_varying else chain.transition) & _ample(chain.initial)
 
 
-def underflow_is_harmless(chain: Chain, shifted: Callable[[], Array], totals: Array) -> Array:
+def underflow_is_harmless(chain: Chain, shifted: Callable[[], Array], predicted: Array, totals: Array) -> Array:
     """Whether the scaled passes give the likelihood, its gradient and the smoothed probabilities to rounding.
 
     An underflow drops at most tiny / c[t] of a state's probability. What a unit of that state would have grown
@@ -38,8 +41,8 @@ def underflow_is_harmless(chain: Chain, shifted: Callable[[], Array], totals: Ar
     limits = jnp.finfo(totals.dtype)
 
     def cannot_grow_back() -> Array:
-        def step(growth: Array, now: Chain, e: Array) -> tuple[Array, Array]:
-            return _pull_back(now, e * growth) + 1, growth
+        def step(growth: Array, pull_back: Callable[..., Array], e: Array) -> tuple[Array, Array]:
+            return pull_back(e * growth, at_start=0) + 1, growth
 
         emission, scale = jnp.exp(lax.stop_gradient(shifted())), reciprocal(totals)[:, None]
         growth = _backwards(chain, step, jnp.maximum(emission, limits.tiny) * scale)
@@ -47,7 +50,10 @@ def underflow_is_harmless(chain: Chain, shifted: Callable[[], Array], totals: Ar
 
     if not chain.first_order:
         return cannot_grow_back()
-    return fast_if(refills(chain), lambda: jnp.array(True), cannot_grow_back)
+    # The predictions are the refills themselves, and are fewer to check than a matrix for each step.
+    return fast_if(
+        _ample(predicted) if chain.time_varying else refills(chain), lambda: jnp.array(True), cannot_grow_back
+    )
 
 
 def shift_to_zero(log_emission: Array) -> tuple[Array, Array]:
@@ -70,26 +76,27 @@ def scaled_forward(chain: Chain, emission: Array) -> tuple[Array, Array]:
 
 
 def _backwards(chain: Chain, step: Callable[..., Any], inputs: Any) -> Any:
-    """Scan from the end. A first-order chain comes to `step` transposed, as `_pull_back` wants it."""
-    scanned = chain.transposed() if chain.first_order else chain
-    return scanned.scan(step, chain.full(1), inputs, reverse=True)[1]
+    """Scan from the end. `step` is given, in place of the chain at t, the function that multiplies by A."""
+    # One matrix is worth transposing, and one for each step is not.
+    transposed = chain.first_order and not chain.time_varying
 
+    def pull_back(now: Chain, weights: Array, at_start: int) -> Array:
+        if transposed:
+            earlier = vecmat(weights, now.transition)
+        else:
+            earlier = along_last(jnp.add, now.transition * now.at_destination(weights))
+        return jnp.where(now.starts, at_start, earlier)
 
-def _pull_back(now: Chain, weights: Array) -> Array:
-    """A weights[t], or zeros where t starts a sequence."""
-    if now.first_order:
-        earlier = vecmat(weights, now.transition)
-    else:
-        earlier = along_last(jnp.add, now.transition * now.at_destination(weights))
-    return jnp.where(now.starts, 0, earlier)
+    scanned = chain.transposed() if transposed else chain
+    return scanned.scan(lambda x, now, e: step(x, partial(pull_back, now), e), chain.full(1), inputs, reverse=True)[1]
 
 
 def scaled_backward(chain: Chain, emission: Array, scale: Array) -> tuple[Array, Array]:
     """beta[t], and e[t] beta[t] / c[t], given scale[t] = 1 / c[t]."""
 
-    def step(beta: Array, now: Chain, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+    def step(beta: Array, pull_back: Callable[..., Array], inputs: tuple[Array, Array]) -> tuple[Array, Any]:
         weights = inputs[0] * inputs[1] * beta
-        return jnp.where(now.starts, 1, _pull_back(now, weights)), (beta, weights)
+        return pull_back(weights, at_start=1), (beta, weights)
 
     return _backwards(chain, step, (emission, scale))
 

@@ -22,6 +22,7 @@ Gradient = tuple[Array, Array, Array]  # in the initial, transition and log-emis
 
 class ScaledPass(NamedTuple):
     shift: Array  # what was taken off each row of log-emissions
+    predicted: Array  # in either layout
     totals: Array  # c[t], after that
     # These are called inside a branch, so that they cost nothing when it is not taken.
     shifted: Callable[[], Array]
@@ -59,4 +60,4 @@ def scaled_pass(chain: Chain, log_emission: Array) -> ScaledPass:
             transition = jnp.einsum("tfr,trk->frk", before, after, precision="highest").reshape(-1, moves)
         return over_starts(chain, weights), transition, predicted * weights
 
-    return ScaledPass(shift, totals, lambda: log_emission - shift[:, None], gradient)
+    return ScaledPass(shift, predicted, totals, lambda: log_emission - shift[:, None], gradient)
