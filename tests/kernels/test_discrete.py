@@ -133,6 +133,19 @@ def test_extreme_probabilities_match_enumeration(weights, log_emission):
     check_against_enumeration(Chain(rows[0], rows[1:]), log_emission)
 
 
+@pytest.mark.slow
+def test_extreme_transitions_that_vary_match_enumeration():
+    """Some moves are all but impossible, and yet other moves may refill every state."""
+    rng, score = np.random.default_rng(0), quick_jit(jax.value_and_grad(discrete.log_likelihood, (0, 1)))
+    for _ in range(100):
+        weights = rng.choice([1.0, 0.3, 1e-20, 1e-140, 1e-200, 0.0], (4, 5, 5)) + np.eye(5)[rng.integers(5, size=5)]
+        chain = Chain(np.full(5, 0.2), weights / weights.sum(-1, keepdims=True))
+        log_emission = rng.choice([0.0, -1.0, 3.0, -300.0, -800.0], (4, 5), p=[0.3, 0.3, 0.2, 0.1, 0.1])
+        exact, (value, (slope, smoothed)) = enumerated(chain, log_emission), score(chain, log_emission)
+        pairs = (slope.transition * chain.transition)[1:]
+        assert_close([value, pairs, smoothed], [exact.log_likelihood, exact.pairs, exact.smoothed])
+
+
 @either_branch
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_gradient_and_hessian_match_autodiff(layout, zeros):
