@@ -130,7 +130,6 @@ def test_fur_seal():
 
 
 @pytest.mark.study
-@pytest.mark.study
 @pytest.mark.parametrize("case", [cav_markov, cav_covariates, cav_misclassification, asthma, asthma_daily, fur_seal])
 def test_the_default_posterior_is_clean_and_covers_the_maximum(case):
     posterior, maximum = case(), case(method="mle").summary()["mean"]

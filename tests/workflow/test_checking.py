@@ -55,7 +55,7 @@ def test_check_model_takes_covariates():
 
 
 @pytest.mark.parametrize(("weight", "passes"), [(1.0, True), (4.0, False)])
-@pytest.mark.slow
+@pytest.mark.study
 def test_calibration_rejects_a_likelihood_counted_too_often(weight, passes, tmp_path):
     def model(y):
         mean = numpyro.sample("mean", dist.Normal())

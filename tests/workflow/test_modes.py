@@ -197,7 +197,7 @@ def test_states_in_separate_sites_keep_one_labelling():
     np.testing.assert_allclose(np.sort(list(fit(model, two_levels()).params.values())), [10, 14], atol=0.3)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_a_slice_of_the_random_study_has_no_silent_fault():
     command = [sys.executable, "-m", "validation.random_study", "--first", "30", "--step", "11", "--cases", "4"]
     done = subprocess.run(command, cwd=support.ROOT, capture_output=True, text=True)

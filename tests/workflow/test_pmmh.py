@@ -47,7 +47,7 @@ def test_pmmh_is_the_default_and_agrees_with_exact_nuts():
         pmmh.to_arviz(log_likelihood=True)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.filterwarnings("error::seqppl.FitWarning")
 def test_nuts_over_the_path_agrees_with_pmmh_on_a_panel_with_gaps():
     rng = np.random.default_rng(1)

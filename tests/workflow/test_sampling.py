@@ -197,7 +197,7 @@ def test_answers_about_states_average_over_the_draws():
     np.testing.assert_allclose(result.smooth(), np.mean(each, 0), atol=1e-10)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_a_linear_system_is_identified():
     result = fit(zoo.LDS(2), simulators.rotating(np.random.default_rng(0), 300))
     eigenvalues = np.linalg.eigvals(result.params["transition"])
