@@ -41,6 +41,7 @@ class Study(NamedTuple):
     data: Any  # only its shape and gaps matter, and the scale that it gives the default priors
     seed: int
     sizes: Any = None  # of the NUTS run, if not the default
+    replications: int = 200
 
 
 def noise(*shape: int, gaps: tuple[int, ...] = ()) -> np.ndarray:
@@ -51,8 +52,8 @@ def noise(*shape: int, gaps: tuple[int, ...] = ()) -> np.ndarray:
 
 
 STUDIES = {
-    "markov": Study(zoo.Markov(), list("abc" * 20), 1),
-    "ar": Study(zoo.AR(2), noise(40), 2),
+    "markov": Study(zoo.Markov(), list("abc" * 20), 1, replications=2000),
+    "ar": Study(zoo.AR(2), noise(40), 2, replications=2000),
     "hmm": Study(zoo.HMM(2), noise(60, gaps=(20, 21)), 3),
     "structural": Study(zoo.Structural("linear", seasonal=4), noise(40, gaps=(20, 21)), 4, SHORTER),
     # Under the default prior most systems explode, and their data is beyond the digits of a float.
@@ -64,6 +65,7 @@ STUDIES = {
         pd.Series(noise(40, gaps=(20,)), np.random.default_rng(0).exponential(size=40).cumsum()),
         8,
         {"chains": 2, "warmup": 200, "draws": 600, "starts": 4},
+        150,
     ),
     "semi-markov": Study(zoo.SemiMarkov(2), noise(32, gaps=(20,)), 11, {"chains": 1, "draws": 400, "starts": 4}),
     "arima": Study(zoo.ARIMA((1, 1, 1), (0, 1, 1, 4)), noise(48), 7, {"chains": 2, "warmup": 300, "draws": 400}),
@@ -77,8 +79,11 @@ STUDIES = {
         np.where(np.arange(32) == 20, np.nan, np.resize([3, 5, 2, 6], 32)),
         12,
         {"chains": 1, "draws": 400, "starts": 2},
+        100,
     ),
-    "factor": Study(zoo.DynamicFactor(1), noise(32, 3, gaps=(0, 1, 20)), 13, {"chains": 1, "draws": 400, "starts": 2}),
+    "factor": Study(
+        zoo.DynamicFactor(1), noise(32, 3, gaps=(0, 1, 20)), 13, {"chains": 1, "draws": 400, "starts": 2}, 100
+    ),
     "planted": Study(CountedTwice(2), noise(40), 6),
 }
 
@@ -103,7 +108,7 @@ def row(name: str, result: Calibration) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(STUDIES)}; all by default")
-    parser.add_argument("--replications", type=int, default=200)
+    parser.add_argument("--replications", type=int, help="in place of each study's own number")
     parser.add_argument(
         "--ranks", type=Path, default=ROOT / "build" / "calibration", help="the folder that keeps the ranks"
     )
@@ -117,9 +122,9 @@ def main() -> int:
     print("|---" * 8 + "|")
     surprises = 0
     for name in arguments.names or STUDIES:
-        model, data, seed, sizes = STUDIES[name]
-        store = arguments.ranks / f"{name}.jsonl"
-        result = calibrate(model, data, replications=arguments.replications, seed=seed, store=store, **(sizes or {}))
+        model, data, seed, sizes, replications = STUDIES[name]
+        store, replications = arguments.ranks / f"{name}.jsonl", arguments.replications or replications
+        result = calibrate(model, data, replications=replications, seed=seed, store=store, **(sizes or {}))
         result.plot().savefig(arguments.images / f"calibration-{name}.png", dpi=80)
         print(row(name, result), flush=True)
         surprises += result.passed == (name == "planted")

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 GPU_MIN_STEPS = 100_000
-# Chains take turns on a GPU and run side by side on the CPU, so a GPU must win by about the number of chains.
+# Only here did a GPU win by more than the number of chains, which the CPU runs side by side.
 GPU_STATES = (4,)
 
 
