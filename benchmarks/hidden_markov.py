@@ -63,9 +63,20 @@ def by_enumeration(p: Parameters, y: Any) -> Any:
     return funsor.log_density(funsor.enum(funsor.config_enumerate(model), -1), (), {}, {})[0]
 
 
+def in_logarithms(p: Parameters, y: Any) -> Any:
+    def step(predicted: Any, log_emission: Any) -> tuple[Any, Any]:
+        total = jax.nn.logsumexp(joint := predicted + log_emission)
+        return jax.nn.logsumexp((joint - total)[:, None] + jnp.log(p["transition"]), 0), total
+
+    log_emission = jax.scipy.stats.norm.logpdf(y[:, None], p["mean"], p["sd"])
+    return jax.lax.scan(step, jnp.log(p["initial"]), log_emission)[1].sum()
+
+
 def beside(peer: Any, p: Parameters, y: np.ndarray) -> list[float]:
-    sides = gradient_of(ours, p, y), gradient_of(peer, p, y)
-    require_agreement(*(side() for side in sides))
+    sides, exact = (gradient_of(ours, p, y), gradient_of(peer, p, y)), gradient_of(in_logarithms, p, y)()
+    require_agreement(sides[0](), exact)
+    # dynamax raises small probabilities to 1e-15, which costs its gradient digits where the states lie far apart.
+    require_agreement(sides[1](), exact, 1e-6 if peer is by_dynamax else 1e-8)
     return in_turns(*sides)
 
 
