@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -111,7 +112,11 @@ def gradients() -> Iterator[Result]:
 
 def beside_dynestyx() -> Iterator[Result]:
     """On shorter data, since dynestyx traces a Python loop over the steps. Its Kalman filter adds a jitter."""
-    for work, story, law, p, _ in _works() if find_spec("dynestyx") else ():
+    if not find_spec("dynestyx"):
+        return
+    # Its import makes arrays, which would leak from a traced function.
+    import_module("dynestyx")
+    for work, story, law, p, _ in _works():
         y = np.asarray(law(p, 1000).sample(jax.random.key(0)))
         own, peer = gradient_of(partial(marginal, story), p, y), gradient_of(by_dynestyx, p, y)
         require_agreement(own(), peer(), 1e-4)
