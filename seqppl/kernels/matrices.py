@@ -95,7 +95,7 @@ def diagonal(a: Array) -> Array:
 
 
 def symmetrised(a: Array) -> Array:
-    return (a + a.mT) / 2
+    return a if a.shape[-1] == 1 else (a + a.mT) / 2
 
 
 def inverse_sqrt(x: Array, keep: Array) -> Array:

@@ -54,6 +54,10 @@ def _gradient(
         if system.varies(name):
             # The term for the move out of the last step is zero, and rolls round to the unused entry 0.
             return jnp.roll(outer(left, right) - data_free, int(move), 0)
+        if data_free[0].size == 1 and len(data_free) == len(left):
+            # The selection keeps JAX 0.10 from handing the terms to a library that is slow on axes of length 1.
+            terms = (outer(left, right) - data_free).ravel()
+            return jnp.where(jnp.isnan(terms), jnp.nan, terms).sum().reshape(1, 1)
         total = matmul(left.T, right) - (data_free.sum(0) if summed is None else summed)
         # With steady-state gains, the middle step stands for all those that were skipped.
         return total - skipped * data_free[len(data_free) // 2] if skipped is not None else total
