@@ -91,7 +91,9 @@ class Naming:
         dataset = xr.Dataset(
             {name + "_" * (name in leading): ((*leading, *self.dims[name]), draws[name]) for name in self._axes_first()}
         )
-        coords = {dim: self.labels.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
+        # A model with no parameters is a single draw of nothing.
+        sizes = dataset.sizes or dict.fromkeys(leading, 1)
+        coords = {dim: self.labels.get(str(dim), np.arange(size)) for dim, size in sizes.items()}
         return dataset.assign_coords(
             {dim: labels if isinstance(labels, np.ndarray) else plain_labels(labels) for dim, labels in coords.items()}
         )

@@ -31,6 +31,19 @@ def test_with_every_parameter_known_a_fit_answers_queries():
     assert list(result.viterbi()) == [1, 0, 0, 0, 0, 1]
 
 
+def test_a_model_with_no_parameters_is_exported_and_saved(tmp_path):
+    def known(y):
+        numpyro.sample("y", HiddenMarkov(np.array([0.3, 0.7]), np.eye(2), emission, length=len(y)), obs=y)
+
+    emission, y = dist.Normal(np.array([0.0, 1.0])), Y[:5]
+    exact = np.log([0.3, 0.7] @ stats.norm.pdf(y[:, None], [0, 1]).prod(0))
+    result = fit(known, y)
+    terms = result.to_arviz(by="step")["log_likelihood"]["y"]
+    assert terms.shape == (1, 1, 5) and float(terms.sum()) == pytest.approx(exact)
+    result.save(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(seqppl.load(tmp_path / "fit.nc", model=known).smooth(), result.smooth())
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["mle", "em"])
 def test_the_free_entries_reach_the_constrained_maximum(method):

@@ -56,7 +56,7 @@ class ExportQueries(Queries, BaseFit):
         """
         require_choice("by", by, arviz_groups.UNITS)
         groups, values = self._draw_groups(), self.estimate.draws
-        chains, length = (self.posterior.sizes.get(name, 1) for name in ("chain", "draw"))
+        chains, length = (self.posterior.sizes[name] for name in ("chain", "draw"))
         if draws is not None and require_whole("draws", draws, minimum=1) < chains * length:
             chosen = evenly(-(-draws // chains), length)
             groups = {
