@@ -18,7 +18,7 @@ from seqppl.kernels.neural import BODIES
 
 
 def markov_bits(codes: np.ndarray, cut: int, order: int) -> float:
-    """At the best of several symmetric Dirichlet priors. Orders 2 and 3 are past the size limit of `zoo.Markov`."""
+    """At the best of several symmetric Dirichlet priors."""
     size = codes.max() + 1
     windows = np.lib.stride_tricks.sliding_window_view(codes, order + 1) @ size ** np.arange(order, -1, -1)
     seen, later = windows[: cut - order], windows[cut - order :]
