@@ -84,7 +84,8 @@ fit.save(sys.argv[2])
 @pytest.mark.slow
 def test_a_save_without_room_loses_neither_the_earlier_file_nor_the_fit(path):
     source = support.ROOT / "tests" / "saved" / "format_1.nc"
-    done = subprocess.run([sys.executable, "-c", WITHOUT_ROOM, source, path], capture_output=True, text=True)
+    # Without -B, the limit would cut short the bytecode of what a save imports, and break later processes.
+    done = subprocess.run([sys.executable, "-B", "-c", WITHOUT_ROOM, source, path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert seqppl.load(path).summary().equals(seqppl.load(source).summary())
     assert list(path.parent.iterdir()) == [path]
