@@ -61,8 +61,9 @@ def simulate_future(
     elif _continues(replay, obs):
         # A continuation begins where the data ends, which may be before these rows do.
         late, sequence = survey.late_rows(obs.data), obs.data.starts.cumsum()
-        following = np.searchsorted(rows, late).clip(max=len(rows) - 1)
-        runs = np.union1d(late[(late <= rows[following]) & (sequence[late] == sequence[rows[following]])], rows)
+        following = rows[np.searchsorted(rows, late).clip(max=len(rows) - 1)]
+        on_the_way: np.ndarray = (late <= following) & (sequence[late] == sequence[following])
+        runs = np.union1d(late[on_the_way], rows)
         draws = draws or _continued_count(obs, len(runs))
         affordable = int(np.clip(_SIMULATED_CELLS / replay.asker(obs).work, *_CONTINUED_PASSES))
         passes = replay.count if replay.thinned else affordable
