@@ -21,14 +21,16 @@ MODEL = zoo.AR(1, start="conditional")
 OPTIONS = {"chains": 3, "warmup": 160, "draws": 60, "progress": False}
 
 KILLED = """
-import os, signal, sys, numpy as np, seqppl
+import os, signal, sys, threading, numpy as np, seqppl
 from seqppl.infer.mcmc import checkpoint
 checkpoint.MIN_INTERVAL = checkpoint._PATIENCE = 0
-put = checkpoint.Checkpoint.put
+put, lock = checkpoint.Checkpoint.put, threading.Lock()
 def put_and_die(self, name, record):
-    put(self, name, record)
-    if name == "thinning1-chain1":
-        os.kill(os.getpid(), signal.SIGKILL)
+    # Chains finish in any order, so the first that has draws is the last to be kept.
+    with lock:
+        put(self, name, record)
+        if name.startswith("thinning1-chain"):
+            os.kill(os.getpid(), signal.SIGKILL)
 checkpoint.Checkpoint.put = put_and_die
 y = np.random.default_rng(0).normal(size=40)
 seqppl.fit(seqppl.zoo.AR(1, start="conditional"), y, chains=3, warmup=160, draws=60, checkpoint=sys.argv[1])
