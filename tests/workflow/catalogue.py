@@ -104,9 +104,11 @@ def rows():
         "semi-markov": Row(zoo.SemiMarkov(2), with_gaps(dated(levels))),
         "switching var": Row(zoo.SwitchingVAR(2), dated(simulators.rotating(rng, 80)[:, :2] + 4 * states[:, None])),
     }
-    # Variants of a model that another row has take too long for every run.
+    # All rows take too long for every run, so it leaves out those whose kernel another row or table has.
     variants = {"ar with regressors", "trend with regressors", "lds with lags and controls", "switching noise"}
-    variants |= {"full covariance", "categorical", "banded counts", "mixture", "pooled ar"}
+    variants |= {"full covariance", "categorical", "banded counts", "mixture", "pooled ar", "tracks", "var", "arima"}
+    variants |= {"parts", "dynamic factor", "drifting counts", "continuous-time chain", "ornstein-uhlenbeck"}
+    variants |= {"switching var"}
     suites = {"hmm": []} | dict.fromkeys(variants, (pytest.mark.study,))
     return [
         pytest.param(row, id=name, marks=[pytest.mark.xdist_group(name), *suites.get(name, [pytest.mark.slow])])
